@@ -1,0 +1,1 @@
+"""The Shardflight server: OpenSearch shards as Arrow Flight streams."""

@@ -1,0 +1,1 @@
+"""All that speaks OpenSearch's REST API."""

@@ -1,0 +1,1 @@
+"""What acts and waits: pins, leases, tickets and calls to peers."""

@@ -1,0 +1,1 @@
+"""From mappings to columns, and from documents to Arrow."""

@@ -1,0 +1,1 @@
+"""Flight verbs, Flight SQL, identity and the admin endpoints."""
