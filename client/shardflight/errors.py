@@ -1,0 +1,122 @@
+"""The one exception tree, and its translation to and from Flight statuses."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+
+import msgspec
+import pyarrow as pa
+from pyarrow import flight
+
+# gRPC drops an error whose metadata passes 16 KiB, and escaping can triple a message.
+_MESSAGE_BYTES = 2000
+_ARRAYS_BYTES = 3000
+
+
+class ShardflightError(Exception):
+    """Base of every error that Shardflight raises."""
+
+
+class InvalidRequest(ShardflightError, ValueError):
+    """The request cannot succeed as it is written."""
+
+
+class NotFound(ShardflightError):
+    """No such index or lease."""
+
+
+class Unauthenticated(ShardflightError):
+    """Credentials are missing or wrong."""
+
+
+class PermissionDenied(ShardflightError):
+    """The caller lacks a right."""
+
+
+class Unavailable(ShardflightError):
+    """A server, the cluster or a shard cannot answer now; another try may succeed."""
+
+
+class TimedOut(Unavailable):
+    """No answer came in time."""
+
+
+class SnapshotLost(Unavailable):
+    """The snapshot that a ticket stands for is gone; only a new plan can go on."""
+
+
+class Cancelled(ShardflightError):
+    """The read was cancelled before its end."""
+
+
+class DataError(ShardflightError):
+    """A document cannot be represented in the planned schema."""
+
+
+class UnforeseenList(DataError):
+    """A document holds several values in a scalar column. `arrays` names the paths to read as lists."""
+
+    def __init__(self, message: str, arrays: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.arrays = tuple(arrays)
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence naming the valid name nearest to a wrong one."""
+    names = {candidate.lower(): candidate for candidate in valid}
+    nearest = difflib.get_close_matches(name.lower()[:200], names, n=1, cutoff=0.0)
+    return f" The nearest valid name is {names[nearest[0]]!r}." if nearest else ""
+
+
+class _Detail(msgspec.Struct, omit_defaults=True):
+    error: str
+    arrays: list[str] = []
+
+
+# Subclasses come before their bases.
+_STATUSES: tuple[tuple[type[ShardflightError], type[Exception]], ...] = (
+    (InvalidRequest, pa.ArrowInvalid),
+    (NotFound, pa.ArrowKeyError),
+    (Unauthenticated, flight.FlightUnauthenticatedError),
+    (PermissionDenied, flight.FlightUnauthorizedError),
+    (TimedOut, flight.FlightTimedOutError),
+    (Unavailable, flight.FlightUnavailableError),
+    (Cancelled, flight.FlightCancelledError),
+    (DataError, flight.FlightServerError),
+    (ShardflightError, flight.FlightInternalError),
+)
+_TRANSPORT_PREFIX = re.compile(r"^(Flight returned .*? with message: |Unknown error: |Key error: |Invalid: )+")
+_TRANSPORT_SUFFIX = re.compile(r"\.? (Detail: |gRPC client debug context: |Client context: ).*", re.DOTALL)
+
+
+def to_flight(error: ShardflightError) -> Exception:
+    """The exception that makes pyarrow's server answer with this error's status."""
+    message = str(error).encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
+    status = next(status for kind, status in _STATUSES if isinstance(error, kind))
+    if not issubclass(status, flight.FlightError):
+        return status(message)
+    arrays = list(error.arrays) if isinstance(error, UnforeseenList) else []
+    while len(msgspec.json.encode(arrays)) > _ARRAYS_BYTES:
+        arrays = arrays[: len(arrays) // 2]
+    translated: Exception = status(message, msgspec.json.encode(_Detail(type(error).__name__, arrays)))
+    return translated
+
+
+def from_flight(error: Exception) -> ShardflightError:
+    """The Shardflight error for whatever a pyarrow Flight call raised."""
+    if isinstance(error, ShardflightError):
+        return error
+    message = _TRANSPORT_SUFFIX.sub("", _TRANSPORT_PREFIX.sub("", str(error)))
+    try:
+        detail = msgspec.json.decode(getattr(error, "extra_info", b""), type=_Detail)
+    except msgspec.DecodeError:
+        detail = _Detail("")
+    if detail.error == UnforeseenList.__name__:
+        return UnforeseenList(message, detail.arrays)
+    if detail.error == SnapshotLost.__name__:
+        return SnapshotLost(message)
+    if isinstance(error, flight.FlightServerError) and not detail.error:
+        return ShardflightError(message)
+    return next((kind for kind, status in _STATUSES if isinstance(error, status)), ShardflightError)(message)

@@ -1,0 +1,66 @@
+"""The JSON that travels beside the Arrow data, shared by the client and the server."""
+
+from __future__ import annotations
+
+import msgspec
+
+# Sent with DoGet as "<snapshot>:<rows already received>" to go on with a broken stream.
+RESUME_HEADER = "shardflight-resume"
+
+
+class PlanMetadata(msgspec.Struct):
+    """`FlightInfo.app_metadata`."""
+
+    lease: str
+    lease_ttl: float
+
+
+class EndpointMetadata(msgspec.Struct, omit_defaults=True):
+    """`FlightEndpoint.app_metadata`. An endpoint that merges several shards has no `shard`."""
+
+    index: str
+    shard: int | None
+    hosts: list[str]
+    path: str = ""
+    rows: int | None = None
+    part: tuple[int, int] | None = None  # this part's number, and how many the shard was split into
+
+
+class BatchMetadata(msgspec.Struct):
+    """Each batch's `app_metadata`. A stream without a snapshot cannot be resumed."""
+
+    snapshot: str | None = None
+
+
+class LeaseBody(msgspec.Struct, forbid_unknown_fields=True):
+    """The body of `renew_lease` and `release_lease`."""
+
+    lease: str
+
+
+class LeaseState(msgspec.Struct):
+    """The result of `renew_lease`, and one entry of `list_leases`. `expires` is in epoch seconds."""
+
+    lease: str
+    nodes: list[str]
+    expires: float
+
+
+class LeaseList(msgspec.Struct):
+    leases: list[LeaseState]
+
+
+class NodeHealth(msgspec.Struct):
+    node: str
+    server: str | None
+    local: bool
+    reason: str = ""
+    remedy: str = ""
+
+
+class Diagnosis(msgspec.Struct):
+    """The result of `doctor`."""
+
+    cluster: str
+    nodes: list[NodeHealth]
+    warnings: list[str] = []

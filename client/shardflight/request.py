@@ -1,0 +1,113 @@
+"""The read request, as the client writes it and the server checks it."""
+
+from __future__ import annotations
+
+import re
+from itertools import accumulate
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+import msgspec.inspect
+
+from shardflight.errors import InvalidRequest, suggest
+
+MAX_REQUEST_BYTES = 4 << 20
+MAX_NESTING = 100
+MAX_PARTITIONS = 10_000
+
+Values = Literal["exact", "indexed", "source"]
+Consistency = Literal["fresh", "committed"]
+ReadPath = Literal["auto", "local", "rest"]
+
+_Body = TypeVar("_Body", bound=msgspec.Struct)
+
+
+class SortKey(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    field: str
+    order: Literal["asc", "desc"] = "asc"
+
+
+class Prefer(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    host: str | None = None
+    attributes: dict[str, str] = {}
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """One read. `docs/protocol.md` gives the meaning of each key."""
+
+    index: str | None = None
+    columns: list[str] | None = None
+    query: dict[str, Any] | None = None
+    where: str | None = None
+    sort: list[SortKey] = []
+    limit: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None = None
+    sql: str | None = None
+    arrays: list[str] = []
+    schema: str | None = None
+    values: Values = "exact"
+    consistency: Consistency = "fresh"
+    read: ReadPath = "auto"
+    partitions: Annotated[int, msgspec.Meta(ge=1, le=MAX_PARTITIONS)] | None = None
+    prefer: Prefer | None = None
+
+    def __post_init__(self) -> None:
+        if self.sql is None:
+            if not (self.index or "").strip():
+                raise InvalidRequest("The request needs 'index' (an index, alias or pattern) or 'sql'.")
+            return
+        for key in ("index", "columns", "query", "where", "sort", "limit"):
+            if getattr(self, key) not in (None, []):
+                raise InvalidRequest(f"'sql' stands in place of {key!r}; say it in the SELECT instead.")
+
+    def encode(self) -> bytes:
+        return msgspec.json.encode(self)
+
+
+_STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+
+
+def decode_body(raw: bytes, kind: type[_Body]) -> _Body:
+    """Decodes a JSON command or action body, refusing it with the nearest valid name where it is wrong."""
+    if len(raw) > MAX_REQUEST_BYTES:
+        raise InvalidRequest(
+            f"The request has {len(raw):,} bytes, over the limit of {MAX_REQUEST_BYTES:,}; split it."
+        )
+    brackets = _STRINGS.sub(b"", raw).translate(None, _NOT_BRACKETS)
+    if any(depth > MAX_NESTING for depth in accumulate(1 if mark in b"[{" else -1 for mark in brackets)):
+        raise InvalidRequest(f"The request is nested deeper than the limit of {MAX_NESTING}; flatten it.")
+    try:
+        document = msgspec.json.decode(raw)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InvalidRequest(f"The request is not valid JSON: {error}.") from None
+    return convert_body(document, kind)
+
+
+def convert_body(document: object, kind: type[_Body]) -> _Body:
+    """As `decode_body`, for values that are already Python objects."""
+    _check_names(document, msgspec.inspect.type_info(kind), "the request")
+    try:
+        return msgspec.convert(document, kind)
+    except msgspec.ValidationError as error:
+        if isinstance(error.__cause__, InvalidRequest):
+            raise error.__cause__ from None
+        raise InvalidRequest(f"The request is invalid: {error}.") from None
+
+
+def _check_names(value: object, kind: msgspec.inspect.Type, place: str) -> None:
+    match kind:
+        case msgspec.inspect.UnionType():
+            for member in kind.types:
+                _check_names(value, member, place)
+        case msgspec.inspect.ListType() if isinstance(value, list):
+            for item in value:
+                _check_names(item, kind.item_type, place)
+        case msgspec.inspect.LiteralType() if isinstance(value, str) and value not in kind.values:
+            hint = suggest(value, map(str, kind.values))
+            raise InvalidRequest(f"Unknown value {value[:200]!r} for {place}.{hint}")
+        case msgspec.inspect.StructType() if isinstance(value, dict):
+            fields = {field.encode_name: field.type for field in kind.fields}
+            for key, item in value.items():
+                if key not in fields:
+                    raise InvalidRequest(f"Unknown key {key[:200]!r} in {place}.{suggest(key, fields)}")
+                _check_names(item, fields[key], repr(key))

@@ -1,0 +1,194 @@
+"""HTTP to the cluster: addresses, credentials, and the one place where its failures become our errors."""
+
+from __future__ import annotations
+
+import ssl
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+import msgspec
+
+from shardflight.errors import (
+    InvalidRequest,
+    NotFound,
+    PermissionDenied,
+    ShardflightError,
+    TimedOut,
+    Unauthenticated,
+    Unavailable,
+)
+
+Json = dict[str, Any]
+Params = Mapping[str, str | int]
+
+_CONNECT_SECONDS = 3.0
+_REPLY_SECONDS = 120.0
+
+
+class Refusal(ShardflightError):
+    """The cluster answered with an error status. Each subclass is also the public error for that status."""
+
+    def __init__(self, message: str, status: int, error_type: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.error_type = error_type
+
+
+class BadRequest(Refusal, InvalidRequest):
+    pass
+
+
+class Missing(Refusal, NotFound):
+    pass
+
+
+class Forbidden(Refusal, PermissionDenied):
+    pass
+
+
+class Unidentified(Refusal, Unauthenticated):
+    pass
+
+
+class Busy(Refusal, Unavailable):
+    pass
+
+
+class Unreachable(Unavailable):
+    """No connection could be made, so the cluster has not seen the request."""
+
+
+def segment(name: str) -> str:
+    """A user's name or pattern as one segment of a URL's path."""
+    if not name.strip("."):
+        raise InvalidRequest(f"{name!r} is not a valid index name.")
+    return quote(name, safe="*,", errors="replace")
+
+
+class Connection:
+    """A thread-safe pool of connections that moves on to the next address when one is down."""
+
+    def __init__(
+        self, urls: Sequence[str], user: str | None = None, password: str | None = None, ca: Path | None = None
+    ) -> None:
+        parsed = [_parse_url(url) for url in urls]
+        user = user or parsed[0].username or None
+        password = password or parsed[0].password
+        self.urls = [str(url.copy_with(userinfo=b"")).rstrip("/") for url in parsed]
+        self._current = 0
+        try:
+            trust = ssl.create_default_context(cafile=ca)
+        except OSError as error:
+            raise InvalidRequest(f"The CA file {ca} cannot be read as PEM: {error}.") from None
+        self._http = httpx.Client(
+            auth=(user, password or "") if user else None,
+            verify=trust,
+            # Compressing pages costs the data nodes more than it saves.
+            headers={"accept-encoding": "identity", "accept": "application/json"},
+            timeout=httpx.Timeout(_REPLY_SECONDS, connect=_CONNECT_SECONDS),
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=32),
+            trust_env=False,
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def json(self, method: str, path: str, params: Params | None = None, body: object = None) -> Json:
+        reply = self.send(method, path, params, None if body is None else msgspec.json.encode(body))
+        try:
+            return msgspec.json.decode(reply, type=dict)
+        except msgspec.DecodeError:
+            raise Unavailable(
+                f"{self.urls[self._current]} did not answer as OpenSearch does; check the cluster's address."
+            ) from None
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        params: Params | None = None,
+        content: bytes | None = None,
+        *,
+        content_type: str = "application/json",
+        url: str | None = None,
+    ) -> bytes:
+        """The body of a successful reply. `url` names one node, in place of the known addresses."""
+        if url is not None:
+            return self._send(url, method, path, params, content, content_type)
+        first = self._current
+        for step in range(len(self.urls)):
+            self._current = position = (first + step) % len(self.urls)
+            try:
+                return self._send(self.urls[position], method, path, params, content, content_type)
+            except Unreachable as error:
+                failure = error
+        raise failure
+
+    def _send(
+        self, url: str, method: str, path: str, params: Params | None, content: bytes | None, content_type: str
+    ) -> bytes:
+        headers = None if content is None else {"content-type": content_type}
+        try:
+            reply = self._http.request(method, url + path, params=params, content=content, headers=headers)
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            remedy = "give its CA file" if "CERTIFICATE" in str(error) else "check its address"
+            raise Unreachable(f"The cluster at {url} cannot be reached ({error}); {remedy}.") from None
+        except httpx.TimeoutException:
+            raise TimedOut(f"The cluster at {url} did not answer within {_REPLY_SECONDS:.0f} s.") from None
+        except httpx.TransportError as error:
+            raise Unavailable(f"The connection to the cluster at {url} broke ({error}).") from None
+        except httpx.InvalidURL as error:
+            raise InvalidRequest(f"The index expression cannot be sent to the cluster: {error}.") from None
+        if not reply.is_success:
+            raise _refusal(reply)
+        return reply.content
+
+
+def _parse_url(url: str) -> httpx.URL:
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL:
+        parsed = httpx.URL()
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise InvalidRequest("A cluster's address must look like http://HOST:9200 or https://HOST:9200.")
+    return parsed
+
+
+def describe_failure(error: object) -> tuple[str, str]:
+    """The type and the reason of the most telling cause in one of the cluster's error objects."""
+    if not isinstance(error, dict):
+        return "", str(error)[:300]
+    failed = error.get("failed_shards")
+    cause = failed[0]["reason"] if failed else error
+    reasons = [str(cause.get("reason") or cause.get("type"))]
+    kind = str(cause.get("type", ""))
+    while isinstance(cause := cause.get("caused_by"), dict):
+        if (reason := cause.get("reason")) and reason not in reasons[-1]:
+            reasons.append(reason)
+    return kind, ": ".join(reasons)[:1000]
+
+
+def _refusal(reply: httpx.Response) -> Refusal:
+    status = reply.status_code
+    try:
+        error = msgspec.json.decode(reply.content, type=dict).get("error", reply.reason_phrase)
+    except msgspec.DecodeError:
+        error = reply.reason_phrase
+    kind, reason = describe_failure(error)
+    index = error.get("index", "") if isinstance(error, dict) else ""
+    if kind == "index_not_found_exception":
+        return Missing(f"There is no index, alias or data stream named {index!r}.", status, kind)
+    if kind == "index_closed_exception":
+        return BadRequest(f"The index {index!r} is closed; open it first.", status, kind)
+    if status == 401:
+        return Unidentified("The cluster refused the credentials; check the user and password.", status, kind)
+    if status == 403:
+        return Forbidden(f"The cluster denied permission: {reason}.", status, kind)
+    if status == 404:
+        return Missing(f"The cluster answered 404: {reason}.", status, kind)
+    if status == 429 or status >= 500:
+        return Busy(f"The cluster answered {status}: {reason}.", status, kind)
+    return BadRequest(f"The cluster refused the request: {reason}.", status, kind)
