@@ -1,0 +1,85 @@
+"""OpenSearch and a JDK, brought from conda-forge into a cache of the user's own."""
+
+import fcntl
+import importlib.util
+import os
+import shutil
+import stat
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from flight_server.demo.process import Child, LaunchError, unprivileged_user
+
+LATEST = "3.5.0"
+JDK_OF_VERSION = {LATEST: "25", "2.19.1": "21"}
+CACHE_VARIABLE = "SHARDFLIGHT_DEMO_CACHE"
+
+
+@dataclass(frozen=True)
+class Engine:
+    """An installation, shared by every node of its version and never written to."""
+
+    version: str
+    prefix: Path
+
+    @property
+    def major(self) -> int:
+        return int(self.version.partition(".")[0])
+
+    @property
+    def home(self) -> Path:
+        return self.prefix / "libexec" / "opensearch"
+
+    @property
+    def java_home(self) -> Path:
+        return self.prefix / "lib" / "jvm"
+
+
+def cache_directory() -> Path:
+    """The cache. Programs are run from it, so it is refused if another user could have written to it."""
+    # Not in the home folder: root's is closed to the user that OpenSearch runs as.
+    directory = Path(os.environ.get(CACHE_VARIABLE) or f"/var/tmp/shardflight-{os.geteuid()}").absolute()
+    remedy = f"Set {CACHE_VARIABLE} to a folder of your own."
+    try:
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise LaunchError(f"Could not make the cache {directory}: {error.strerror}. {remedy}") from error
+    status = directory.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o022:
+        raise LaunchError(f"The cache {directory} is a link, or other users can write to it. {remedy}")
+    if unprivileged_user():
+        directory.chmod(stat.S_IMODE(status.st_mode) | 0o011)
+    return directory
+
+
+def install_engine(version: str = LATEST) -> Engine:
+    """Install a version unless the cache has it. Safe to call from several processes at once."""
+    if version not in JDK_OF_VERSION:
+        raise LaunchError(f"Cannot install OpenSearch {version}: choose {' or '.join(JDK_OF_VERSION)}.")
+    cache = cache_directory()
+    name = f"opensearch-{version}-jdk{JDK_OF_VERSION[version]}"
+    engine = Engine(version, cache / name)
+    # Packages embed their prefix, so it cannot be filled elsewhere and renamed: a marker tells it is whole.
+    complete = engine.prefix / ".complete-v1"
+    with (cache / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not complete.exists():
+            _fetch(engine, log=cache / f"{name}.log")
+            complete.touch()
+    return engine
+
+
+def _fetch(engine: Engine, log: Path) -> None:
+    if importlib.util.find_spec("rattler") is None:
+        raise LaunchError("Fetching OpenSearch needs the demo extra: pip install 'shardflight[demo]'")
+    shutil.rmtree(engine.prefix, ignore_errors=True)
+    log.unlink(missing_ok=True)
+    specs = [f"opensearch={engine.version}", f"openjdk={JDK_OF_VERSION[engine.version]}"]
+    # In a child, which has a known umask and which Ctrl-C can end in the middle of a download.
+    child = Child([sys.executable, "-P", "-m", "flight_server.demo.fetch", engine.prefix, *specs], log=log)
+    try:
+        if child.wait() != 0:
+            raise child.failure(f"Could not fetch OpenSearch {engine.version} from conda-forge")
+    finally:
+        child.kill()

@@ -1,0 +1,168 @@
+"""The shared fixtures. docs/development.md describes them."""
+
+import os
+from contextlib import ExitStack, closing
+from functools import cache
+
+import pytest
+
+from flight_server.demo.engine import LATEST
+from flight_server.demo.server import Server, running_server
+from tests.support.cluster import running_cluster
+from tests.support.http_proxy import HttpProxy
+from tests.support.indexes import Indexes
+from tests.support.kept import keep_directory, kept_node
+from tests.support.nodes import VERSIONS, own_nodes
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+_SERVERS = pytest.StashKey[list]()
+
+
+def pytest_configure(config):
+    config.stash[_SERVERS] = []
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") == "true" and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("\nA skipped test fails the run when CI=true.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Show with a failure what the servers logged during the test."""
+    servers = item.config.stash[_SERVERS]
+    starts = {server: _log_size(server) for server in servers}
+    try:
+        return (yield)
+    except BaseException:
+        for server in servers:
+            if _log_size(server) > (start := starts.get(server, 0)):
+                text = server.log_path.read_bytes()[start:][-20_000:].decode(errors="replace")
+                item.add_report_section("call", f"log of {server.uri}", text)
+        raise
+
+
+def _log_size(server):
+    return server.log_path.stat().st_size if server.log_path.exists() else 0
+
+
+def _serve(stack, config, server):
+    config.stash[_SERVERS].append(server)
+    return stack.enter_context(running_server(server))
+
+
+@pytest.fixture(scope="session")
+def node_of():
+    """node_of(version): the session's node, started on first use."""
+    with ExitStack() as stack:
+
+        @cache
+        def start(version):
+            if directory := keep_directory():
+                return kept_node(directory, version)
+            return stack.enter_context(own_nodes(version))[0]
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def server_of(pytestconfig):
+    """server_of(node, local): the session's server for a node, started on first use and if it has died."""
+    with ExitStack() as stack:
+
+        @cache
+        def start(node, local):
+            return _serve(stack, pytestconfig, Server(node.url, beside=node if local else None))
+
+        def running(node, local=True):
+            server = start(node, local)
+            if not server.running:
+                server.start()
+            return server
+
+        yield running
+
+
+@pytest.fixture(scope="session", params=VERSIONS)
+def node(request, node_of):
+    return node_of(request.param)
+
+
+@pytest.fixture(scope="session")
+def node3(node_of):
+    return node_of(LATEST)
+
+
+@pytest.fixture(scope="session")
+def server(node, server_of):
+    return server_of(node)
+
+
+@pytest.fixture(scope="session")
+def server3(node3, server_of):
+    return server_of(node3)
+
+
+@pytest.fixture(scope="session")
+def rest_server(node, server_of):
+    return server_of(node, local=False)
+
+
+@pytest.fixture(scope="session")
+def rest_server3(node3, server_of):
+    return server_of(node3, local=False)
+
+
+@pytest.fixture
+def start_server(pytestconfig):
+    """start_server(cluster_url, beside=node, flags=[...], env={...}): a server for this test alone."""
+    with ExitStack() as stack:
+        yield lambda cluster_url, **options: _serve(stack, pytestconfig, Server(cluster_url, **options))
+
+
+@pytest.fixture
+def make_index(node):
+    with closing(Indexes(node)) as indexes:
+        yield indexes
+
+
+@pytest.fixture
+def make_index3(node3):
+    with closing(Indexes(node3)) as indexes:
+        yield indexes
+
+
+@pytest.fixture
+def proxy(node):
+    with HttpProxy(node.url) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def proxy3(node3):
+    with HttpProxy(node3.url) as proxy:
+        yield proxy
+
+
+@pytest.fixture(scope="session")
+def session_cluster(pytestconfig):
+    with running_cluster() as cluster:
+        pytestconfig.stash[_SERVERS] += cluster.servers
+        yield cluster
+
+
+@pytest.fixture
+def cluster(session_cluster):
+    """Three nodes with a server beside each. What a test kills is started again for the next."""
+    session_cluster.heal()
+    return session_cluster
+
+
+@pytest.fixture
+def make_cluster_index(cluster):
+    with closing(Indexes(cluster.nodes[0])) as indexes:
+        yield indexes
+        cluster.heal()

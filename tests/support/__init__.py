@@ -1,0 +1,1 @@
+"""What the tests share: real nodes, servers, indexes and proxies. See docs/development.md."""
