@@ -1,0 +1,144 @@
+"""The entry point: `connect`, and the client that it returns."""
+
+from __future__ import annotations
+
+import builtins
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, Unpack
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+
+from shardflight.connection import Connection, Settings
+from shardflight.errors import InvalidRequest
+from shardflight.options import ReadOptions, ScanOptions, build_request
+from shardflight.private_server import PrivateServer
+from shardflight.protocol import Diagnosis, LeaseList, LeaseState
+from shardflight.scan import Scan
+
+DEFAULT_URI = "grpc://127.0.0.1:8815"
+DEFAULT_TIMEOUT = 300.0
+_DEFAULT_PORT = 8815
+
+
+@dataclass(frozen=True)
+class IndexInfo:
+    name: str
+    kind: str
+    rows: int | None
+
+
+class Client:
+    """Made by `connect`. Safe in threads. Closing it ends its reads and releases their leases."""
+
+    def __init__(self, connection: Connection, address: str) -> None:
+        self._connection = connection
+        self._address = address
+
+    def scan(self, index: str, **options: Unpack[ScanOptions]) -> Scan:
+        """Describes a read of an index, alias, data stream, pattern or comma list. Nothing runs yet."""
+        return Scan(self._connection, build_request({"index": index, **options}))
+
+    def sql(self, text: str, **options: Unpack[ReadOptions]) -> Scan:
+        """Describes one SELECT over indexes. Nothing runs yet."""
+        return Scan(self._connection, build_request({"sql": text, **options}))
+
+    def list(self, pattern: str = "") -> builtins.list[IndexInfo]:
+        """The indexes, aliases and data streams, by name."""
+        flights = self._connection.call(
+            lambda channel, options: [*channel.list_flights(pattern.encode(), options)]
+        )
+        found = (
+            IndexInfo(
+                info.descriptor.path[0].decode(),
+                msgspec.json.decode(info.app_metadata)["kind"],
+                info.total_records if info.total_records >= 0 else None,
+            )
+            for info in flights
+        )
+        return sorted(found, key=lambda index: index.name)
+
+    def leases(self) -> builtins.list[LeaseState]:
+        return msgspec.json.decode(self._connection.action("list_leases"), type=LeaseList).leases
+
+    def doctor(self) -> Diagnosis:
+        """For each data node, whether it is read from disk and, if not, why and how to mend it."""
+        return msgspec.json.decode(self._connection.action("doctor"), type=Diagnosis)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Client({self._address!r})"
+
+
+def connect(
+    uri: str = DEFAULT_URI,
+    *,
+    user: str | None = None,
+    password: str | None = None,
+    ca: str | os.PathLike[str] | None = None,
+    timeout: float | None = DEFAULT_TIMEOUT,
+    parallelism: int | None = None,
+) -> Client:
+    """Connects to a server's `grpc` or `grpc+tls` address, or to a cluster's own `http(s)` address.
+
+    For a cluster's address, a private server that reads over REST runs as a child process.
+    `ca` is a PEM file. `timeout` is the seconds that a server may stay silent, not a cap on a read.
+    `parallelism` is how many partitions one read takes at a time.
+    """
+    uri, written_user, written_password = _parse_address(uri)
+    user, password = user or written_user, password or written_password
+    if password is not None and user is None:
+        raise InvalidRequest("A password was given without a user; give both.")
+    if timeout is not None and not 0 < timeout < 1e9:
+        raise InvalidRequest("The timeout must be a positive number of seconds.")
+    if parallelism is None:
+        parallelism = min(32, max(8, 2 * (os.cpu_count() or 1)))
+    elif parallelism < 1:
+        raise InvalidRequest("The parallelism must be 1 or more.")
+    ca_path = None if ca is None else Path(ca).expanduser().absolute()
+    try:
+        certificates = None if ca_path is None else ca_path.read_bytes()
+    except OSError as error:
+        raise InvalidRequest(f"Cannot read the CA file {ca_path}: {error.strerror}.") from error
+    if uri.startswith("http"):
+        server = PrivateServer(uri, user=user, password=password, ca=ca_path)
+        return Client(Connection(Settings(server.uri, timeout, parallelism), server), uri)
+    if certificates is not None and not uri.startswith("grpc+tls"):
+        raise InvalidRequest(f"A CA was given, but {uri} does not use TLS; write grpc+tls:// instead.")
+    return Client(Connection(Settings(uri, timeout, parallelism, user, password, certificates)), uri)
+
+
+def _parse_address(text: str) -> tuple[str, str | None, str | None]:
+    """The address in its one spelling, and apart from it any user and password written into it."""
+    text = text.strip()
+    if text.startswith("grpc+unix://"):
+        return text, None, None
+    # The text is not repeated: it may hold a password.
+    refusal = InvalidRequest(
+        "The address is not valid. Give a server's, as grpc://HOST:PORT or grpc+tls://HOST:PORT, "
+        "or a cluster's, as http(s)://HOST:PORT."
+    )
+    try:
+        parts = urlsplit(text if "://" in text else f"grpc://{text}")
+        port = parts.port
+    except ValueError:
+        raise refusal from None
+    scheme = parts.scheme.removesuffix("+tcp")
+    if scheme not in ("grpc", "grpc+tls", "http", "https") or not parts.hostname:
+        raise refusal
+    address = f"{scheme}://{parts.netloc.rpartition('@')[2]}"
+    if scheme.startswith("http"):
+        address += parts.path.rstrip("/")
+    elif port is None:
+        address = f"{address.removesuffix(':')}:{_DEFAULT_PORT}"
+    return address, parts.username and unquote(parts.username), parts.password and unquote(parts.password)

@@ -1,0 +1,172 @@
+"""Channels to the servers, and the one place where the errors of single calls are translated."""
+
+from __future__ import annotations
+
+import base64
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Protocol, TypeVar
+
+import pyarrow as pa
+from pyarrow import flight
+
+from shardflight.errors import Cancelled, ShardflightError, TimedOut, Unavailable, from_flight
+from shardflight.private_server import PrivateServer
+
+# All that a pyarrow Flight call raises for a status.
+FLIGHT_ERRORS = (flight.FlightError, pa.ArrowException, OSError)
+
+_AVOID_SECONDS = 30.0
+# gRPC takes this option as its time limit for connecting. Advertised addresses may lead nowhere.
+_CONNECT_LIMIT = "grpc.min_reconnect_backoff_ms"
+_CONNECT_MS = {"given": 10_000, "advertised": 2_000}
+
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that another process needs to reach the same servers as the same user."""
+
+    uri: str
+    timeout: float | None
+    parallelism: int
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
+    ca: bytes | None = field(default=None, repr=False)
+
+
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
+class Connection:
+    """Safe in threads. It takes no lock, as the garbage collector may end a read on any thread."""
+
+    def __init__(self, settings: Settings, server: PrivateServer | None = None) -> None:
+        self.settings = settings
+        self.is_private = server is not None
+        self.closed = False
+        # Streams and leases enter themselves here while they run, to be ended with the connection.
+        self.running: set[Closable] = set()
+        self._channels: dict[str, flight.FlightClient] = {}
+        self._avoid_until: dict[str, float] = {}
+        self._headers = []
+        if settings.user is not None:
+            pair = f"{settings.user}:{settings.password or ''}".encode()
+            self._headers.append((b"authorization", b"Basic " + base64.b64encode(pair)))
+        self._shut_down = weakref.finalize(self, _shut_down, self.running, server)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _shared_connection, (self.settings,)
+
+    def close(self) -> None:
+        self._shut_down()
+        self.closed = True
+        self._channels.clear()
+
+    def channel(self, uri: str | None = None) -> flight.FlightClient:
+        """The channel to a server; by default, to the one that the user gave."""
+        if self.closed:
+            raise Cancelled("The client is closed; connect again.")
+        uri = uri or self.settings.uri
+        if (channel := self._channels.get(uri)) is None:
+            limit = _CONNECT_MS["given" if uri == self.settings.uri else "advertised"]
+            channel = flight.FlightClient(
+                uri, tls_root_certs=self.settings.ca, generic_options=[(_CONNECT_LIMIT, limit)]
+            )
+            self._channels[uri] = channel
+        return channel
+
+    def options(
+        self, timeout: float | None = None, headers: Iterable[tuple[bytes, bytes]] = ()
+    ) -> flight.FlightCallOptions:
+        return flight.FlightCallOptions(timeout=timeout, headers=[*self._headers, *headers])
+
+    def route(self, locations: Iterable[str]) -> list[str]:
+        """The addresses to try, in order: those advertised that did not fail lately, then the user's."""
+        given, now = self.settings.uri, time.monotonic()
+        # Who asked for TLS must not have a password or rows sent without it.
+        scheme = "grpc+tls://" if given.startswith("grpc+tls://") else "grpc"
+        known = (uri.replace("grpc+tcp://", "grpc://", 1) for uri in locations if uri.startswith(scheme))
+        usable = [uri for uri in known if self._avoid_until.get(uri, 0.0) <= now]
+        return list(dict.fromkeys([*usable, given]))
+
+    def avoid(self, uri: str) -> None:
+        if uri != self.settings.uri:
+            self._avoid_until[uri] = time.monotonic() + _AVOID_SECONDS
+
+    def translate(self, error: Exception, uri: str | None = None) -> ShardflightError:
+        """The error to raise for a failed call. One that the network caused names the address."""
+        uri = uri or self.settings.uri
+        translated = from_flight(error)
+        if not isinstance(translated, Unavailable) or not is_transport_failure(error):
+            return translated
+        self._channels.pop(uri, None)  # a failed channel refuses calls until its back-off ends
+        if isinstance(translated, TimedOut):
+            return TimedOut(f"{uri} did not answer in time; if it is only slow, raise the timeout.")
+        return Unavailable(f"No Shardflight server answers at {uri} ({translated}).")
+
+    def call(
+        self,
+        verb: Callable[[flight.FlightClient, flight.FlightCallOptions], _Result],
+        *,
+        uri: str | None = None,
+        timeout: float | None = None,
+    ) -> _Result:
+        """Makes one call that is not a stream of rows."""
+        options = self.options(timeout or self.settings.timeout)
+        try:
+            channel = self.channel(uri)
+            if threading.current_thread() is not threading.main_thread():
+                return verb(channel, options)
+            return _in_background(lambda: verb(channel, options)).result()  # gRPC does not hear Ctrl-C
+        except FLIGHT_ERRORS as error:
+            raise self.translate(error, uri) from error
+
+    def action(
+        self, name: str, body: bytes = b"", *, uri: str | None = None, timeout: float | None = None
+    ) -> bytes:
+        """Runs an action that has at most one result."""
+
+        def run(channel: flight.FlightClient, options: flight.FlightCallOptions) -> bytes:
+            results = channel.do_action(flight.Action(name, body), options)
+            return b"".join(result.body.to_pybytes() for result in results)
+
+        return self.call(run, uri=uri, timeout=timeout)
+
+
+def is_transport_failure(error: Exception) -> bool:
+    """Whether gRPC itself made the error. The server's own come with details."""
+    return isinstance(error, flight.FlightError) and not error.extra_info
+
+
+def _in_background(work: Callable[[], _Result]) -> Future[_Result]:
+    future: Future[_Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="shardflight-call", daemon=True).start()
+    return future
+
+
+def _shut_down(running: set[Closable], server: PrivateServer | None) -> None:
+    for item in list(running):
+        item.close()
+    if server is not None:
+        server.close()
+
+
+@lru_cache(maxsize=8)
+def _shared_connection(settings: Settings) -> Connection:
+    """The partitions that one worker unpickles share channels, and what they learn of dead servers."""
+    return Connection(settings)

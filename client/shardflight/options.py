@@ -1,0 +1,60 @@
+"""The keyword arguments of a scan, and their translation to a request."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+import pyarrow as pa
+
+from shardflight.request import Consistency, ReadPath, Request, Values, convert_body
+
+
+class ReadOptions(TypedDict, total=False):
+    arrays: Sequence[str] | None
+    schema: pa.Schema | str | None
+    values: Values | None
+    consistency: Consistency | None
+    read: ReadPath | None
+    partitions: int | None
+    prefer: Mapping[str, Any] | None
+    now: int | None
+
+
+class ScanOptions(ReadOptions, total=False):
+    columns: Sequence[str] | None
+    query: Mapping[str, Any] | None
+    where: str | None
+    sort: str | Sequence[str | Mapping[str, str]] | None
+    limit: int | None
+
+
+def build_request(options: Mapping[str, Any]) -> Request:
+    keys = {key: value for key, value in options.items() if value is not None}
+    for key in ("columns", "arrays", "sort"):
+        if isinstance(keys.get(key), str | Mapping):
+            keys[key] = [keys[key]]
+    if isinstance(keys.get("sort"), Sequence):
+        keys["sort"] = [_sort_key(key) if isinstance(key, str) else key for key in keys["sort"]]
+    if isinstance(keys.get("schema"), pa.Schema):
+        keys["schema"] = encode_schema(keys["schema"])
+    return convert_body(keys, Request)
+
+
+def encode_schema(schema: pa.Schema) -> str:
+    return base64.b64encode(schema.serialize()).decode()
+
+
+def decode_schema(text: str | bytes) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
+
+
+def _sort_key(text: str) -> dict[str, str]:
+    """Reads `bytes` or `bytes:desc`, as OpenSearch's URLs spell a sort."""
+    field, _, order = text.rpartition(":")
+    return (
+        {"field": field, "order": order.lower()}
+        if field and order.lower() in ("asc", "desc")
+        else {"field": text}
+    )

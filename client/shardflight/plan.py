@@ -1,0 +1,106 @@
+"""A planned read: pinned snapshots, and the partitions that read them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import Self, TypeVar, overload
+
+import msgspec
+import pyarrow as pa
+from pyarrow import flight
+
+from shardflight.connection import Connection
+from shardflight.errors import SnapshotLost, UnforeseenList
+from shardflight.lease import Lease
+from shardflight.parallel import interleave
+from shardflight.partition import Partition
+from shardflight.protocol import PlanMetadata
+from shardflight.request import Request
+from shardflight.stream import Stream
+
+_REPLANS = 2
+
+_Result = TypeVar("_Result")
+
+
+class Plan(Sequence[Partition]):
+    """The partitions of one read. Their lease is renewed until `close`, or until all of them are dropped."""
+
+    def __init__(self, connection: Connection, info: flight.FlightInfo) -> None:
+        endpoints = info.endpoints
+        servers = dict.fromkeys(place.uri.decode() for endpoint in endpoints for place in endpoint.locations)
+        self._connection = connection
+        self._lease = Lease(connection, msgspec.json.decode(info.app_metadata, type=PlanMetadata), [*servers])
+        self.schema: pa.Schema = info.schema
+        self.rows: int | None = info.total_records if info.total_records >= 0 else None
+        self._partitions = [
+            Partition(connection, endpoint, self.schema, self._lease) for endpoint in endpoints
+        ]
+
+    @property
+    def lease(self) -> str:
+        return self._lease.id
+
+    def close(self) -> None:
+        self._lease.release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        return len(self._partitions)
+
+    @overload
+    def __getitem__(self, position: int) -> Partition: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[Partition]: ...
+    def __getitem__(self, position: int | slice) -> Partition | list[Partition]:
+        return self._partitions[position]
+
+    def __repr__(self) -> str:
+        return f"Plan({len(self)} partitions, rows={self.rows})"
+
+
+def open_plan(connection: Connection, request: Request) -> Plan:
+    descriptor = flight.FlightDescriptor.for_command(request.encode())
+    return Plan(
+        connection, connection.call(lambda channel, options: channel.get_flight_info(descriptor, options))
+    )
+
+
+def read_each(plan: Plan, read: Callable[[int, Stream], Iterable[_Result]]) -> Generator[_Result, None, None]:
+    """Runs `read` on every partition's position and stream, in parallel, and ends the plan."""
+    with plan:
+        streams = [partition._stream() for partition in plan]
+        yield from interleave(streams, read, plan._connection.settings.parallelism)
+
+
+def read_batches(plan: Plan) -> Generator[pa.RecordBatch, None, None]:
+    return read_each(plan, lambda _, stream: stream.batches())
+
+
+def read_table(plan: Plan) -> pa.Table:
+    parts = dict(read_each(plan, lambda position, stream: [(position, stream.read_all())]))
+    return pa.Table.from_batches(
+        [batch for position in sorted(parts) for batch in parts[position]], plan.schema
+    )
+
+
+def with_replanning(request: Request, attempt: Callable[[Request], _Result]) -> _Result:
+    """For reads that hand on nothing before their end: tries again where only a new plan can succeed."""
+    lost = 0
+    while True:
+        try:
+            return attempt(request)
+        except UnforeseenList as error:
+            found = [path for path in error.arrays if path not in request.arrays]
+            if not found or request.schema is not None:
+                raise
+            request = msgspec.structs.replace(request, arrays=[*request.arrays, *found])
+        except SnapshotLost:
+            lost += 1
+            if lost > _REPLANS:
+                raise
