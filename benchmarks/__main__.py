@@ -1,0 +1,45 @@
+"""`python -m benchmarks [SUITE...]` prints Markdown tables; progress goes to standard error."""
+
+import argparse
+import importlib
+import pkgutil
+import sys
+from pathlib import Path
+
+from benchmarks import suites
+from benchmarks.harness import WrongResult, open_bench
+from flight_server.demo.engine import JDK_OF_VERSION, LATEST
+from flight_server.demo.process import LaunchError
+
+
+def main() -> None:
+    modules = {
+        found.name: importlib.import_module(f"{suites.__name__}.{found.name}")
+        for found in pkgutil.iter_modules(suites.__path__)
+    }
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        epilog="suites:\n" + "\n".join(f"  {name:10}{module.__doc__}" for name, module in modules.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("suites", nargs="*", default=["read"], metavar="SUITE", help="or all; default: read")
+    parser.add_argument("--rows", type=int, default=2_000_000, help="documents to load; default: %(default)s")
+    parser.add_argument("--repeat", type=int, default=3, help="timed runs of each; default: %(default)s")
+    parser.add_argument("--data", type=Path, metavar="DIR", help="keep the loaded data here between runs")
+    parser.add_argument("--engine", choices=JDK_OF_VERSION, default=LATEST, help="OpenSearch's version")
+    arguments = parser.parse_args()
+    chosen = list(modules) if arguments.suites == ["all"] else arguments.suites
+    if unknown := [name for name in chosen if name not in modules]:
+        parser.error(f"no suite {unknown[0]!r}: choose from {', '.join(modules)}")
+    if arguments.rows < 1000 or arguments.repeat < 1:
+        parser.error("--rows must be 1000 or more, and --repeat 1 or more")
+    try:
+        with open_bench(arguments.engine, arguments.rows, arguments.repeat, arguments.data) as bench:
+            for name in chosen:
+                modules[name].run(bench)
+    except (LaunchError, WrongResult) as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

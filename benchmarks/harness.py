@@ -1,0 +1,120 @@
+"""What every suite gets: a node, a server, and timed runs whose results are checked."""
+
+import os
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import psutil
+import pyarrow as pa
+import pyarrow.compute as pc
+import shapely
+
+import shardflight
+from benchmarks import report
+from benchmarks.meter import Usage, metered
+from flight_server.demo.engine import install_engine
+from flight_server.demo.node import Node, running_nodes
+from flight_server.demo.server import Server, running_server
+
+
+class WrongResult(Exception):
+    """A contender returned other data than was loaded, so its time means nothing."""
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    read: Callable[[], pa.Table]
+    """From the request to the whole table."""
+    pids: Sequence[int] = ()
+    """Its servers or workers, whose memory is reported. The node's is not: its heap is fixed."""
+    warm_up: Callable[[], object] | None = None
+    """By default, one whole read."""
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    rows: int
+    runs: Sequence[Usage]
+
+    @property
+    def median(self) -> Usage:
+        return sorted(self.runs, key=lambda run: run.seconds)[(len(self.runs) - 1) // 2]
+
+    @property
+    def rows_per_second(self) -> float:
+        return self.rows / self.median.seconds
+
+
+@dataclass
+class Bench:
+    node: Node
+    rows: int
+    repeat: int
+    stack: ExitStack
+    """Closed when the last suite has run."""
+
+    @cached_property
+    def server(self) -> Server:
+        return self.stack.enter_context(running_server(Server(self.node.url, beside=self.node)))
+
+    @cached_property
+    def client(self) -> shardflight.Client:
+        return self.stack.enter_context(shardflight.connect(self.server.uri))
+
+    def measure(self, contender: Contender, expected: pa.Table, repeat: int | None = None) -> Result:
+        """Warm up, then time `repeat` runs. Each must return the rows of `expected`, in any order."""
+        report.progress(contender.name)
+        (contender.warm_up or contender.read)()
+        runs = []
+        for _ in range(self.repeat if repeat is None else repeat):
+            with metered(contender.pids) as usage:
+                table = contender.read()
+            check_rows(contender.name, table, expected)
+            del table
+            runs.append(usage)
+        return Result(contender.name, expected.num_rows, runs)
+
+
+@contextmanager
+def open_bench(version: str, rows: int, repeat: int, data: Path | None) -> Iterator[Bench]:
+    report.progress(f"starting OpenSearch {version}")
+    directory = data / version if data else None
+    with running_nodes(install_engine(version), directory=directory) as [node], ExitStack() as stack:
+        node.call("GET", "/_cluster/health", wait_for_status="yellow", timeout="120s")
+        report.paragraph(
+            f"OpenSearch {version} with its default JVM flags, Python {platform.python_version()}, "
+            f"pyarrow {pa.__version__}; {os.cpu_count()} {platform.machine()} cores and "
+            f"{psutil.virtual_memory().total / 2**30:.0f} GiB, shared by the node, the server and the client."
+        )
+        yield Bench(node, rows, repeat, stack)
+
+
+def check_rows(name: str, table: pa.Table, expected: pa.Table) -> None:
+    """`expected` is in the order of its first column, whose values are unique."""
+    if (table.num_rows, sorted(table.column_names)) != (expected.num_rows, sorted(expected.column_names)):
+        raise WrongResult(
+            f"{name} returned {table.num_rows:,} rows of {table.column_names}, "
+            f"not {expected.num_rows:,} of {expected.column_names}."
+        )
+    key = expected.field(0)
+    order = pc.sort_indices(_convert(table[key.name], key.type))
+    for field in expected.schema:
+        if not _convert(table[field.name], field.type).take(order).equals(expected[field.name]):
+            raise WrongResult(f"{name} returned wrong values in {field.name}.")
+
+
+def _convert(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    """Contenders may spell a value differently: a time as text, a point as WKB or as its coordinates."""
+    if pa.types.is_struct(kind) and not pa.types.is_struct(column.type):
+        points = shapely.from_wkb(column.cast(pa.binary()).to_numpy())
+        coordinates = pa.StructArray.from_arrays(
+            [shapely.get_y(points), shapely.get_x(points)], ["lat", "lon"]
+        )
+        column = pa.chunked_array([coordinates])
+    return column.cast(kind)

@@ -1,0 +1,67 @@
+"""Time, CPU and memory of a piece of work that spans processes."""
+
+import gc
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import psutil
+import pyarrow as pa
+
+_SAMPLE_SECONDS = 0.02
+
+
+@dataclass
+class Usage:
+    seconds: float = 0
+    cpu_seconds: float = 0
+    """Of this process and all that it started, the node included."""
+    client_bytes: int = 0
+    """How far this process's memory rose."""
+    server_bytes: int = 0
+    """The peak of the watched processes together."""
+
+
+def anonymous_memory(process: psutil.Process) -> int:
+    """Resident memory without mapped files: RssAnon on Linux. Other systems tell only the whole."""
+    memory = process.memory_info()
+    return int(memory.rss - getattr(memory, "shared", 0))
+
+
+@contextmanager
+def metered(watched_pids: Sequence[int] = ()) -> Iterator[Usage]:
+    """The usage of the block, complete once it has ended."""
+    gc.collect()
+    pa.default_memory_pool().release_unused()
+    usage = Usage()
+    client = psutil.Process()
+    everyone = [client, *client.children(recursive=True)]
+    watched = [psutil.Process(pid) for pid in watched_pids]
+    client_before = anonymous_memory(client)
+    done = threading.Event()
+
+    def sample() -> None:
+        usage.client_bytes = max(usage.client_bytes, anonymous_memory(client) - client_before)
+        usage.server_bytes = max(usage.server_bytes, sum(map(anonymous_memory, watched)))
+
+    def keep_sampling() -> None:
+        while not done.wait(_SAMPLE_SECONDS):
+            sample()
+
+    def cpu_seconds() -> float:
+        return sum(times.user + times.system for times in map(psutil.Process.cpu_times, everyone))
+
+    sampler = threading.Thread(target=keep_sampling)
+    sampler.start()
+    cpu_before = cpu_seconds()
+    start = time.perf_counter()
+    try:
+        yield usage
+        usage.seconds = time.perf_counter() - start
+        usage.cpu_seconds = cpu_seconds() - cpu_before
+    finally:
+        done.set()
+        sampler.join()
+    sample()
