@@ -45,7 +45,7 @@ def run_demo(once: bool) -> None:
         console.print("\nStopped, and removed the sample data.")
         if once:
             sys.exit(128 + signal.SIGINT)
-    except (LaunchError, httpx.HTTPError) as error:
+    except (LaunchError, httpx.HTTPError, shardflight.ShardflightError) as error:
         sys.exit(f"The demo failed. {error}")
 
 
