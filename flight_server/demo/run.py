@@ -118,7 +118,7 @@ def _compare(console: Console, node: Node, server: Server) -> None:
 
 
 def _stay_up(console: Console, node: Node, server: Server) -> None:
-    console.print(f"\nOpenSearch is at {node.url} and Shardflight at {server.uri}.")
+    console.print(f"\nOpenSearch:  {node.url}\nShardflight: {server.uri}")
     console.print(f"Paste this into {sys.executable}:\n", soft_wrap=True)
     console.print(_SNIPPET.format(uri=server.uri, index=INDEX), soft_wrap=True)
     console.print("Press Ctrl-C to stop.")
