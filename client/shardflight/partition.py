@@ -27,6 +27,7 @@ class Partition:
         metadata = msgspec.json.decode(endpoint.app_metadata, type=EndpointMetadata)
         self.schema = schema
         self.index = metadata.index
+        self.uuid = metadata.uuid
         self.shard = metadata.shard
         self.part = metadata.part
         self.hosts = metadata.hosts

@@ -89,7 +89,9 @@ def read_table(plan: Plan) -> pa.Table:
     )
 
 
-def with_replanning(request: Request, attempt: Callable[[Request], _Result]) -> _Result:
+def with_replanning(
+    request: Request, attempt: Callable[[Request], _Result], may_repeat: Callable[[], bool] = lambda: True
+) -> _Result:
     """For reads that hand on nothing before their end: tries again where only a new plan can succeed."""
     lost = 0
     while True:
@@ -97,10 +99,10 @@ def with_replanning(request: Request, attempt: Callable[[Request], _Result]) -> 
             return attempt(request)
         except UnforeseenList as error:
             found = [path for path in error.arrays if path not in request.arrays]
-            if not found or request.schema is not None:
+            if not found or request.schema is not None or not may_repeat():
                 raise
             request = msgspec.structs.replace(request, arrays=[*request.arrays, *found])
         except SnapshotLost:
             lost += 1
-            if lost > _REPLANS:
+            if lost > _REPLANS or not may_repeat():
                 raise

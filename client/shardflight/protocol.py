@@ -24,6 +24,7 @@ class EndpointMetadata(msgspec.Struct, omit_defaults=True):
     path: str = ""
     rows: int | None = None
     part: tuple[int, int] | None = None  # this part's number, and how many the shard was split into
+    uuid: str = ""  # the index's, where it is known
 
 
 class BatchMetadata(msgspec.Struct):

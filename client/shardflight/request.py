@@ -49,6 +49,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     read: ReadPath = "auto"
     partitions: Annotated[int, msgspec.Meta(ge=1, le=MAX_PARTITIONS)] | None = None
     prefer: Prefer | None = None
+    now: int | None = None
 
     def __post_init__(self) -> None:
         if self.sql is None:

@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
+from html import escape
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import pyarrow as pa
 
+from shardflight.arrow_types import geometry_columns, type_name
 from shardflight.connection import Connection
+from shardflight.engines.source import Source
+from shardflight.errors import InvalidRequest, suggest
+from shardflight.extras import require
 from shardflight.plan import Plan, open_plan, read_batches, read_table, with_replanning
 from shardflight.request import Request
+
+if TYPE_CHECKING:
+    import geopandas
+    import pandas
+    import polars
+    import pyarrow.dataset
 
 
 class Scan:
@@ -43,5 +54,63 @@ class Scan:
 
     def to_reader(self) -> pa.RecordBatchReader:
         """Streams the result in bounded memory. Without `sort`, batches come in no particular order."""
-        plan = self.partitions()
-        return pa.RecordBatchReader.from_batches(plan.schema, read_batches(plan))
+        return _reader(self.partitions())
+
+    def to_polars(self) -> polars.LazyFrame:
+        """A lazy frame that pushes projections, predicates and `head` to the server."""
+        require("polars", extra="polars")
+        from shardflight.engines.polars import lazy_frame
+
+        return lazy_frame(self._source())
+
+    def to_dataset(self) -> pyarrow.dataset.Dataset:
+        """A dataset for DuckDB and other Arrow engines that pushes projections and filters to the server."""
+        from shardflight.engines.dataset import ScanDataset
+
+        return ScanDataset(self._source())
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """Integers and booleans get nullable types; lists and structs stay Arrow's."""
+        require("pandas", extra="pandas")
+        from shardflight.engines.pandas import data_frame
+
+        return data_frame(self.to_table())
+
+    def to_geopandas(self, geometry: str | None = None) -> geopandas.GeoDataFrame:
+        """`geometry` names the active column; by default it is the first that holds one shape a row."""
+        require("geopandas", extra="pandas")
+        from shardflight.engines.pandas import geo_data_frame
+
+        table = self.to_table()
+        shapes = geometry_columns(table.schema)
+        if not shapes:
+            raise InvalidRequest("No column holds one point or shape a row; name such a field in 'columns'.")
+        if geometry is not None and geometry not in shapes:
+            raise InvalidRequest(f"{geometry!r} is not a column of shapes.{suggest(geometry, shapes)}")
+        return geo_data_frame(table, shapes, geometry or shapes[0])
+
+    def __arrow_c_schema__(self) -> object:
+        return self.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        # A consumer that has seen the schema reads the buffers by it, so the stream must have no other.
+        plan = self.partitions() if self._schema is None else self._source().plan()
+        return _reader(plan).__arrow_c_stream__(requested_schema)
+
+    def __repr__(self) -> str:
+        return f"Scan({self._request.index or self._request.sql!r})"
+
+    def _repr_html_(self) -> str:
+        rows = "".join(
+            f"<tr><td>{escape(field.name)}</td><td>{escape(type_name(field))}</td></tr>"
+            for field in self.schema
+        )
+        head = f"<caption>{escape(repr(self))}</caption><tr><th>column</th><th>type</th></tr>"
+        return f"<table>{head}{rows}</table>"
+
+    def _source(self) -> Source:
+        return Source(self._connection, self._request, self.schema)
+
+
+def _reader(plan: Plan) -> pa.RecordBatchReader:
+    return pa.RecordBatchReader.from_batches(plan.schema, read_batches(plan))

@@ -1,0 +1,3 @@
+from shardflight.cli import main
+
+main()

@@ -1,0 +1,178 @@
+"""The groups of options that several commands share."""
+
+import dataclasses
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import pyarrow as pa
+from typer import Option, prompt
+
+from shardflight.client import DEFAULT_TIMEOUT, DEFAULT_URI, Client, connect
+from shardflight.errors import InvalidRequest
+from shardflight.options import ReadOptions, decode_schema
+from shardflight.request import Consistency, ReadPath, Values
+from shardflight.scan import Scan
+
+AsJson = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+
+
+def _option(panel: str, text: str, *names: str, **settings: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel=panel, **settings)
+
+
+_server = functools.partial(_option, "Server")
+_reading = functools.partial(_option, "How to read")
+_selection = functools.partial(_option, "What to read")
+
+
+@dataclass
+class Server:
+    uri: Annotated[
+        str, _server("A server's grpc:// address, or a cluster's http(s):// one.", envvar="SHARDFLIGHT_URI")
+    ] = DEFAULT_URI
+    user: Annotated[
+        str | None,
+        _server("The password is SHARDFLIGHT_PASSWORD, or is asked for.", envvar="SHARDFLIGHT_USER"),
+    ] = None
+    ca: Annotated[Path | None, _server("A PEM file of certificates to trust.", envvar="SHARDFLIGHT_CA")] = (
+        None
+    )
+    timeout: Annotated[
+        float, _server("Seconds that a server may stay silent.", envvar="SHARDFLIGHT_TIMEOUT")
+    ] = DEFAULT_TIMEOUT
+    parallelism: Annotated[int | None, _server("Partitions to read at a time.")] = None
+
+    def connect(self) -> Client:
+        password = os.environ.get("SHARDFLIGHT_PASSWORD") or None
+        if self.user and password is None and sys.stdin.isatty():
+            password = prompt(f"Password of {self.user}", hide_input=True, err=True)
+        return connect(
+            self.uri,
+            user=self.user,
+            password=password,
+            ca=self.ca,
+            timeout=self.timeout,
+            parallelism=self.parallelism,
+        )
+
+
+@dataclass
+class Reading:
+    arrays: Annotated[list[str] | None, _reading("Paths to read as lists, with commas between.")] = None
+    schema: Annotated[
+        Path | None,
+        _reading("A file of `schema --save`, or an earlier export, whose schema the result must fit."),
+    ] = None
+    values: Annotated[Values, _reading("Where values come from.")] = "exact"
+    consistency: Annotated[Consistency, _reading("`committed` causes no flush, and may lag.")] = "fresh"
+    read: Annotated[ReadPath, _reading("`local` fails rather than fall back to REST.")] = "auto"
+    partitions: Annotated[int | None, _reading("Split large shards into at least this many in all.")] = None
+
+    def options(self) -> ReadOptions:
+        return ReadOptions(
+            arrays=_names(self.arrays),
+            schema=None if self.schema is None else _load_schema(self.schema),
+            values=self.values,
+            consistency=self.consistency,
+            read=self.read,
+            partitions=self.partitions,
+        )
+
+
+@dataclass
+class Selection:
+    columns: Annotated[
+        list[str] | None, _selection("Field paths, with commas between.", "--columns", "-c")
+    ] = None
+    with_id: Annotated[bool, _selection("Include _id as the first column.", "--id/--no-id")] = True
+    where: Annotated[str | None, _selection("A SQL condition.", "--where", "-w")] = None
+    query: Annotated[str | None, _selection("Query DSL as JSON, or @FILE.", "--query", "-q")] = None
+    sort: Annotated[list[str] | None, _selection("FIELD or FIELD:desc, with commas between.")] = None
+    limit: Annotated[int | None, _selection("The most rows to read.", "--limit", "-n")] = None
+
+    def scan(self, client: Client, index: str, reading: Reading) -> Scan:
+        options = reading.options()
+        columns = _names(self.columns)
+        if columns is None and isinstance(saved := options["schema"], pa.Schema):
+            columns = saved.names
+        elif self.with_id and "_id" not in (columns or []):
+            columns = ["_id", *(columns or ["*"])]
+        query = None if self.query is None else _load_query(self.query)
+        return client.scan(
+            index,
+            columns=columns,
+            where=self.where,
+            query=query,
+            sort=_names(self.sort),
+            limit=self.limit,
+            **options,
+        )
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer each dataclass parameter as the options that are its fields."""
+    own = inspect.signature(command, eval_str=True).parameters.values()
+    groups: dict[str, Any] = {
+        each.name: each.annotation for each in own if dataclasses.is_dataclass(each.annotation)
+    }
+    parameters = [each for each in own if each.name not in groups]
+    for group in groups.values():
+        parameters += inspect.signature(group).parameters.values()
+
+    def run(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(
+                **{field.name: values.pop(field.name) for field in dataclasses.fields(group)}
+            )
+        try:
+            command(**values)
+        except BrokenPipeError:
+            # As other tools end under `| head`: quietly, with nothing left to flush.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(141)
+
+    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    signature = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])
+    run.__signature__ = signature  # type: ignore[attr-defined]
+    return run
+
+
+def _names(given: list[str] | None) -> list[str] | None:
+    return [name.strip() for text in given for name in text.split(",") if name.strip()] if given else None
+
+
+def _load_query(text: str) -> dict[str, Any]:
+    try:
+        raw = Path(text[1:]).read_text(encoding="utf-8-sig") if text.startswith("@") else text
+        query = msgspec.json.decode(raw, type=dict)
+    except (OSError, UnicodeError, msgspec.DecodeError) as error:
+        raise InvalidRequest(f"--query needs a JSON object, or @FILE with one: {error}.") from error
+    # A whole search body, as it is copied from a console.
+    return query["query"] if list(query) == ["query"] else query
+
+
+def _load_schema(path: Path) -> pa.Schema:
+    try:
+        with path.open("rb") as file:
+            magic = file.read(4)
+        if magic == b"ARRO":
+            return pa.ipc.open_file(path).schema
+        if magic == b"PAR1":
+            import pyarrow.parquet as pq
+
+            # Parquet's own types are coarser than the Arrow schema that is stored beside them.
+            return decode_schema(pq.read_metadata(path).metadata[b"ARROW:schema"]).remove_metadata()
+        return decode_schema(path.read_bytes())
+    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
+        raise InvalidRequest(
+            f"Cannot read a schema from {path} ({error}); "
+            "write one with `shardflight schema INDEX --save FILE`."
+        ) from error

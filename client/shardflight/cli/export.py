@@ -1,0 +1,141 @@
+"""The commands that give rows: `export`, `head` and `sql`."""
+
+import re
+import sys
+import time
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import msgspec
+import pyarrow as pa
+from typer import Argument, Option
+
+from shardflight.cli.arguments import AsJson, Reading, Selection, Server
+from shardflight.cli.inspect import Index
+from shardflight.cli.progress import showing_progress
+from shardflight.cli.terminal import print_json, print_table, tell
+from shardflight.export.formats import FormatName
+from shardflight.export.job import Tally
+from shardflight.export.run import STANDARD_OUTPUT, run_export
+from shardflight.export.text import cell_text
+from shardflight.plan import open_plan, read_batches, with_replanning
+from shardflight.request import Request
+from shardflight.scan import Scan
+
+_DESTINATION = "A file, a folder ending in /, s3://BUCKET/KEY, or - for standard output."
+_HEAD_ROWS = 10
+_SHOWN_ROWS = 1000
+_WIDEST_CELL = 60
+
+
+@dataclass
+class Output:
+    format_name: Annotated[
+        FormatName | None,
+        Option("--format", "-f", help="By default from the suffix; parquet for a folder, ndjson for -."),
+    ] = None
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the export that a folder holds.")] = False
+    raw_csv: Annotated[
+        bool, Option("--raw-csv", help="Leave text that a spreadsheet would run as it is.")
+    ] = False
+    as_json: AsJson = False
+
+    def write(self, scan: Scan, destination: str) -> None:
+        warnings: list[str] = []
+
+        def warn(message: str) -> None:
+            warnings.append(message)
+            tell(f"warning: {message}")
+
+        tally, start = Tally(), time.monotonic()
+        to_terminal = destination == STANDARD_OUTPUT and sys.stdout.isatty()
+        with showing_progress(tally, enabled=sys.stderr.isatty() and not to_terminal):
+            run_export(
+                scan,
+                destination,
+                format_name=self.format_name,
+                overwrite=self.overwrite,
+                guard_formulas=not self.raw_csv,
+                warn=warn,
+                tally=tally,
+            )
+        seconds = time.monotonic() - start
+        shown = re.sub(r"(?<=://)[^@]*@(?=.)|\?.*", "", destination) if "://" in destination else destination
+        if self.as_json:
+            counts = {key: getattr(tally, key) for key in ("rows", "bytes", "files", "files_kept")}
+            summary = {"destination": shown, **counts, "seconds": round(seconds, 3), "warnings": warnings}
+            if destination == STANDARD_OUTPUT:
+                tell(msgspec.json.encode(summary).decode())
+            else:
+                print_json(summary)
+        elif destination != STANDARD_OUTPUT:
+            rate = f"{tally.rows / seconds:,.0f} rows/s"
+            kept = f", beside {tally.files_kept:,} finished files" if tally.files_kept else ""
+            tell(f"Wrote {tally.rows:,} rows to {shown} in {seconds:.1f} s ({rate}){kept}.")
+
+
+def export(
+    index: Index,
+    destination: Annotated[str, Argument(help=_DESTINATION)],
+    output: Output,
+    selection: Selection,
+    reading: Reading,
+    server: Server,
+) -> None:
+    """Write an index as Parquet, Arrow, NDJSON or CSV. Run it again to resume a folder."""
+    with server.connect() as client:
+        output.write(selection.scan(client, index, reading), destination)
+
+
+def head(
+    index: Index, selection: Selection, reading: Reading, server: Server, as_json: AsJson = False
+) -> None:
+    """Show some rows: 10, unless -n says otherwise."""
+    if selection.limit is None:
+        selection = replace(selection, limit=_HEAD_ROWS)
+    with server.connect() as client:
+        scan = selection.scan(client, index, reading)
+        if as_json:
+            Output().write(scan, STANDARD_OUTPUT)
+        else:
+            _show(scan.to_table())
+
+
+def sql(
+    text: Annotated[str, Argument(help="One SELECT.")],
+    output: Output,
+    reading: Reading,
+    server: Server,
+    destination: Annotated[str | None, Option("--output", "-o", help=_DESTINATION)] = None,
+) -> None:
+    """Run one SELECT, and show or export its rows."""
+    with server.connect() as client:
+        scan = client.sql(text, **reading.options())
+        if destination is not None:
+            return output.write(scan, destination)
+        if output.as_json or output.format_name:
+            return replace(output, as_json=False).write(scan, STANDARD_OUTPUT)
+        table = with_replanning(scan._request, lambda request: _first_rows(scan, request))
+    _show(table.slice(0, _SHOWN_ROWS))
+    if table.num_rows > _SHOWN_ROWS:
+        tell(f"warning: Only the first {_SHOWN_ROWS:,} rows are shown; --output or --format gives all.")
+
+
+def _first_rows(scan: Scan, request: Request) -> pa.Table:
+    plan = open_plan(scan._connection, request)
+    batches, rows = [], 0
+    for batch in read_batches(plan):
+        batches.append(batch)
+        if (rows := rows + batch.num_rows) > _SHOWN_ROWS:
+            break
+    return pa.Table.from_batches(batches, plan.schema)
+
+
+def _show(table: pa.Table) -> None:
+    columns = [
+        cell_text(field, values.combine_chunks()).fill_null("null").to_pylist()
+        for field, values in zip(table.schema, table.columns, strict=True)
+    ]
+    print_table(
+        table.column_names, zip(*columns, strict=True), widest=_WIDEST_CELL if sys.stdout.isatty() else None
+    )

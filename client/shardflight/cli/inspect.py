@@ -1,0 +1,104 @@
+"""The commands that describe: `ls`, `schema`, `explain`, `leases` and `doctor`."""
+
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from shardflight.arrow_types import type_name
+from shardflight.cli.arguments import AsJson, Reading, Selection, Server
+from shardflight.cli.terminal import print_json, print_table, printable, tell
+from shardflight.options import encode_schema
+
+Index = Annotated[str, Argument(help="An index, alias, data stream, pattern or comma list.")]
+
+_SELECT = re.compile(r"[\s(]*(select|with|from)\s", re.IGNORECASE)
+
+
+def ls(
+    server: Server,
+    pattern: Annotated[str, Argument(help="Such as 'logs-*'.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """List indexes, aliases and data streams."""
+    with server.connect() as client:
+        found = client.list(pattern)
+    if as_json:
+        return print_json(found)
+    print_table(["name", "kind", "rows"], [(index.name, index.kind, index.rows) for index in found])
+
+
+def schema(
+    index: Index,
+    selection: Selection,
+    reading: Reading,
+    server: Server,
+    save: Annotated[
+        Path | None, Option(help="Also write the schema to a file, for `export --schema`.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the columns and types that a read would have."""
+    with server.connect() as client:
+        found = selection.scan(client, index, reading).schema
+    if save is not None:
+        save.write_text(encode_schema(found) + "\n")
+    if as_json:
+        return print_json([{"name": field.name, "type": type_name(field)} for field in found])
+    print_table(["column", "type"], [(field.name, type_name(field)) for field in found])
+
+
+def explain(
+    target: Annotated[str, Argument(help="An index, or a SELECT.")],
+    selection: Selection,
+    reading: Reading,
+    server: Server,
+    as_json: AsJson = False,
+) -> None:
+    """Show how a read would run, and why."""
+    with server.connect() as client:
+        is_sql = _SELECT.match(target)
+        scan = client.sql(target, **reading.options()) if is_sql else selection.scan(client, target, reading)
+        explanation = scan.explain()
+    if as_json:
+        return print_json(explanation)
+    for section in ("partitions", "columns", "filters"):
+        if entries := explanation[section]:
+            keys = list(dict.fromkeys(key for entry in entries for key in entry))
+            print(f"{section.capitalize()}:")
+            print_table(keys, [[entry.get(key) for key in keys] for entry in entries])
+            print()
+    for section in ("steps", "notes", "warnings"):
+        for line in explanation[section]:
+            print(f"{section.removesuffix('s')}: {printable(line)}")
+
+
+def leases(server: Server, as_json: AsJson = False) -> None:
+    """List the leases that keep snapshots pinned."""
+    with server.connect() as client:
+        found = client.leases()
+    if as_json:
+        return print_json(found)
+    rows = [
+        (each.lease, ",".join(each.nodes), f"{datetime.fromtimestamp(each.expires, UTC):%Y-%m-%dT%H:%M:%SZ}")
+        for each in found
+    ]
+    print_table(["lease", "nodes", "expires"], rows)
+
+
+def doctor(server: Server, as_json: AsJson = False) -> None:
+    """Tell for each node whether it is read from disk and, if not, how to mend that."""
+    with server.connect() as client:
+        diagnosis = client.doctor()
+    if as_json:
+        return print_json(diagnosis)
+    print(f"Cluster: {printable(diagnosis.cluster)}")
+    rows = [
+        (node.node, node.server, "disk" if node.local else "REST", f"{node.reason} {node.remedy}".strip())
+        for node in diagnosis.nodes
+    ]
+    print_table(["node", "server", "reads", "why"], rows)
+    for warning in diagnosis.warnings:
+        tell(f"warning: {warning}")

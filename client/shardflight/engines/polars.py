@@ -1,0 +1,116 @@
+"""A scan as a Polars LazyFrame."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+from polars.io.plugins import register_io_source
+
+from shardflight.engines import conditions
+from shardflight.engines.conditions import UNKNOWN, Column, Condition, Operand
+from shardflight.engines.source import Source
+from shardflight.plan import read_each
+from shardflight.stream import Stream
+
+_OPERATORS = {"Eq": "=", "NotEq": "<>", "Lt": "<", "LtEq": "<=", "Gt": ">", "GtEq": ">="}
+_TEXT_TESTS = {"StartsWith": "starts_with", "EndsWith": "ends_with"}
+
+
+def lazy_frame(source: Source) -> pl.LazyFrame:
+    def read(
+        columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
+    ) -> Iterator[pl.DataFrame]:
+        needed = (
+            None
+            if columns is None
+            else {*columns, *([] if predicate is None else predicate.meta.root_names())}
+        )
+        plan = source.plan(
+            needed, UNKNOWN if predicate is None else _translate(predicate, source.schema), limit
+        )
+
+        def convert(_: int, stream: Stream) -> Iterator[pl.DataFrame]:
+            return map(pl.DataFrame, stream.batches())
+
+        with closing(read_each(plan, convert)) as frames:
+            for frame in frames:
+                # Polars means the limit to come first, and does not apply the predicate again.
+                if limit is not None:
+                    frame = frame.head(limit)
+                    limit -= frame.height
+                if predicate is not None:
+                    frame = frame.filter(predicate)
+                yield (
+                    frame
+                    if columns is None or frame.columns == columns
+                    else frame.select(map(pl.selectors.by_name, columns))
+                )
+                if limit == 0:
+                    return
+
+    return register_io_source(read, schema=pl.DataFrame(source.schema.empty_table()).schema)
+
+
+def _translate(predicate: pl.Expr, schema: pa.Schema) -> Condition:
+    try:
+        return _condition(json.loads(predicate.meta.serialize(format="json")), schema)
+    except (pl.exceptions.PolarsError, RecursionError):  # a Python function, or a very deep tree
+        return UNKNOWN
+
+
+def _condition(node: Any, schema: pa.Schema) -> Condition:
+    match node:
+        case {"BinaryExpr": {"left": left, "op": "And" | "LogicalAnd", "right": right}}:
+            return _condition(left, schema) & _condition(right, schema)
+        case {"BinaryExpr": {"left": left, "op": "Or" | "LogicalOr", "right": right}}:
+            return _condition(left, schema) | _condition(right, schema)
+        case {"BinaryExpr": {"left": left, "op": str(operator), "right": right}} if operator in _OPERATORS:
+            return conditions.compare(_operand(left, schema), _OPERATORS[operator], _operand(right, schema))
+        case {"Function": {"function": {"Boolean": "Not"}, "input": [inner]}}:
+            return ~_condition(inner, schema)
+        case {"Function": {"function": {"Boolean": test} | {"StringExpr": test}, "input": inputs}}:
+            return _function(test, [_operand(each, schema) for each in inputs])
+    return conditions.holds(_operand(node, schema))
+
+
+def _function(test: Any, operands: list[Operand]) -> Condition:
+    match test, operands:
+        case "IsNull", [subject]:
+            return conditions.is_null(subject)
+        case "IsNotNull", [subject]:
+            return ~conditions.is_null(subject)
+        case {"IsIn": _}, [subject, pa.ListScalar() as listed] if listed.is_valid:
+            return conditions.is_in(subject, listed.values)
+        case {"IsBetween": {"closed": closed}}, [subject, low, high]:
+            above = conditions.compare(subject, ">=" if closed in ("Both", "Left") else ">", low)
+            return above & conditions.compare(subject, "<=" if closed in ("Both", "Right") else "<", high)
+        case {"Contains": {"literal": True}}, [subject, text]:
+            return conditions.has_text(subject, "contains", text)
+        case str(name), [subject, text] if name in _TEXT_TESTS:
+            return conditions.has_text(subject, _TEXT_TESTS[name], text)
+    return UNKNOWN
+
+
+def _operand(node: Any, schema: pa.Schema) -> Operand:
+    match node:
+        case {"Column": name}:
+            return conditions.column(schema, name)
+        case {"Function": {"function": {"StructExpr": {"FieldByName": name}}, "input": [inner]}}:
+            parent = _operand(inner, schema)
+            return parent.member(name) if isinstance(parent, Column) else None
+        case {"Literal": _} | {"Cast": {"expr": {"Literal": _}}}:
+            values = pl.select(pl.Expr.deserialize(io.StringIO(json.dumps(node)), format="json")).to_series()
+            if len(values) == 1 and not _is_wide(values.dtype):
+                return values.to_arrow()[0]
+    return None
+
+
+def _is_wide(dtype: pl.DataType) -> bool:
+    """Arrow has no 128-bit integers."""
+    return "Int128" in str(dtype)

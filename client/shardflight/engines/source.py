@@ -1,0 +1,58 @@
+"""A scan as an engine sees it: a table of a fixed schema that can be read again, and narrowed."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from shardflight.connection import Connection
+from shardflight.engines.conditions import ANY_ROW, UNKNOWN, Condition
+from shardflight.errors import DataError, InvalidRequest
+from shardflight.options import encode_schema
+from shardflight.plan import Plan, open_plan
+from shardflight.request import Request
+
+_log = logging.getLogger("shardflight")
+
+
+@dataclass(frozen=True)
+class Source:
+    connection: Connection
+    request: Request
+    schema: pa.Schema
+
+    def project(self, names: Collection[str] | None) -> pa.Schema:
+        """The schema that `plan` has for these columns."""
+        if names is None or self.request.sql is not None:
+            return self.schema
+        return pa.schema([field for field in self.schema if field.name in names], self.schema.metadata)
+
+    def plan(
+        self, names: Collection[str] | None = None, condition: Condition = UNKNOWN, limit: int | None = None
+    ) -> Plan:
+        """Plans at least these columns and rows. The limit counts rows before the condition."""
+        schema = self.project(names)
+        request = self.request
+        if request.sql is None:
+            limits = [each for each in (request.limit, limit) if each is not None]
+            limit = min(limits, default=None)
+            request = replace(request, columns=schema.names, schema=encode_schema(schema), limit=limit)
+        plan = self._open(request, condition.if_true)
+        if not plan.schema.equals(schema):
+            plan.close()
+            raise DataError("The schema has changed since the scan was made; make a new scan.")
+        return plan
+
+    def _open(self, request: Request, condition: str) -> Plan:
+        if condition != ANY_ROW and request.sql is None and request.limit is None:
+            # The line break ends any comment in the user's condition.
+            where = f"({request.where}\n) AND {condition}" if request.where else condition
+            try:
+                return open_plan(self.connection, replace(request, where=where))
+            except InvalidRequest as error:  # such as a condition past the server's limits
+                _log.warning("A filter is applied in the client, as the server refused it: %s", error)
+        return open_plan(self.connection, request)

@@ -1,0 +1,128 @@
+"""The file formats. Each encodes batches on the reading threads, and writes them on one."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath
+from typing import IO, Any, Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardflight.arrow_types import geometry_columns
+from shardflight.errors import InvalidRequest
+from shardflight.export.text import csv_header, csv_lines, json_lines
+
+FormatName = Literal["parquet", "arrow", "ndjson", "csv"]
+
+_SUFFIXES: dict[str, FormatName] = {
+    ".parquet": "parquet",
+    ".geoparquet": "parquet",
+    ".arrow": "arrow",
+    ".arrows": "arrow",
+    ".feather": "arrow",
+    ".ndjson": "ndjson",
+    ".jsonl": "ndjson",
+    ".json": "ndjson",
+    ".csv": "csv",
+}
+_ROW_GROUP_BYTES = 32 << 20
+_DICTIONARY_BYTES = 128 << 10
+
+
+class Format:
+    name: FormatName
+    # Ends the output of a failed export that cannot be taken back, so that its reader fails too.
+    broken_end = b""
+
+    def encode(self, batch: pa.RecordBatch) -> Any:
+        return batch
+
+    def write(self, sink: IO[bytes], schema: pa.Schema, encoded: Iterable[Any]) -> None:
+        raise NotImplementedError
+
+
+class Parquet(Format):
+    name = "parquet"
+
+    def write(self, sink: IO[bytes], schema: pa.Schema, encoded: Iterable[pa.RecordBatch]) -> None:
+        if shapes := geometry_columns(schema):
+            # Without "crs", GeoParquet means longitude and latitude on WGS 84.
+            columns = {name: {"encoding": "WKB", "geometry_types": []} for name in shapes}
+            geo = {"version": "1.1.0", "primary_column": shapes[0], "columns": columns}
+            schema = schema.with_metadata({**(schema.metadata or {}), b"geo": json.dumps(geo)})
+        writer = pq.ParquetWriter(
+            sink, schema, compression="zstd", dictionary_pagesize_limit=_DICTIONARY_BYTES
+        )
+        for group in _row_groups(encoded):
+            writer.write_table(pa.Table.from_batches(group))
+        writer.close()
+
+
+class Arrow(Format):
+    name = "arrow"
+    broken_end = b"\xff\xff\xff\xff\x08"  # a message that stops inside its length
+
+    def __init__(self, *, streaming: bool) -> None:
+        self._open = pa.ipc.new_stream if streaming else pa.ipc.new_file
+
+    def write(self, sink: IO[bytes], schema: pa.Schema, encoded: Iterable[pa.RecordBatch]) -> None:
+        writer = self._open(sink, schema)
+        for batch in encoded:
+            writer.write_batch(batch)
+        writer.close()
+
+
+class Ndjson(Format):
+    name = "ndjson"
+    broken_end = b'{"the export failed here'
+
+    def encode(self, batch: pa.RecordBatch) -> pa.Buffer:
+        return json_lines(batch)
+
+    def write(self, sink: IO[bytes], schema: pa.Schema, encoded: Iterable[pa.Buffer]) -> None:
+        for lines in encoded:
+            sink.write(lines)
+
+
+class Csv(Format):
+    name = "csv"
+    broken_end = b'"the export failed here'
+
+    def __init__(self, *, guard_formulas: bool) -> None:
+        self.guard_formulas = guard_formulas
+
+    def encode(self, batch: pa.RecordBatch) -> pa.Buffer:
+        return csv_lines(batch, guard_formulas=self.guard_formulas)
+
+    def write(self, sink: IO[bytes], schema: pa.Schema, encoded: Iterable[pa.Buffer]) -> None:
+        sink.write(csv_header(schema, guard_formulas=self.guard_formulas))
+        for lines in encoded:
+            sink.write(lines)
+
+
+def format_of(path: str) -> FormatName:
+    if (name := _SUFFIXES.get(PurePosixPath(path).suffix.lower())) is None:
+        raise InvalidRequest(
+            f"Cannot tell a format from {path!r}. End it in .parquet, .arrow, .ndjson or .csv, "
+            "or in / for a folder, or give --format."
+        )
+    return name
+
+
+def make_format(name: FormatName, *, streaming: bool, guard_formulas: bool) -> Format:
+    formats = (Parquet(), Arrow(streaming=streaming), Ndjson(), Csv(guard_formulas=guard_formulas))
+    return next(each for each in formats if each.name == name)
+
+
+def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
+    group, size = [], 0
+    for batch in batches:
+        group.append(batch)
+        size += batch.nbytes
+        if size >= _ROW_GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

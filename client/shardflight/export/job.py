@@ -1,0 +1,72 @@
+"""What every kind of export shares: the request, the format and the count of rows."""
+
+from __future__ import annotations
+
+import io
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import IO, Any, cast
+
+import pyarrow as pa
+
+from shardflight.connection import Connection
+from shardflight.export.formats import Format
+from shardflight.request import Request
+
+
+class Tally:
+    """Written by the export's threads, and read by whatever shows its progress."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self.restart(None)
+
+    def restart(self, expected_rows: int | None) -> None:
+        self.expected_rows = expected_rows
+        self.rows = self.bytes = self.files = self.files_kept = 0
+
+    def add(self, *, rows: int = 0, size: int = 0, files: int = 0) -> None:
+        with self._lock:
+            self.rows += rows
+            self.bytes += size
+            self.files += files
+
+
+@dataclass(frozen=True)
+class Job:
+    connection: Connection
+    request: Request
+    format: Format
+    warn: Callable[[str], None]
+    tally: Tally = field(default_factory=Tally)
+
+    def encode(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
+        for batch in batches:
+            yield self.format.encode(batch)
+            self.tally.add(rows=batch.num_rows)
+
+    def write(self, file: IO[bytes], schema: pa.Schema, encoded: Iterable[Any]) -> None:
+        outlet = _Outlet(file, self.tally)
+        try:
+            self.format.write(cast(IO[bytes], outlet), schema, encoded)
+        finally:
+            outlet.file = None
+        self.tally.add(files=1)
+
+
+class _Outlet(io.RawIOBase):
+    """Counts bytes. It is cut off after a failure, since a dropped Parquet writer would add its footer."""
+
+    def __init__(self, file: IO[bytes], tally: Tally) -> None:
+        self.file: IO[bytes] | None = file
+        self._tally = tally
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        if self.file is not None:
+            self.file.write(data)
+            self._tally.add(size=len(data))
+        return len(data)

@@ -1,0 +1,40 @@
+"""An export to one file or one stream."""
+
+from __future__ import annotations
+
+from contextlib import closing, suppress
+from itertools import chain, islice
+from typing import IO
+
+from shardflight.export.job import Job
+from shardflight.export.store import Place
+from shardflight.plan import open_plan, read_each, with_replanning
+from shardflight.request import Request
+
+
+def export_file(job: Job, place: Place) -> None:
+    def attempt(request: Request) -> None:
+        with place.create() as file:
+            _write(job, request, file)
+
+    with_replanning(job.request, attempt)
+
+
+def export_stream(job: Job, file: IO[bytes]) -> None:
+    try:
+        with_replanning(job.request, lambda request: _write(job, request, file), lambda: not job.tally.bytes)
+    except BaseException:
+        if job.tally.bytes:
+            with suppress(OSError):
+                file.write(job.format.broken_end)
+                file.flush()
+        raise
+    file.flush()
+
+
+def _write(job: Job, request: Request, file: IO[bytes]) -> None:
+    plan = open_plan(job.connection, request)
+    job.tally.restart(plan.rows)
+    with closing(read_each(plan, lambda _, stream: job.encode(stream.batches()))) as encoded:
+        first = list(islice(encoded, 1))  # no header goes out for a read that fails at once
+        job.write(file, plan.schema, chain(first, encoded))

@@ -1,0 +1,161 @@
+"""Arrow values as JSON and as CSV cells, a column at a time.
+
+The libraries at hand change values on the way: they round float32 and nanoseconds, or mangle bytes.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from shardflight.arrow_types import GEOMETRY, JSON, extension_name, is_list
+
+# Large, because text can be many times the size of the batch that it comes from.
+_TEXT = pa.large_string()
+_ESCAPES = {"\\": "\\\\", '"': '\\"'} | {chr(code): json.dumps(chr(code))[1:-1] for code in range(32)}
+# Spreadsheets skip leading blanks, and some take full-width signs too.
+_FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"
+
+
+def json_lines(batch: pa.RecordBatch) -> pa.Buffer:
+    lines = _join(*_object_pieces(list(batch.schema), batch.columns, batch.num_rows), "\n")
+    _, offsets, data = lines.buffers()
+    return data.slice(0, int(np.frombuffer(offsets, np.int64)[len(lines)]))
+
+
+def csv_header(schema: pa.Schema, *, guard_formulas: bool) -> pa.Buffer:
+    names = pa.array(schema.names, _TEXT)
+    names = _guard(names) if guard_formulas else names
+    return _write_csv([names.slice(position, 1) for position in range(len(names))])
+
+
+def csv_lines(batch: pa.RecordBatch, *, guard_formulas: bool) -> pa.Buffer:
+    columns = []
+    for field, values in zip(batch.schema, batch.columns, strict=True):
+        if _is_bare(field.type):
+            columns.append(values)
+        else:
+            text = cell_text(field, values)
+            columns.append(_guard(text) if guard_formulas else text)
+    return _write_csv(columns)
+
+
+def cell_text(field: pa.Field, values: pa.Array) -> pa.Array:
+    """Shapes as WKT, times in ISO 8601, bytes in base64, and whatever is nested as JSON."""
+    values = _plain(values)
+    kind = values.type
+    if extension_name(field) == GEOMETRY:
+        import shapely
+
+        return pa.array(shapely.to_wkt(shapely.from_wkb(_objects(values)), rounding_precision=-1), _TEXT)
+    if pa.types.is_nested(kind):
+        return _json(field, values)
+    if pa.types.is_timestamp(kind):
+        return _iso_times(values)
+    if kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind):
+        return pa.array([item and base64.b64encode(item) for item in _objects(values)], _TEXT)
+    if pa.types.is_interval(kind):
+        spans = (span and "P{}M{}DT{:.9f}S".format(*span[:2], span[2] / 1e9) for span in values.to_pylist())
+        return pa.array(spans, _TEXT)
+    return values.cast(_TEXT)
+
+
+def _json(field: pa.Field, values: pa.Array) -> pa.Array:
+    """Each value's JSON text; a null stays a null."""
+    values = _plain(values)
+    kind, extension = values.type, extension_name(field)
+    if extension == JSON:
+        return pc.replace_substring_regex(values.cast(_TEXT), "[\r\n]", " ")
+    if extension == GEOMETRY:
+        import shapely
+
+        return pa.array(shapely.to_geojson(shapely.from_wkb(_objects(values))), _TEXT)
+    if pa.types.is_struct(kind):
+        objects = _join(*_object_pieces(list(kind), values.flatten(), len(values)))
+        return pc.if_else(values.is_valid(), objects, None) if values.null_count else objects
+    if pa.types.is_map(kind):
+        entries = pa.list_(pa.struct([kind.key_field, kind.item_field]))
+        return _json(field.with_type(entries), values.cast(entries))
+    if is_list(kind):
+        items = _or_null(_json(kind.value_field, values.flatten()))
+        lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+        offsets = np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
+        lists = pa.LargeListArray.from_arrays(offsets, items, mask=values.is_null())
+        return _join("[", pc.binary_join(lists, pa.scalar(",", _TEXT)), "]")
+    if pa.types.is_floating(kind):
+        return pc.if_else(pc.is_finite(values), values.cast(_TEXT), None)
+    if _is_bare(kind):
+        return values.cast(_TEXT)
+    return _join('"', _escape(cell_text(field, values)), '"')
+
+
+def _object_pieces(fields: list[pa.Field], columns: list[pa.Array], rows: int) -> list[str | pa.Array]:
+    if not fields:
+        return [pa.repeat(pa.scalar("{}", _TEXT), rows)]
+    pieces: list[str | pa.Array] = []
+    for field, values in zip(fields, columns, strict=True):
+        key = json.dumps(field.name, ensure_ascii=False)
+        pieces += [f"{',' if pieces else '{'}{key}:", _or_null(_json(field, values))]
+    return [*pieces, "}"]
+
+
+def _escape(text: pa.Array) -> pa.Array:
+    if (data := text.buffers()[2]) is None:
+        return text
+    raw = np.frombuffer(data, np.uint8)
+    present = set(raw[(raw < 32) | (raw == ord('"')) | (raw == ord("\\"))].tobytes())
+    for character, escaped in _ESCAPES.items():
+        if ord(character) in present:
+            text = pc.replace_substring(text, character, escaped)
+    return text
+
+
+def _iso_times(values: pa.Array) -> pa.Array:
+    naive = values.cast(pa.timestamp(values.type.unit))
+    text = naive.cast(_TEXT)
+    if pc.any(pc.starts_with(text, "<")).as_py():  # Arrow prints no year past 32767
+        spelled = np.datetime_as_string(naive.to_numpy(zero_copy_only=False))
+        text = pa.array(spelled, _TEXT, mask=_objects(values.is_null()))
+    return _join(pc.replace_substring(text, " ", "T"), "Z" if values.type.tz else "")
+
+
+def _is_bare(kind: pa.DataType) -> bool:
+    """Whether values are written without quotes."""
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    return any(test(kind) for test in tests)
+
+
+def _plain(values: pa.Array) -> pa.Array:
+    if isinstance(values, pa.ExtensionArray):
+        return values.storage
+    return values.dictionary_decode() if isinstance(values, pa.DictionaryArray) else values
+
+
+def _objects(values: pa.Array) -> pa.Array:
+    return values.to_numpy(zero_copy_only=False)
+
+
+def _or_null(text: pa.Array) -> pa.Array:
+    return text.fill_null("null") if text.null_count else text
+
+
+def _join(*pieces: str | pa.Array) -> pa.Array:
+    operands = (pa.scalar(piece, _TEXT) if isinstance(piece, str) else piece for piece in (*pieces, ""))
+    return pc.binary_join_element_wise(*operands)
+
+
+def _guard(text: pa.Array) -> pa.Array:
+    risky = pc.match_substring_regex(text, _FORMULA)
+    return pc.if_else(risky, _join("'", text), text) if pc.any(risky).as_py() else text
+
+
+def _write_csv(columns: list[pa.Array]) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    batch = pa.record_batch(columns, names=[""] * len(columns))
+    csv.write_csv(batch, sink, csv.WriteOptions(include_header=False, batch_size=1 << 14))
+    return sink.getvalue()

@@ -1,0 +1,5 @@
+"""PySpark, with no jar. Executors need this package installed."""
+
+from shardflight.spark.reading import read, release
+
+__all__ = ["read", "release"]

@@ -1,0 +1,120 @@
+"""An index as a DataFrame: a task for each partition, placed where its shard is.
+
+Python data sources have no placement, and the filters pushed into one stick to later queries.
+So the tasks come from an RDD with preferred locations, and `mapInArrow` fetches their rows.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Unpack
+
+import pyarrow as pa
+
+from shardflight.client import DEFAULT_TIMEOUT, Client, connect
+from shardflight.connection import Connection
+from shardflight.errors import InvalidRequest
+from shardflight.extras import require
+from shardflight.options import ScanOptions, build_request
+from shardflight.plan import Plan, open_plan
+from shardflight.stream import Stream
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+_POLL_SECONDS = 2.0
+_CLIENT = "_shardflight_client"
+
+
+def read(
+    spark: SparkSession,
+    uri: str,
+    index: str | None = None,
+    *,
+    sql: str | None = None,
+    hosts: Mapping[str, str] | None = None,
+    user: str | None = None,
+    password: str | None = None,
+    ca: str | os.PathLike[str] | None = None,
+    timeout: float | None = DEFAULT_TIMEOUT,
+    **options: Unpack[ScanOptions],
+) -> DataFrame:
+    """One snapshot of an index, or of one SELECT. Spark pushes nothing down: give `columns` and `where` here.
+
+    `hosts` maps a data node's host to Spark's name for that machine, where they differ.
+    The lease lasts until `release`, until the session stops, or until the JVM has collected the frame.
+    """
+    require("pyspark", extra="spark")
+    from shardflight.spark.types import accepted_schema, spark_schema
+
+    request = build_request({"index": index, "sql": sql, **options})
+    if not hasattr(spark, "_jsparkSession") or type(spark).__module__.startswith("pyspark.sql.connect"):
+        raise InvalidRequest("Spark Connect cannot place tasks; use a classic session.")
+    client = connect(uri, user=user, password=password, ca=ca, timeout=timeout)
+    try:
+        if client._connection.is_private and not spark.sparkContext.master.startswith("local"):
+            raise InvalidRequest(
+                "Executors on other machines cannot reach a private server; "
+                "run `shardflight-server serve` and give its grpc address."
+            )
+        plan = open_plan(client._connection, request)
+        accepted = accepted_schema(plan.schema)
+        places = [[(hosts or {}).get(host, host) for host in partition.hosts] for partition in plan]
+        tasks, rdd = _tasks(spark, places)
+        frame = tasks.mapInArrow(_fetcher(client._connection, plan, accepted), spark_schema(accepted))
+        watch = (client, plan, spark.sparkContext, spark._jvm.java.lang.ref.WeakReference(rdd))
+        threading.Thread(target=_hold, args=watch, name="shardflight-spark", daemon=True).start()
+    except BaseException:
+        client.close()
+        raise
+    setattr(frame, _CLIENT, client)
+    return frame
+
+
+def release(frame: DataFrame) -> None:
+    """Ends the lease of a frame that `read` returned. Call it after the last action."""
+    if (client := vars(frame).get(_CLIENT)) is None:
+        raise InvalidRequest("This frame holds no lease; give the one that `read` returned.")
+    client.close()
+
+
+def _tasks(spark: SparkSession, places: Sequence[Sequence[str]]) -> tuple[DataFrame, Any]:
+    """A frame whose partitions each hold their own number, and the RDD beneath it."""
+    from pyspark.sql import DataFrame
+
+    jvm = spark._jvm
+    sequence = jvm.PythonUtils.toSeq
+    pairs = [jvm.scala.Tuple2(str(position), sequence(list(hosts))) for position, hosts in enumerate(places)]
+    strings = jvm.org.apache.spark.sql.Encoders.STRING()
+    rdd = spark.sparkContext._jsc.sc().makeRDD(sequence(pairs), strings.clsTag())
+    return DataFrame(spark._jsparkSession.createDataset(rdd, strings).toDF(), spark), rdd
+
+
+def _fetcher(
+    connection: Connection, plan: Plan, accepted: pa.Schema
+) -> Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]:
+    # Tickets and credentials travel in the function, where no plan or page of Spark's shows them.
+    tickets = [(partition._ticket, partition._locations) for partition in plan]
+
+    def fetch(tasks: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        from shardflight.spark.types import cast_batch
+
+        for task in tasks:
+            for position in task.column(0).to_pylist():
+                for batch in Stream(connection, *tickets[int(position)]).batches():
+                    yield cast_batch(batch, accepted)
+
+    return fetch
+
+
+def _hold(client: Client, plan: Plan, context: Any, rdd: Any) -> None:
+    """Frames derived from ours keep only the JVM's objects alive, so it is those that the lease follows."""
+    from py4j.protocol import Py4JError
+
+    with client, plan, suppress(Py4JError, OSError):
+        while not client._connection.closed and context._jsc is not None and rdd.get() is not None:
+            time.sleep(_POLL_SECONDS)
