@@ -25,6 +25,8 @@ _AVOID_SECONDS = 30.0
 # gRPC takes this option as its time limit for connecting. Advertised addresses may lead nowhere.
 _CONNECT_LIMIT = "grpc.min_reconnect_backoff_ms"
 _CONNECT_MS = {"given": 10_000, "advertised": 2_000}
+# gRPC leaves buffers at any address, and engines warn or fail on those. Only misplaced ones are copied.
+_ALIGNED = pa.ipc.IpcReadOptions(ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False)
 
 _Result = TypeVar("_Result")
 
@@ -86,7 +88,7 @@ class Connection:
     def options(
         self, timeout: float | None = None, headers: Iterable[tuple[bytes, bytes]] = ()
     ) -> flight.FlightCallOptions:
-        return flight.FlightCallOptions(timeout=timeout, headers=[*self._headers, *headers])
+        return flight.FlightCallOptions(timeout, headers=[*self._headers, *headers], read_options=_ALIGNED)
 
     def route(self, locations: Iterable[str]) -> list[str]:
         """The addresses to try, in order: those advertised that did not fail lately, then the user's."""

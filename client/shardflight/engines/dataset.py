@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -13,16 +13,41 @@ from pyarrow import fs
 
 from shardflight.engines.conditions import UNKNOWN, Condition
 from shardflight.engines.expressions import analyse
+from shardflight.engines.scanner import Columns, Finish, Names, Read, Scanner
 from shardflight.engines.source import Source
 from shardflight.partition import Partition
-from shardflight.plan import Plan, read_batches
-
-Columns = list[str] | Mapping[str, pc.Expression] | None
-Names = frozenset[str] | None
+from shardflight.plan import Plan, read_each
 
 
-class ScanDataset(ds.UnionDataset):  # type: ignore[misc]
-    """Each `scanner` is a new read. The inherited `to_table`, `to_batches` and `take` go through it."""
+class _Readable:
+    """The reading methods that pyarrow's datasets and fragments share. Its tuning options are ignored."""
+
+    _source: Source
+    _restriction: pc.Expression | None
+    _read: Read
+
+    def to_table(self, columns: Columns = None, filter: pc.Expression | None = None, **_: Any) -> pa.Table:
+        return self._scanner(columns, filter).to_table()
+
+    def to_batches(
+        self, columns: Columns = None, filter: pc.Expression | None = None, **_: Any
+    ) -> Iterator[pa.RecordBatch]:
+        return self._scanner(columns, filter).to_batches()
+
+    def head(
+        self, num_rows: int, columns: Columns = None, filter: pc.Expression | None = None, **_: Any
+    ) -> pa.Table:
+        return self._scanner(columns, filter).head(num_rows)
+
+    def count_rows(self, filter: pc.Expression | None = None, **_: Any) -> int:
+        return self._scanner([], filter).count_rows()
+
+    def _scanner(self, columns: Columns, filter: pc.Expression | None) -> Scanner:
+        return Scanner(self._source, self._read, columns, _both(self._restriction, filter))
+
+
+class ScanDataset(_Readable, ds.UnionDataset):  # type: ignore[misc]
+    """Each `scanner` is a new read."""
 
     def __init__(self, source: Source, restriction: pc.Expression | None = None) -> None:
         # Code that goes straight to the C++ object must get an error, not a crash or an empty table.
@@ -32,37 +57,20 @@ class ScanDataset(ds.UnionDataset):  # type: ignore[misc]
             format=ds.IpcFileFormat(),
             filesystem=fs.LocalFileSystem(),
         )
-        super().__init__(source.schema, [trap])
+        ds.UnionDataset.__init__(self, source.schema, [trap])
         self._source = source
         self._restriction = restriction
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ScanDataset, (self._source, self._restriction)
 
-    def scanner(
-        self, columns: Columns = None, filter: pc.Expression | None = None, **options: Any
-    ) -> ds.Scanner:
-        def read(names: Names, condition: Condition) -> Iterator[pa.RecordBatch]:
-            yield from read_batches(self._source.plan(names, condition))
-
-        return _scanner(self._source, read, columns, _both(self._restriction, filter), options)
+    def scanner(self, columns: Columns = None, filter: pc.Expression | None = None, **tuning: Any) -> Any:
+        """With tuning options, as `write_dataset` gives them, the result is pyarrow's own scanner."""
+        scanner = self._scanner(columns, filter)
+        return ds.Scanner.from_batches(scanner.to_reader(), **tuning) if tuning else scanner
 
     def filter(self, expression: pc.Expression) -> ScanDataset:
         return ScanDataset(self._source, _both(self._restriction, expression))
-
-    def count_rows(self, filter: pc.Expression | None = None, **options: Any) -> int:
-        return int(self.scanner([], filter, **options).count_rows())
-
-    def head(
-        self, num_rows: int, columns: Columns = None, filter: pc.Expression | None = None, **options: Any
-    ) -> pa.Table:
-        if filter is not None or self._restriction is not None:
-            return self.scanner(columns, filter, **options).head(num_rows)
-
-        def read(names: Names, _: Condition) -> Iterator[pa.RecordBatch]:
-            yield from read_batches(self._source.plan(names, limit=num_rows))
-
-        return _scanner(self._source, read, columns, None, options).head(num_rows)
 
     def get_fragments(self, filter: pc.Expression | None = None) -> Iterator[Fragment]:
         expression = _both(self._restriction, filter)
@@ -79,11 +87,20 @@ class ScanDataset(ds.UnionDataset):  # type: ignore[misc]
     def join_asof(self, *arguments: Any, **options: Any) -> ds.Dataset:
         return ds.dataset(self.to_table()).join_asof(*arguments, **options)
 
+    def _read(
+        self, names: Names, condition: Condition, limit: int | None, finish: Finish
+    ) -> Iterator[pa.RecordBatch]:
+        plan = self._source.plan(names, condition, limit)
+        return read_each(
+            plan, lambda _, stream: (each for batch in stream.batches() for each in finish(batch))
+        )
 
-class Fragment:
-    """One partition, with the reading methods of pyarrow's fragments."""
+
+class Fragment(_Readable):
+    """One partition."""
 
     def __init__(self, family: _Family, position: int, restriction: pc.Expression | None) -> None:
+        self._source = family.source
         self._family = family
         self._position = position
         self._restriction = restriction
@@ -95,23 +112,15 @@ class Fragment:
         schema: pa.Schema | None = None,
         columns: Columns = None,
         filter: pc.Expression | None = None,
-        **options: Any,
-    ) -> ds.Scanner:
-        def read(names: Names, _: Condition) -> Iterator[pa.RecordBatch]:
-            wanted = self._family.source.project(names).names
-            for batch in self._family.partition(self._position, names).to_reader():
-                yield batch if batch.num_columns == len(wanted) else batch.select(wanted)
+        **_: Any,
+    ) -> Scanner:
+        return self._scanner(columns, filter)
 
-        return _scanner(self._family.source, read, columns, _both(self._restriction, filter), options)
-
-    def to_table(self, *arguments: Any, **options: Any) -> pa.Table:
-        return self.scanner(*arguments, **options).to_table()
-
-    def to_batches(self, *arguments: Any, **options: Any) -> Iterator[pa.RecordBatch]:
-        yield from self.scanner(*arguments, **options).to_batches()
-
-    def count_rows(self, filter: pc.Expression | None = None, **options: Any) -> int:
-        return int(self.scanner(None, [], filter, **options).count_rows())
+    def _read(
+        self, names: Names, condition: Condition, limit: int | None, finish: Finish
+    ) -> Iterator[pa.RecordBatch]:
+        for batch in self._family.partition(self._position, names).to_reader():
+            yield from finish(batch)
 
 
 class _Family:
@@ -147,23 +156,3 @@ def _identity(partition: Partition) -> tuple[object, ...]:
 
 def _both(left: pc.Expression | None, right: pc.Expression | None) -> pc.Expression | None:
     return right if left is None else left if right is None else left & right
-
-
-def _scanner(
-    source: Source,
-    read: Callable[[Names, Condition], Iterator[pa.RecordBatch]],
-    columns: Columns,
-    expression: pc.Expression | None,
-    options: Mapping[str, Any],
-) -> ds.Scanner:
-    """Reads what the projection and the filter need, and applies both: engines do not check them again."""
-    condition, needed = (UNKNOWN, set()) if expression is None else analyse(expression, source.schema)
-    if isinstance(columns, Mapping):
-        needed = needed.union(*(analyse(each, source.schema)[1] for each in columns.values()))
-    else:
-        needed = needed.union(source.schema.names if columns is None else columns)
-    names = frozenset(needed) if needed <= set(source.schema.names) else None
-    given = {key: value for key, value in options.items() if value is not None}
-    return ds.Scanner.from_batches(
-        read(names, condition), schema=source.project(names), columns=columns, filter=expression, **given
-    )

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import io
 import json
+import threading
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import polars as pl
@@ -18,6 +20,7 @@ from shardflight.engines.source import Source
 from shardflight.plan import read_each
 from shardflight.stream import Stream
 
+_CALL_SECONDS = 0.5
 _OPERATORS = {"Eq": "=", "NotEq": "<>", "Lt": "<", "LtEq": "<=", "Gt": ">", "GtEq": ">="}
 _TEXT_TESTS = {"StartsWith": "starts_with", "EndsWith": "ends_with"}
 
@@ -38,7 +41,7 @@ def lazy_frame(source: Source) -> pl.LazyFrame:
         def convert(_: int, stream: Stream) -> Iterator[pl.DataFrame]:
             return map(pl.DataFrame, stream.batches())
 
-        with closing(read_each(plan, convert)) as frames:
+        with _dropped_promptly(), closing(read_each(plan, convert)) as frames:
             for frame in frames:
                 # Polars means the limit to come first, and does not apply the predicate again.
                 if limit is not None:
@@ -55,6 +58,24 @@ def lazy_frame(source: Source) -> pl.LazyFrame:
                     return
 
     return register_io_source(read, schema=pl.DataFrame(source.schema.empty_table()).schema)
+
+
+@contextmanager
+def _dropped_promptly() -> Iterator[None]:
+    """When Polars stops early, it lets go of a source, and so of its lease, only at its next call."""
+    ended: SimpleQueue[None] = SimpleQueue()
+
+    def keep_calling() -> None:
+        while True:
+            with suppress(Empty):
+                return ended.get(timeout=_CALL_SECONDS)
+            pl.thread_pool_size()
+
+    threading.Thread(target=keep_calling, name="shardflight-polars", daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.put(None)
 
 
 def _translate(predicate: pl.Expr, schema: pa.Schema) -> Condition:
