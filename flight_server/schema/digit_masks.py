@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-_ZERO = np.uint8(ord("0"))
+_BLOCK_BYTES = 1 << 16
 
 
 class MaskedTexts(NamedTuple):
@@ -31,16 +31,22 @@ def mask_digits(texts: pa.Array) -> MaskedTexts:
     data = np.frombuffer(data_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
     offsets = np.subtract(offsets, offsets[0], dtype=np.int64)
 
-    # In place and branch-free: several times faster than a lookup table.
-    masked = data - _ZERO
-    is_digit = (masked < 10).view(np.uint8)
-    masked -= 1
-    masked *= is_digit
-    np.subtract(data, masked, out=masked)
-
+    masked = _mask(data)
     width = int(offsets[1])
-    if (np.diff(offsets) == width).all() and np.array_equal(masked[width:], masked[: len(masked) - width]):
-        return MaskedTexts(data, offsets, [masked[:width].tobytes()], np.zeros(len(texts), np.int32))
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(masked)]
+    if masked[width:].equals(masked[: len(masked) - width]) and (np.diff(offsets) == width).all():
+        return MaskedTexts(data, offsets, [masked[:width].to_pybytes()], np.zeros(len(texts), np.int32))
+    buffers = [None, pa.py_buffer(offsets), masked]
     encoded = pc.dictionary_encode(pa.Array.from_buffers(pa.large_binary(), len(texts), buffers))
     return MaskedTexts(data, offsets, encoded.dictionary.to_pylist(), encoded.indices.to_numpy())
+
+
+def _mask(data: NDArray[np.uint8]) -> pa.Buffer:
+    """Arrow's pool and small blocks spare the page faults that would otherwise take most of the time."""
+    buffer = pa.allocate_buffer(len(data))
+    masked = np.frombuffer(buffer, np.uint8)
+    for start in range(0, len(data), _BLOCK_BYTES):
+        block = slice(start, start + _BLOCK_BYTES)
+        # Wrapping arithmetic is several times faster than a lookup table.
+        values = data[block] - np.uint8(ord("0"))
+        masked[block] = data[block] - (values - np.uint8(1)) * (values < 10).view(np.uint8)
+    return buffer

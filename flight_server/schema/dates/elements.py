@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
 
-from flight_server.schema.dates.fields import Digits, Field, Guard, Reading, UnknowableError
-from flight_server.schema.dates.locales import NameStyle
+from flight_server.schema.dates.fields import Field, UnknowableError
+from flight_server.schema.dates.gregorian import month_start
+from flight_server.schema.dates.locales import NameStyle, names_in
+from flight_server.schema.dates.reading import Digits, Guard, Reading
 
 _DIGITS = re.compile("[0-9]*")
 _WORD = re.compile(r"\d*[^\W\d]")
@@ -52,7 +54,7 @@ class Number:
     least: int
     most: int
     sign: Sign = Sign.NEVER
-    base: int = 0
+    two_digit_year: bool = False
     reserved: int = 0  # digits to leave for the fixed-width numbers that follow at once
 
     def read(self, text: str, start: int, reading: Reading) -> int | None:
@@ -77,7 +79,12 @@ class Number:
             reading.replayable = False
             if not -(2**63) <= value < 2**63:
                 return None
-        return digits.end if reading.record(self.field, self.base + value, digits) else None
+        if self.two_digit_year:
+            earliest = 2000
+            if self.field is Field.WEEK_YEAR:
+                earliest = reading.locale.week_rule.year_and_week(month_start(earliest))[0]
+            value = earliest + (value - earliest) % 100
+        return digits.end if reading.record(self.field, value, digits) else None
 
 
 @dataclass(slots=True)
@@ -105,10 +112,10 @@ class Name:
     style: NameStyle
 
     def read(self, text: str, start: int, reading: Reading) -> int | None:
-        names = reading.locale.names(self.field, self.style)
+        names = names_in(reading.locale, self.field, self.style)
         if names.have_digits:
             reading.replayable = False
-        doubt = f"the cluster's words for the locale {reading.locale.name!r} are not known exactly"
+        doubt = f"the cluster's words for the locale {reading.locale.tag!r} are not known exactly"
         for name, value in names.longest_first:
             if text.startswith(name, start):
                 if value is None:

@@ -6,8 +6,9 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from flight_server.schema.dates.elements import Element, Fraction, Number, Section, Sign, Verbatim
-from flight_server.schema.dates.fields import Field
+from flight_server.schema.dates.fields import Field, UnknowableError
 from flight_server.schema.dates.patterns import compile_pattern
+from flight_server.schema.dates.reading import Digits, Guard, Reading
 
 
 class Overflow(Enum):
@@ -27,6 +28,17 @@ class Format(NamedTuple):
     epoch_unit: int = 0  # in nanoseconds
     negative: bool = False
     replayable: bool = True
+
+
+class _Rfc3339Limits:
+    """Reads nothing, but stops the texts that OpenSearch's own RFC 3339 parser treats specially."""
+
+    def read(self, text: str, start: int, reading: Reading) -> int | None:
+        if re.search("[.,][0-9]{10}", text):
+            raise UnknowableError("a fraction of more than nine digits is not supported")
+        if text[-6:-5] == "-" and text[-3] == ":":
+            reading.guards.append(Guard(Digits(len(text) - 5, len(text) - 3), 1, 99))
+        return None if text.endswith("-00:00") else start
 
 
 _YEAR = "{u 4 10 WHEN_WIDE}"
@@ -152,8 +164,11 @@ _EPOCH_FRACTION_DIGITS = {"epoch_second": 9, "epoch_millis": 6, "epoch_micros": 
 
 @functools.lru_cache(maxsize=1024)
 def compile_formats(mapping_format: str) -> tuple[Format, ...]:
-    names = mapping_format.removeprefix("8").split("||")
-    return tuple(format for name in names for format in _compile(name.strip(" \t\r\n")))
+    names = [name.strip(" \t\r\n") for name in mapping_format.removeprefix("8").split("||")]
+    if len(names) > 1:
+        # OpenSearch never finds a match for this one when it has company.
+        names = [name for name in names if name != "rfc3339_lenient"]
+    return tuple(format for name in names for format in _compile(name))
 
 
 def _compile(name: str) -> list[Format]:
@@ -176,6 +191,9 @@ def _compile(name: str) -> list[Format]:
         )
         for pattern in patterns.split("||")
     ]
+    if snake_name == "rfc3339_lenient":
+        for format in formats:
+            format.elements.insert(0, _Rfc3339Limits())
     if snake_name == "basic_t_time":
         formats[1] = formats[1]._replace(overflow=Overflow.CLAMP)
     return formats

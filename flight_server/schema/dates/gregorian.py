@@ -1,6 +1,5 @@
 """The proleptic Gregorian calendar in days since 1970, for years far beyond `datetime`'s."""
 
-import calendar
 from datetime import date
 from typing import NamedTuple
 
@@ -23,7 +22,7 @@ def month_start(year: int, month: int = 1) -> int:
 
 
 def month_length(year: int, month: int) -> int:
-    return calendar.mdays[month] + (month == 2 and calendar.isleap(year))
+    return month_start(year, month + 1) - month_start(year, month)
 
 
 def year_month_day(day: int) -> tuple[int, int, int]:

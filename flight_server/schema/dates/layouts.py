@@ -6,14 +6,17 @@ only for values in range, on which every way of resolving fields agrees.
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flight_server.schema.dates.fields import Digits, Field, Guard, Reading
+from flight_server.schema.dates.fields import Field
 from flight_server.schema.dates.formats import Format
 from flight_server.schema.dates.gregorian import NANOS_PER_SECOND, SECONDS_PER_DAY
+from flight_server.schema.dates.reading import Digits, Guard, Reading
 from flight_server.schema.dates.resolution import TIME_LIMITS, has_whole_time
+from flight_server.schema.dates.zones import offset_at
 
 Integers = NDArray[np.integer[Any]]
 
@@ -32,6 +35,7 @@ _DAYS = (
     {Field.DAY_OF_YEAR},
     {Field.MONTH},
 )
+_WEEK_DATES = [{Field.WEEK_YEAR, Field.WEEK, day} for day in (Field.WEEKDAY, Field.LOCAL_WEEKDAY)]
 _TIME = {Field.HOUR, Field.MINUTE, Field.SECOND, Field.NANO}
 
 
@@ -47,11 +51,12 @@ class Layout:
     format: Format
     formulas: dict[Field, Formula]
     guards: frozenset[Guard]
+    region: ZoneInfo | None
 
     def read(self, texts: NDArray[np.uint8], unit: int) -> tuple[Integers, NDArray[np.bool_]]:
         """`texts` has one text a row. Gives instants in `unit` nanoseconds, and which of them to believe."""
-        digits = np.ascontiguousarray(texts.T)
-        digits = digits - np.uint8(ord("0"))
+        digits = np.array(texts.T, order="C")
+        digits -= np.uint8(ord("0"))
         vouched = np.ones(len(texts), np.bool_)
         for guard in self.guards:
             vouched &= _between(_number(digits, guard.digits), guard.lowest, guard.highest)
@@ -60,6 +65,8 @@ class Layout:
             return self._epoch(values, vouched, unit), vouched
 
         seconds = _days(values, vouched) * np.int64(SECONDS_PER_DAY) + _seconds_of_day(values, vouched)
+        if self.region:
+            seconds -= _region_offsets(self.region, seconds, vouched)
         if unit == 1:
             vouched &= _between(seconds, 0, 2**63 // NANOS_PER_SECOND - 1)
         seconds *= NANOS_PER_SECOND // unit
@@ -87,29 +94,36 @@ class Layout:
 
 def layout_of(mask: str, format: Format, reading: Reading, guards: list[Guard]) -> Layout | None:
     """The layout of a mask that `format` has read, unless its fields need the full rules."""
-    places = dict(reading.places)
-    values = dict(reading.values)
-    if reading.zone is not None:
-        if not isinstance(reading.zone, int) or Field.OFFSET in values:
-            return None
-        values[Field.OFFSET], places[Field.OFFSET] = reading.zone, reading.zone_places
-    if not format.epoch_unit and not _is_plain(values):
+    values, places = dict(reading.values), dict(reading.places)
+    if reading.zone is not None and Field.OFFSET in values:
         return None
+    if isinstance(reading.zone, int):
+        values[Field.OFFSET], places[Field.OFFSET] = reading.zone, reading.zone_places
+    if not format.epoch_unit and not _is_plain(set(values), format):
+        return None
+
+    def in_bytes(place: Digits) -> Digits:
+        return Digits(len(mask[: place.start].encode()), len(mask[: place.end].encode()), place.weight)
+
     formulas = {}
     for field, value in values.items():
-        spans = tuple(place for place in places[field] if place.end > place.start)
-        formulas[field] = Formula(value - sum(int(mask[s.start : s.end]) * s.weight for s in spans), spans)
-    return Layout(format, formulas, frozenset(guards))
+        spans = [place for place in places[field] if place.end > place.start]
+        constant = value - sum(int(mask[span.start : span.end]) * span.weight for span in spans)
+        formulas[field] = Formula(constant, tuple(map(in_bytes, spans)))
+    byte_guards = frozenset(guard._replace(digits=in_bytes(guard.digits)) for guard in guards)
+    return Layout(format, formulas, byte_guards, reading.zone if isinstance(reading.zone, ZoneInfo) else None)
 
 
-def _is_plain(values: dict[Field, int]) -> bool:
-    fields = values.keys() - {Field.OFFSET}
+def _is_plain(fields: set[Field], format: Format) -> bool:
+    fields = fields - {Field.OFFSET}
     if fields >= _HOURS_OF_HALF_DAY and Field.HOUR not in fields:
         fields = fields - _HOURS_OF_HALF_DAY | {Field.HOUR}
-    time, day = fields & _TIME, fields - _TIME - _YEARS
-    if len(fields & _YEARS) != 1 or (time and not has_whole_time(dict.fromkeys(time, 0))):
+    time, date = fields & _TIME, fields - _TIME
+    if time and not has_whole_time(time):
         return False
-    return day in _DAYS or not (day or time)
+    if len(date & _YEARS) == 1:
+        return date - _YEARS in _DAYS or (len(date) == 1 and not time)
+    return (format.iso_weeks and date in _WEEK_DATES) or bool(time and not date)
 
 
 def _number(digits: NDArray[np.uint8], place: Digits) -> Integers:
@@ -140,7 +154,9 @@ def _between(values: Integers, lowest: int, highest: int) -> NDArray[np.bool_]:
 
 
 def _days(values: dict[Field, Integers], vouched: NDArray[np.bool_]) -> Integers:
-    year = values[Field.YEAR] if Field.YEAR in values else values[Field.YEAR_OF_ERA]
+    year = next((values[field] for field in (*_YEARS, Field.WEEK_YEAR) if field in values), None)
+    if year is None:
+        return np.zeros(len(vouched), np.int32)
     vouched &= _between(year, 1, _MAX_YEAR)
     months = year * 12
     if Field.MONTH in values:
@@ -148,6 +164,11 @@ def _days(values: dict[Field, Integers], vouched: NDArray[np.bool_]) -> Integers
         months = months + (values[Field.MONTH] - 1)
     months = months.astype(np.intp)
     days: Integers = _MONTH_STARTS.take(months, mode="clip")
+    if Field.WEEK in values:
+        weekday = values[Field.WEEKDAY if Field.WEEKDAY in values else Field.LOCAL_WEEKDAY]
+        vouched &= _between(values[Field.WEEK], 1, 52) & _between(weekday, 1, 7)
+        first_monday = days + 3 - (days + 6) % 7  # on or before the 4th of January
+        return first_monday + 7 * (values[Field.WEEK] - 1) + (weekday - 1)
     for field, span in ((Field.DAY, 1), (Field.DAY_OF_YEAR, 12)):
         if field in values:
             days = days + (values[field] - 1)
@@ -171,3 +192,15 @@ def _seconds_of_day(values: dict[Field, Integers], vouched: NDArray[np.bool_]) -
             if weight:
                 seconds = seconds + values[field] * weight
     return seconds - values[Field.OFFSET] if Field.OFFSET in values else seconds
+
+
+def _region_offsets(region: ZoneInfo, local_seconds: Integers, vouched: NDArray[np.bool_]) -> Integers:
+    """Asks once for each day, and leaves out the days on which the clocks change."""
+    vouched &= local_seconds >= 0
+    days, day_of_row = np.unique(np.where(vouched, local_seconds // SECONDS_PER_DAY, 0), return_inverse=True)
+    at_start, at_end = (
+        np.array([offset_at(region, day * SECONDS_PER_DAY) for day in midnights.tolist()])
+        for midnights in (days, days + 1)
+    )
+    vouched &= (at_start == at_end)[day_of_row]
+    return at_start[day_of_row]

@@ -9,11 +9,13 @@ import pyarrow as pa
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from flight_server.schema.dates.date_math import apply_date_math
 from flight_server.schema.dates.elements import read_all
-from flight_server.schema.dates.fields import Guard, Reading, RejectedError, UnknowableError
+from flight_server.schema.dates.fields import RejectedError, UnknowableError
 from flight_server.schema.dates.formats import Format, compile_formats
 from flight_server.schema.dates.layouts import Layout, layout_of
 from flight_server.schema.dates.locales import DateLocale, LocaleData
+from flight_server.schema.dates.reading import Guard, Reading
 from flight_server.schema.dates.resolution import Resolution
 from flight_server.schema.digit_masks import MaskedTexts, mask_digits
 from shardflight.errors import DataError
@@ -21,6 +23,7 @@ from shardflight.errors import DataError
 _DEFAULT_FORMAT = "strict_date_optional_time||epoch_millis"
 _NANOS_PER_UNIT = {"ms": 10**6, "ns": 1}
 _LONGEST_MASK = 128
+_BLOCK_ROWS = 8192  # small enough to stay in the cache
 # Among very many masks, the rare ones are cheaper to read one text at a time.
 _FEW_MASKS = 32
 _RARE_MASK_ROWS = 8
@@ -43,23 +46,23 @@ class DateParser:
         all_indexed: bool = False,
     ) -> None:
         self._format = format or _DEFAULT_FORMAT
-        self._locale = DateLocale(locale, locale_data)
+        self._locale = DateLocale.of(locale, locale_data)
         self._unit = _NANOS_PER_UNIT[unit]
         self._all_indexed = all_indexed
         self._layout = functools.lru_cache(maxsize=1024)(self._find_layout)
 
-    def parse(self, text: str, *, round_up: bool = False) -> int | None:
+    def parse(self, text: str) -> int | None:
         """Time since 1970 in the parser's unit, or None if OpenSearch refuses the text.
 
-        Raises `DataError` if that cannot be known. `round_up` changes nothing: in a document, OpenSearch
-        reads every bound of a date_range alike.
+        Raises `DataError` if that cannot be known.
         """
-        nanos = self._nanos(text)
-        if nanos is None:
-            return None
-        if self._unit == 1:
-            return nanos if 0 <= nanos < 2**63 else None
-        return max(-(2**63), min(nanos // self._unit, 2**63 - 1))
+        return self._in_unit(self._nanos(text))
+
+    def parse_bound(self, text: str) -> int | None:
+        """A bound of a date_range, which may have date math. Nothing is rounded up, whatever the bound."""
+        anchor, _, date_math = text.partition("||")
+        nanos = self._nanos(anchor)
+        return None if nanos is None else self._in_unit(apply_date_math(nanos, date_math))
 
     def parse_many(self, texts: pa.StringArray) -> pa.Int64Array:
         """What `parse` gives for each text, or null: ask `parse`. Never raises."""
@@ -70,39 +73,55 @@ class DateParser:
         validity = None if vouched.all() else pa.py_buffer(np.packbits(vouched, bitorder="little"))
         return pa.Array.from_buffers(pa.int64(), len(texts), [validity, pa.py_buffer(instants)])
 
+    def _in_unit(self, nanos: int | None) -> int | None:
+        if nanos is None:
+            return None
+        if self._unit == 1:
+            return nanos if 0 <= nanos < 2**63 else None
+        return max(-(2**63), min(nanos // self._unit, 2**63 - 1))
+
     def _nanos(self, text: str) -> int | None:
         try:
-            for format in compile_formats(self._format) if text else ():
-                reading, matches = self._read(text, format)
-                if matches:
-                    resolution = Resolution(format, reading)
-                    try:
-                        resolution.resolve()
-                    except RejectedError:
-                        continue
-                    return resolution.epoch_nanos()
+            return self._try_formats(text) if text else None
         except RejectedError:
-            pass
+            return None
         except UnknowableError as doubt:
             raise DataError(
                 f"Cannot tell which instant the cluster indexed for {text[:100]!r} in the date format "
                 f'{self._format!r}: {doubt}. Read with values="indexed" to get it from doc values.'
             ) from None
-        return None
+
+    def _try_formats(self, text: str) -> int:
+        doubt = None
+        for format in compile_formats(self._format):
+            try:
+                reading, matches = self._read(text, format)
+            except RejectedError:
+                continue
+            if matches:
+                resolution = Resolution(format, reading)
+                if resolution.resolve():
+                    return resolution.epoch_nanos()
+            doubt = doubt or reading.doubt
+        raise UnknowableError(doubt) if doubt else RejectedError
 
     def _read(self, text: str, format: Format) -> tuple[Reading, bool]:
         reading = Reading(self._locale, self._all_indexed, format.ignore_case)
-        end = read_all(format.elements, text.upper() if format.ignore_case else text, 0, reading)
+        end = read_all(
+            format.elements, text.upper() if format.ignore_case and text.isascii() else text, 0, reading
+        )
         return reading, end == len(text)
 
     def _groups(
         self, texts: MaskedTexts
     ) -> Iterator[tuple[Layout, slice | NDArray[np.intp], NDArray[np.uint8]]]:
-        """Each layout with its row numbers, and those texts as the rows of a matrix."""
+        """Blocks of texts of one layout: their row numbers, and their bytes as the rows of a matrix."""
         data, offsets, masks, mask_of_row = texts
         if len(masks) == 1:
             if 0 < len(masks[0]) <= _LONGEST_MASK and (layout := self._layout(masks[0])):
-                yield layout, slice(None), data.reshape(len(mask_of_row), -1)
+                for start in range(0, len(mask_of_row), _BLOCK_ROWS):
+                    block = slice(start, start + _BLOCK_ROWS)
+                    yield layout, block, data.reshape(len(mask_of_row), -1)[block]
             return
         # The narrowest type gets numpy's radix sort.
         by_mask = np.argsort(mask_of_row.astype(np.min_scalar_type(len(masks))), kind="stable")
@@ -111,12 +130,11 @@ class DateParser:
         for index in np.flatnonzero(counts >= (1 if len(masks) <= _FEW_MASKS else _RARE_MASK_ROWS)):
             mask = masks[index]
             if 0 < len(mask) <= _LONGEST_MASK and (layout := self._layout(mask)):
-                rows = by_mask[ends[index] - counts[index] : ends[index]]
-                yield layout, rows, sliding_window_view(data, len(mask))[offsets[rows]]
+                for start in range(ends[index] - counts[index], ends[index], _BLOCK_ROWS):
+                    rows = by_mask[start : min(start + _BLOCK_ROWS, ends[index])]
+                    yield layout, rows, sliding_window_view(data, len(mask))[offsets[rows]]
 
     def _find_layout(self, mask: bytes) -> Layout | None:
-        if not mask.isascii():
-            return None
         text = mask.decode()
         guards: list[Guard] = []
         try:

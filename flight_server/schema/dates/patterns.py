@@ -84,12 +84,12 @@ def _from_letters(letter: str, count: int) -> Element | None:
     match letter:
         case "u" | "y" | "Y":
             if count == 2:
-                return Number(Field(letter), 2, 2, base=2000)
+                return Number(Field(letter), 2, 2, two_digit_year=True)
             return Number(Field(letter), count, _ANY_WIDTH, Sign.MINUS if count < 4 else Sign.WHEN_WIDE)
-        case "G" | "E" | "a" if count <= 5:
-            return Name(Field(letter), NameStyle(max(count, 3), stand_alone))
-        case "M" | "Q" | "e" if 3 <= count <= 5:
-            return Name(Field.WEEKDAY if letter == "e" else Field(letter), NameStyle(count, stand_alone))
+        case "G" | "E" | "a" if count <= 4:
+            return Name(Field(letter), NameStyle(full=count == 4))
+        case "M" | "Q" | "e" if count in (3, 4):
+            return Name(Field.WEEKDAY if letter == "e" else Field(letter), NameStyle(count == 4, stand_alone))
         case "M" | "Q" | "d" | "D" | "F" | "H" | "k" | "K" | "h" | "m" | "s" if count == 1:
             return Number(Field(letter), 1, _ANY_WIDTH, Sign.MINUS)
         case "M" | "Q" | "d" | "H" | "k" | "K" | "h" | "m" | "s" | "e" | "W" if count <= 2:

@@ -4,9 +4,10 @@ Java first resolves what it can; if that fails, the next format is tried. OpenSe
 if that fails, the text is refused. The difference shows: a `yyyy` with no era is left to the second step.
 """
 
+from collections.abc import Container
 from dataclasses import dataclass
 
-from flight_server.schema.dates.fields import Field, Reading, RejectedError, require
+from flight_server.schema.dates.fields import Field, RejectedError, UnknowableError, require
 from flight_server.schema.dates.formats import Format, Overflow
 from flight_server.schema.dates.gregorian import (
     ISO_WEEKS,
@@ -20,6 +21,7 @@ from flight_server.schema.dates.gregorian import (
     weekday,
     year_month_day,
 )
+from flight_server.schema.dates.reading import Reading
 from flight_server.schema.dates.zones import MAX_OFFSET, offset_at
 
 _MODIFIED_JULIAN_DAY_OF_1970 = 40_587
@@ -38,26 +40,27 @@ _MAX_INSTANT_SECONDS = month_start(MAX_YEAR + 1) * SECONDS_PER_DAY
 
 @dataclass(slots=True)
 class Resolution:
-    """Both steps raise `RejectedError`."""
-
     format: Format
     reading: Reading
     day: int | None = None
     nano_of_day: int | None = None
 
-    def resolve(self) -> None:
-        """Uses up the reading's values that make a whole date or time, and checks the rest against those."""
-        values = self.reading.values
+    def resolve(self) -> bool:
+        """Uses up the values that make a whole date or time. False if the rest disagree with them."""
         if self.format.epoch_unit:
-            return
-        self._resolve_year()
-        self._resolve_day()
-        self._resolve_hour()
-        self._resolve_time()
-        if self.day is not None and self.nano_of_day is not None:
-            require(abs(values.get(Field.OFFSET, 0)) <= MAX_OFFSET)
+            return True
+        try:
+            self._resolve_year()
+            self._resolve_day()
+            self._resolve_hour()
+            self._resolve_time()
+        except RejectedError:
+            return False
+        offset = self.reading.values.get(Field.OFFSET, 0)
+        return self.day is None or self.nano_of_day is None or abs(offset) <= MAX_OFFSET
 
     def epoch_nanos(self) -> int:
+        """The second step; raises `RejectedError`."""
         values, zone = self.reading.values, self.reading.zone
         if unit := self.format.epoch_unit:
             nanos = values[Field.EPOCH] * unit + values.get(Field.EPOCH_FRACTION, 0) * unit // 10**9
@@ -94,6 +97,7 @@ class Resolution:
 
     def _resolve_day(self) -> None:
         values = self.reading.values
+        require(all(abs(values.get(field, 0)) < 2**31 for field in _WEEK_FIELDS))
         self._resolve_calendar_day()
         if Field.MODIFIED_JULIAN_DAY in values:
             day = values.pop(Field.MODIFIED_JULIAN_DAY) - _MODIFIED_JULIAN_DAY_OF_1970
@@ -181,8 +185,11 @@ class Resolution:
         if self.format.overflow is Overflow.CLAMP and (hour, minute, second, nano) == (24, 0, 0, 0):
             values[Field.HOUR] = hour = 0
             self.day = None if self.day is None else self.day + 1
-        require(all(0 <= values.get(field, 0) < limit for field, limit in TIME_LIMITS.items()))
-        if has_whole_time(values):
+        whole = has_whole_time(values)
+        if whole or Field.HOUR not in values:  # Java does not even check a time with a gap
+            require(all(0 <= values.get(field, 0) < limit for field, limit in TIME_LIMITS.items()))
+        require(nano < NANOS_PER_SECOND)
+        if whole:
             require(values.get(Field.HALF_DAY, hour // 12) == hour // 12)
             require(values.get(Field.HOUR_OF_HALF_DAY, hour % 12) == hour % 12)
             self.nano_of_day = ((hour * 60 + minute) * 60 + second) * NANOS_PER_SECOND + nano
@@ -200,6 +207,7 @@ class Resolution:
                 return _day_of(year, values.get(Field.MONTH, 1), 1)
         if Field.WEEK_YEAR in values and self._weeks == self.reading.locale.week_rule:
             return self._complete_week()
+        require(not self._has(Field.YEAR, Field.WEEKDAY))
         if Field.MONTH in values:
             return _day_of(1970 if year is None else year, values[Field.MONTH], values.get(Field.DAY, 1))
         if has_time:
@@ -212,14 +220,16 @@ class Resolution:
         year = self._take(Field.WEEK_YEAR, -MAX_YEAR, MAX_YEAR)
         if Field.WEEK in self.reading.values:
             week = self._take(Field.WEEK, 1, 53)
+        elif self._has(Field.WEEKDAY, Field.DAY_OF_YEAR):
+            raise UnknowableError("a week-based year with a day of the year is not supported")
         else:
             week = min(weeks.year_and_week(0)[1], weeks.weeks_in(year))
         return weeks.first_week_start(year) + 7 * (week - 1)
 
 
-def has_whole_time(values: dict[Field, int]) -> bool:
+def has_whole_time(fields: Container[Field]) -> bool:
     """Whether there is an hour, and no gap among the smaller fields. Any other time is silently dropped."""
-    present = [field in values for field in _CLOCK]
+    present = [field in fields for field in _CLOCK]
     return present[0] and present == sorted(present, reverse=True)
 
 

@@ -6,16 +6,9 @@ import zoneinfo
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from flight_server.schema.dates.fields import (
-    Digits,
-    Field,
-    Guard,
-    Reading,
-    UnknowableError,
-    Zone,
-    require,
-)
+from flight_server.schema.dates.fields import Field, UnknowableError, require
 from flight_server.schema.dates.gregorian import CYCLE_DAYS, SECONDS_PER_DAY
+from flight_server.schema.dates.reading import Digits, Guard, Reading, Zone
 
 MAX_OFFSET = 18 * 3600
 
@@ -92,9 +85,9 @@ class GmtOffset:
     long: bool
 
     def read(self, text: str, start: int, reading: Reading) -> int | None:
-        if not reading.locale.is_english:
+        if reading.locale.language not in ("", "en"):
             # Newer JDKs translate "GMT".
-            doubt = f"the cluster's word for GMT in the locale {reading.locale.name!r} is not known"
+            doubt = f"the cluster's word for GMT in the locale {reading.locale.tag!r} is not known"
             if not text.startswith("GMT", start):
                 raise UnknowableError(doubt)
             reading.assume_accepted(doubt)
@@ -118,6 +111,8 @@ class ZoneId:
         if not prefix and not text.startswith(("+", "-"), start):
             return self._read_region(text, start, reading)
         end = prefix.end() if prefix else start
+        if prefix and text.startswith("\N{MINUS SIGN}", end):
+            raise UnknowableError("only some JDKs take a typographic minus in an offset")
         seconds, places = 0, list[Digits]()
         if prefix and prefix[0] == "GMT" and text[end : end + 1].isdigit():
             reading.replayable = False
@@ -135,7 +130,7 @@ class ZoneId:
         word = match[0] if match else ""
         if len(word) > 1:
             regions = _regions(reading.ignore_case)
-            reading.replayable &= word.isalpha() or word[0] == "Z"
+            reading.replayable &= word[0] == "Z" or not re.search("[0-9]", word)
             if word.startswith("SystemV/"):
                 raise UnknowableError("the SystemV time zones are not supported")
             for length in range(len(word), 1, -1):
@@ -158,16 +153,22 @@ class ZoneName:
         match = _LETTERS.match(text, start)
         if not match or match[0] == "Z" or _UNIVERSAL.match(text, start):
             return ZoneId().read(text, start, reading)
-        if text.startswith("/", match.end()) and (end := ZoneId().read(text, start, reading)):
-            if end > match.end():
-                return end
         doubt = f"the time zone name {match[0]!r} is read differently by different JDKs"
+        following = text[match.end() : match.end() + 1]
+        if following == "/" and (end := ZoneId().read(text, start, reading)) and end > match.end():
+            if match[0] == "Etc":
+                reading.assume_accepted(doubt)
+            return end
         locale = reading.locale
-        if not (self.abbreviated and locale.is_english and match[0] in _ABBREVIATED_REGIONS):
+        if (
+            not (self.abbreviated and locale.is_plain_english and match[0] in _ABBREVIATED_REGIONS)
+            or following.isdigit()
+        ):
             raise UnknowableError(doubt)
-        if not locale.knows_english_zone_names:
+        region = _ABBREVIATED_REGIONS[match[0]]
+        if locale.data == "cldr" and not (locale.tag and region.startswith("America/")):
             reading.assume_accepted(doubt)
-        reading.zone = zoneinfo.ZoneInfo(_ABBREVIATED_REGIONS[match[0]])
+        reading.zone = zoneinfo.ZoneInfo(region)
         return match.end()
 
 

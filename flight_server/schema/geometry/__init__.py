@@ -1,13 +1,11 @@
 """geo_point and geo_shape values, in every spelling that OpenSearch indexes, as two-dimensional ISO WKB."""
 
 from flight_server.schema.geometry.point_columns import points_from_coordinates, points_from_json
-from flight_server.schema.geometry.points import is_one_point, point_list_wkb, point_wkb
+from flight_server.schema.geometry.points import point_wkb
 from flight_server.schema.geometry.shape_columns import shapes_from_json
 from flight_server.schema.geometry.shapes import shape_wkb
 
 __all__ = [
-    "is_one_point",
-    "point_list_wkb",
     "point_wkb",
     "points_from_coordinates",
     "points_from_json",

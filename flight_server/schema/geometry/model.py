@@ -30,7 +30,7 @@ MEMBER_KINDS = {
 
 
 class Shape(NamedTuple):
-    """A point or a line has one path, a polygon one a ring, a collection only members; an empty has neither."""
+    """A point or a line has one path, a polygon one a ring, a collection only members; EMPTY has neither."""
 
     kind: Kind
     paths: tuple[list[Position], ...] = ()

@@ -1,12 +1,10 @@
 """One geo_point value as WKB."""
 
 import struct
-from collections.abc import Callable
 
 from flight_server.schema.geometry.coordinates import (
     MalformedError,
     Position,
-    is_number,
     json_number,
     on_globe,
     require,
@@ -22,32 +20,13 @@ _GEOHASH_DIGITS = {digit: f"{value:05b}" for value, digit in enumerate("01234567
 _GEOHASH_LENGTH = 12
 
 
-def is_one_point(value: list[object]) -> bool:
-    """Whether an array in a geo_point field is `[lon, lat]`, rather than a list of points."""
-    return bool(value) and is_number(value[0])
-
-
 def point_wkb(value: object, *, ignore_malformed: bool = False, ignore_z_value: bool = True) -> bytes | None:
     """One decoded JSON value; None if it is malformed.
 
     Under `ignore_malformed` OpenSearch wraps a point off the globe onto it, unless it is written as WKT.
     """
-    return _convert(_read_whole_value, value, ignore_malformed, ignore_z_value)
-
-
-def point_list_wkb(
-    values: list[object], *, ignore_malformed: bool = False, ignore_z_value: bool = True
-) -> list[bytes] | None:
-    """A list of points; None if any item is malformed or null, as OpenSearch then indexes none of them."""
-    points = [_convert(_read, value, ignore_malformed, ignore_z_value) for value in values]
-    return None if None in points else [point for point in points if point]
-
-
-def _convert(
-    read: Callable[[object], Position], value: object, ignore_malformed: bool, ignore_z_value: bool
-) -> bytes | None:
     try:
-        lon, lat, *height = read(value)
+        lon, lat, *height = _read(value)
         require((ignore_z_value or not height) and (ignore_malformed or on_globe(lon, lat)))
         lon, lat = wrap_onto_globe(lon, lat)
     except MalformedError:
@@ -56,14 +35,10 @@ def _convert(
     return _POINT_WKB.pack(1, Kind.POINT, lon + 0.0, lat + 0.0)
 
 
-def _read_whole_value(value: object) -> Position:
-    # Only an array that is the field's whole value may quote its latitude.
+def _read(value: object) -> Position:
+    # An array may quote its latitude.
     if isinstance(value, list) and len(value) > 1 and isinstance(value[1], str):
         value = [value[0], text_number(value[1]), *value[2:]]
-    return _read(value)
-
-
-def _read(value: object) -> Position:
     if isinstance(value, str):
         return _read_text(value)
     if not isinstance(value, dict):

@@ -92,4 +92,4 @@ class _Reader:
     def _next(self) -> str:
         if not self._unread:
             raise MalformedError
-        return self._unread.pop()
+        return str(self._unread.pop())

@@ -1,0 +1,101 @@
+"""The JSON texts found at one path of many documents, and the steps from one level to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flight_server.schema.buffers import Mask, Positions, as_mask, first_bytes
+from flight_server.schema.documents import splitting
+
+
+@dataclass
+class Cells:
+    texts: pa.Array
+    owners: Positions  # ascending: the row or struct that each text belongs to
+    rows: Positions  # the document that each came from
+    # A dotted key "a.b": 1 is handed down as {"b": 1}, a fragment of whatever else `a` holds.
+    fragment: Mask
+
+    def __len__(self) -> int:
+        return len(self.owners)
+
+    @cached_property
+    def leading(self) -> npt.NDArray[np.uint8]:
+        return first_bytes(self.texts)
+
+    def starting(self, letter: str) -> Mask:
+        return np.asarray(self.leading == ord(letter), np.bool_)
+
+    def repeated(self, texts: pa.Array, parents: Positions) -> Cells:
+        """Other texts, each in the place of the cell that is its parent."""
+        return Cells(texts, self.owners.take(parents), self.rows.take(parents), self.fragment.take(parents))
+
+    def where(self, kept: Mask) -> Cells:
+        if kept.all():
+            return self
+        return Cells(self.texts.filter(kept), self.owners[kept], self.rows[kept], self.fragment[kept])
+
+
+NO_CELLS = Cells(
+    pa.array([], pa.string()), np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.bool_)
+)
+
+
+def members_by_name(objects: Cells, names: Sequence[str]) -> dict[str, Cells]:
+    """The cells under each name, whether it was written as a key or as the start of a dotted key."""
+    members = splitting.members(objects.texts, names)
+    numbers = {name: number for number, name in enumerate(names)}
+    split_keys = [key.rstrip(".").partition(".") for key in members.keys]
+    small = np.uint16 if len(names) < 0xFFFF else np.uint32  # 16 bits sort in linear time
+    groups = np.array([numbers.get(head, len(names)) for head, _, _ in split_keys], small).take(members.codes)
+    order = np.argsort(groups, kind="stable")
+    bounds = np.searchsorted(groups.take(order), np.arange(len(names) + 1, dtype=small))
+    dotted = np.array([bool(rest) for _, _, rest in split_keys], np.bool_)
+    openings = None
+    if dotted.any():
+        openings = pa.array(
+            [b"{%b:" % msgspec.json.encode(rest) if rest else b"" for _, _, rest in split_keys]
+        )
+    found = {}
+    for number, name in enumerate(names):
+        places = order[bounds[number] : bounds[number + 1]]
+        if not len(places):
+            found[name] = NO_CELLS
+            continue
+        texts, parents = members.pieces.take(members.places.take(places)), members.parents.take(places)
+        fragment = np.zeros(len(places), np.bool_) if openings is None else dotted[members.codes[places]]
+        if openings is not None and fragment.any():
+            opening = openings.view(pa.string()).take(members.codes[places])
+            texts = pc.binary_join_element_wise(opening, texts, pc.if_else(fragment, "}", ""), "")
+        found[name] = Cells(texts, objects.owners.take(parents), objects.rows.take(parents), fragment)
+    return found
+
+
+def flattened(cells: Cells, *, numbers_stay_together: bool = False) -> Cells:
+    """Every array replaced by its elements, at any depth, in order."""
+    while True:
+        is_array = cells.starting("[")
+        if numbers_stay_together and is_array.any():
+            is_array &= ~as_mask(pc.match_substring_regex(cells.texts, r"^\[[-0-9]"))
+        if not is_array.any():
+            return cells
+        if is_array.all():
+            elements = splitting.elements(cells.texts)
+            cells = cells.repeated(elements.flatten(), pc.list_parent_indices(elements).to_numpy())
+            continue
+        elements = splitting.elements(cells.texts.filter(is_array))
+        counts = np.ones(len(cells), np.int64)
+        counts[is_array] = np.diff(elements.offsets.to_numpy())
+        parents = np.repeat(np.arange(len(cells)), counts)
+        from_array = is_array[parents]
+        sources = np.where(from_array, len(cells) + np.cumsum(from_array) - 1, parents)
+        texts = pa.concat_arrays([cells.texts, elements.flatten()]).take(sources)
+        cells = cells.repeated(texts, parents)

@@ -1,0 +1,175 @@
+"""Builds columns from documents, level by level."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flight_server.schema.buffers import Mask, Positions, as_mask, patched
+from flight_server.schema.columns import Column, Origin, constant_values
+from flight_server.schema.documents import scalars
+from flight_server.schema.documents.cells import NO_CELLS, Cells, flattened, members_by_name
+from flight_server.schema.documents.leaves import convert_leaves, vectors
+from flight_server.schema.documents.repair import minified, valid_json, without_lone_surrogates
+from flight_server.schema.kinds import Kind
+from flight_server.schema.mapping import Field
+from flight_server.schema.shaping import as_lists, as_scalars, widened
+
+_Path = tuple[str, ...]
+
+
+@dataclass
+class Converted:
+    """Arrays by column path, and for each path that turned out to hold a list, a row where it does."""
+
+    arrays: dict[str, pa.Array] = field(default_factory=dict)
+    lists: dict[str, int] = field(default_factory=dict)
+
+    def add(self, other: Converted) -> None:
+        self.arrays |= other.arrays
+        self.lists |= other.lists
+
+
+def convert_documents(columns: Sequence[Column], documents: pa.Array) -> Converted:
+    """`documents` is a string array of `_source` texts."""
+    if not columns:
+        return Converted()
+    rows = np.arange(len(documents))
+    paths = [tuple(column.mapped.written_at.split(".")) for column in columns]
+    whole = Cells(minified(documents), rows, rows, np.zeros(len(rows), np.bool_)) if len(rows) else NO_CELLS
+    found = _gather(whole, paths)
+    converted = Converted()
+    for column, path in zip(columns, paths, strict=True):
+        converted.arrays[column.path] = _build(column, found[path], len(rows), converted.lists)
+    return converted
+
+
+def source_column(documents: pa.Array) -> pa.Array:
+    """The documents as the `_source` column: as they were sent, but valid JSON."""
+    return pa.ExtensionArray.from_storage(pa.json_(), valid_json(documents) if len(documents) else documents)
+
+
+def _gather(objects: Cells, paths: Iterable[_Path]) -> dict[_Path, Cells]:
+    """The cells at each path below the objects, through any lists on the way."""
+    if not len(objects):
+        return dict.fromkeys(paths, NO_CELLS)
+    rests: dict[str, set[_Path]] = defaultdict(set)
+    for path in paths:
+        rests[path[0]].add(path[1:])
+    found: dict[_Path, Cells] = {}
+    for name, cells in members_by_name(objects, list(rests)).items():
+        found[(name,)] = cells
+        if deeper := rests[name] - {()}:
+            inner = flattened(cells)
+            below = _gather(inner.where(inner.starting("{")), deeper)
+            found |= {(name, *rest): each for rest, each in below.items()}
+    return found
+
+
+def _build(column: Column, cells: Cells, size: int, lists: dict[str, int]) -> pa.Array:
+    """A value or a list for each of `size` owners. A scalar column with too many is noted in `lists`."""
+    cells = cells.where(~cells.starting("n"))
+    if not len(cells):
+        return pa.nulls(size, column.arrow_field.type)
+    if column.kind is Kind.OBJECT:
+        items, values = _structs(column, flattened(cells), lists)
+    else:
+        items, values = _leaves(column.mapped, cells)
+        values = widened(column, values)
+    if column.is_list:
+        present = np.zeros(size, np.bool_)
+        present[cells.owners[cells.starting("[")]] = True
+        present[items.owners[as_mask(values.is_valid())]] = True
+        return as_lists(column, values, items.owners, present)
+    array, surplus = as_scalars(column, values, items.owners, size)
+    if surplus is not None:
+        lists.setdefault(column.path, int(items.rows[surplus]))
+    return array
+
+
+def _leaves(field: Field, cells: Cells) -> tuple[Cells, pa.Array]:
+    if field.kind is Kind.JSON:
+        items = _merged(cells)
+        return items, without_lone_surrogates(items.texts)
+    if field.kind is Kind.VECTOR:
+        return cells, vectors(field, cells.texts)
+    if field.kind is Kind.POINT:
+        return _points(field, _merged(cells))
+    items = flattened(cells)
+    items = _merged(items) if field.kind is Kind.SHAPE else items.where(~items.fragment)
+    return items, convert_leaves(field, items.texts)
+
+
+def _points(field: Field, cells: Cells) -> tuple[Cells, pa.Array]:
+    items = flattened(replace(cells, owners=np.arange(len(cells))), numbers_stay_together=True)
+    values = convert_leaves(field, items.texts)
+    if values.null_count and field.ignore_malformed:
+        # The cluster ignores a whole list of points for one that is null or malformed.
+        values = pc.if_else(np.isin(items.owners, items.owners[as_mask(values.is_null())]), None, values)
+    return replace(items, owners=cells.owners.take(items.owners)), values
+
+
+def _structs(column: Column, elements: Cells, lists: dict[str, int]) -> tuple[Cells, pa.Array]:
+    """One struct for each object. Fragments join the object beside them."""
+    quoted = np.flatnonzero(elements.starting('"'))
+    if len(quoted) and column.mapped.mapped_type in ("join", "ip_range"):
+        distinct = elements.texts.take(quoted).dictionary_encode()
+        spelled = pa.array(
+            [scalars.struct_text(column.mapped, cell) for cell in distinct.dictionary.to_pylist()]
+        )
+        elements = replace(elements, texts=patched(elements.texts, quoted, spelled.take(distinct.indices)))
+    begins = _value_starts(elements)
+    slots, size = np.cumsum(begins) - 1, int(begins.sum())
+    objects = replace(elements, owners=slots).where(elements.starting("{"))
+    depth = column.mapped.path.count(".") + 1
+    read = [child for child in column.children if child.origin is Origin.SOURCE]
+    paths = {child.name: tuple(child.mapped.written_at.split(".")[depth:]) for child in read}
+    found = _gather(objects, paths.values()) if read else {}
+    members = [
+        _build(child, found[paths[child.name]], size, lists)
+        if child.name in paths
+        else constant_values(child, size)
+        for child in column.children
+    ]
+    missing = np.ones(size, np.bool_)
+    missing[objects.owners] = False
+    structs = pa.StructArray.from_arrays(members, fields=list(column.value_type), mask=pa.array(missing))
+    return elements.where(begins), structs
+
+
+def _value_starts(cells: Cells) -> Mask:
+    """Where a new value begins: at each owner's first cell, and at each whole value after its first."""
+    new_owner = np.ones(len(cells), np.bool_)
+    if not cells.fragment.any():
+        return new_owner
+    new_owner[1:] = cells.owners[1:] != cells.owners[:-1]
+    whole = ~cells.fragment
+    wholes_before: Positions = np.cumsum(whole) - whole
+    wholes_before_owner = np.maximum.accumulate(np.where(new_owner, wholes_before, 0))
+    return np.asarray(new_owner | (whole & (wholes_before > wholes_before_owner)), np.bool_)
+
+
+def _merged(cells: Cells) -> Cells:
+    """Fragments written back into the object beside them, for values that are kept or parsed whole."""
+    if not cells.fragment.any():
+        return cells
+    begins = _value_starts(cells)
+    pairs = zip(np.cumsum(begins).tolist(), cells.texts.to_pylist(), strict=True)
+    merged = [_merge([text for _, text in group]) for _, group in groupby(pairs, key=lambda pair: pair[0])]
+    firsts = cells.where(begins)
+    return Cells(pa.array(merged, pa.string()), firsts.owners, firsts.rows, np.zeros(len(merged), np.bool_))
+
+
+def _merge(texts: list[str]) -> str:
+    texts = [text for text in texts if text != "null"] or ["null"]
+    if len(texts) == 1:
+        return texts[0]
+    if all(text[0] == "{" for text in texts):
+        return "{" + ",".join(filter(None, (text[1:-1] for text in texts))) + "}"
+    return "[" + ",".join(texts) + "]"

@@ -1,0 +1,281 @@
+"""An index's mapping as a tree of fields, each knowing where its values are kept."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from flight_server.cluster.topology import Definition, Engine
+from flight_server.schema.kinds import KIND_OF_MAPPED_TYPE, Kind
+
+_NUMBERS = {"byte", "short", "integer", "long", "unsigned_long", "float", "double"}
+_KEPT_EXACTLY = _NUMBERS | {"keyword", "ip", "boolean", "date", "date_nanos"}
+_DOC_VALUES_BY_DEFAULT = _KEPT_EXACTLY | {"half_float", "scaled_float", "geo_point", "token_count"}
+_RANGE_BOUNDS = ("gt", "gte", "lt", "lte")
+_RANGES = {f"{bound}_range": bound for bound in ("integer", "long", "float", "double", "date", "ip")}
+
+
+class Field(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One mapped field. An alias is a copy of its target."""
+
+    path: str  # its name in Lucene and in queries
+    kind: Kind
+    mapped_type: str
+    parent_of_multi: str = ""  # a multi-field's values are written under this path
+    nested_in: str = ""
+    in_source: bool = True
+    stored: bool = False
+    searchable: bool = True
+    doc_values: bool = False
+    # The index holds the very values that were written, apart from order, repeats and ignore_above.
+    faithful: bool = False
+    ignore_above: int | None = None
+    # The field may have been mapped after documents were written with it.
+    may_be_unindexed: bool = False
+    copied_into: bool = False
+    coerce: bool = True
+    ignore_malformed: bool = False
+    ignore_z_value: bool = True
+    range_bound: bool = False
+    format: str | None = None
+    locale: str | None = None
+    old_locale_data: bool = False
+    scaling_factor: float = 1.0
+    dimension: int = 0
+    constant: str | None = None
+    children: dict[str, Field] = {}
+    multi_fields: dict[str, Field] = {}
+
+    @property
+    def written_at(self) -> str:
+        return self.parent_of_multi or self.path
+
+    @property
+    def indexed_twin(self) -> Field | None:
+        """This field if it has doc values, else its keyword sub-field if that does."""
+        if self.doc_values:
+            return self
+        twins = (f for f in self.multi_fields.values() if f.doc_values and f.mapped_type == "keyword")
+        return next(twins, None) if self.kind is Kind.STRING else None
+
+
+@dataclass(frozen=True)
+class IndexMapping:
+    fields: dict[str, Field]
+    by_path: dict[str, Field]
+    has_source: bool
+    declared_lists: frozenset[str]
+    column_order: tuple[str, ...]
+    # Objects ("" for the root) whose unmapped members no column shows.
+    undynamic: tuple[str, ...]
+
+
+@lru_cache(maxsize=128)
+def parse_mapping(definition: Definition, engine: Engine) -> IndexMapping:
+    mapping = msgspec.json.decode(definition.mapping)
+    parser = _Parser(mapping, msgspec.json.decode(definition.settings), engine)
+    undynamic = parser.is_undynamic(mapping, inherited=False, path="")
+    fields = parser.properties(mapping, _Scope("", "", undynamic))
+    fields = _resolve_aliases(fields, dict(_walk(fields, "")))
+    meta = mapping.get("_meta")
+    hints = meta.get("shardflight") if isinstance(meta, dict) else None
+    return IndexMapping(
+        fields=fields,
+        by_path=dict(_walk(fields, "")),
+        has_source=parser.has_source,
+        declared_lists=frozenset(_names(hints, "arrays") + _names(meta, "arrays")),
+        column_order=_names(hints, "order"),
+        undynamic=tuple(parser.undynamic),
+    )
+
+
+def ancestors(path: str) -> list[str]:
+    """The paths above a path, outermost first."""
+    return [path[:position] for position, letter in enumerate(path) if letter == "."]
+
+
+@dataclass(frozen=True)
+class _Scope:
+    prefix: str
+    nested_in: str
+    undynamic: bool
+
+
+class _Parser:
+    def __init__(self, mapping: Mapping[str, Any], settings: Mapping[str, Any], engine: Engine) -> None:
+        source = mapping.get("_source", {})
+        self.has_source = _flag(source.get("enabled", True))
+        self.undynamic: list[str] = []
+        self._includes = _wildcards(source.get("includes"))
+        self._excludes = _wildcards(source.get("excludes"))
+        self._copy_targets = set(_copy_targets(mapping))
+        self._settings = settings
+        self._engine = engine
+
+    def is_undynamic(self, options: Mapping[str, Any], inherited: bool, path: str) -> bool:
+        if "dynamic" not in options:
+            return inherited
+        undynamic = str(options["dynamic"]).lower() in ("false", "runtime", "false_allow_templates")
+        if undynamic:
+            self.undynamic.append(path)
+        return undynamic
+
+    def properties(self, options: Mapping[str, Any], scope: _Scope) -> dict[str, Field]:
+        members = options.get("properties", {})
+        return {name: self._field(scope.prefix + name, member, scope) for name, member in members.items()}
+
+    def _field(self, path: str, options: Mapping[str, Any], scope: _Scope) -> Field:
+        mapped_type = options.get("type", "object")
+        if mapped_type == "alias":
+            return Field(options["path"], Kind.JSON, "alias")
+        if mapped_type in ("object", "nested", "passthrough"):
+            return self._object(path, mapped_type, options, scope)
+        field = self._leaf(path, path, options, scope)
+        if mapped_type == "join":
+            return _with_members(field, ("name", "parent"), "keyword")
+        if mapped_type in _RANGES:
+            return _with_members(field, _RANGE_BOUNDS, _RANGES[mapped_type])
+        # A multi-field is often added to a live mapping, with no sign of that.
+        late = replace(scope, undynamic=True)
+        multi_fields = {
+            name: self._leaf(f"{path}.{name}", path, member, late)
+            for name, member in options.get("fields", {}).items()
+        }
+        return msgspec.structs.replace(field, multi_fields=multi_fields)
+
+    def _object(self, path: str, mapped_type: str, options: Mapping[str, Any], scope: _Scope) -> Field:
+        enabled = _flag(options.get("enabled", True))
+        inner = _Scope(
+            prefix=f"{path}.",
+            nested_in=path if mapped_type == "nested" else scope.nested_in,
+            undynamic=self.is_undynamic(options, scope.undynamic, path),
+        )
+        children = self.properties(options, inner) if enabled else {}
+        return Field(
+            path,
+            Kind.OBJECT if children else Kind.JSON,
+            mapped_type if enabled else "disabled",
+            nested_in=scope.nested_in,
+            in_source=self._in_source(path) or any(child.in_source for child in children.values()),
+            children=children,
+        )
+
+    def _leaf(self, path: str, written_at: str, options: Mapping[str, Any], scope: _Scope) -> Field:
+        mapped_type = options.get("type", "")
+        kind = KIND_OF_MAPPED_TYPE.get(mapped_type, Kind.JSON)
+        dimension = _dimension(options)
+        if kind is Kind.VECTOR and not dimension:
+            kind = Kind.JSON
+        copied_into = written_at in self._copy_targets
+        rewrites = copied_into or any(
+            options.get(key) is not None for key in ("null_value", "normalizer", "script")
+        )
+        # Elasticsearch can drop long keywords by an index setting that the mapping does not show.
+        hidden_limit = self._engine.elasticsearch and self._engine.major >= 8 and mapped_type == "keyword"
+        can_have_doc_values = mapped_type in _DOC_VALUES_BY_DEFAULT or mapped_type == "wildcard"
+        return Field(
+            path,
+            kind,
+            mapped_type,
+            parent_of_multi="" if written_at == path else written_at,
+            nested_in=scope.nested_in,
+            in_source=self._in_source(written_at) and mapped_type != "token_count",
+            stored=_flag(options.get("store", False)),
+            searchable=_flag(options.get("index", True)),
+            doc_values=can_have_doc_values and _flag(options.get("doc_values", mapped_type != "wildcard")),
+            faithful=(mapped_type in _KEPT_EXACTLY or _keeps_vectors(options))
+            and not (rewrites or hidden_limit),
+            ignore_above=options.get("ignore_above"),
+            may_be_unindexed=scope.undynamic,
+            copied_into=copied_into,
+            coerce=self._option(options, "coerce", default=kind is not Kind.SHAPE),
+            ignore_malformed=self._option(options, "ignore_malformed", default=False),
+            ignore_z_value=_flag(options.get("ignore_z_value", True)),
+            format=options.get("format"),
+            locale=options.get("locale"),
+            old_locale_data="format" in options
+            and self._engine.major < (8 if self._engine.elasticsearch else 3),
+            scaling_factor=float(options.get("scaling_factor", 1.0)),
+            dimension=dimension,
+            constant=None if options.get("value") is None else str(options["value"]),
+        )
+
+    def _option(self, options: Mapping[str, Any], name: str, default: bool) -> bool:
+        return _flag(options.get(name, self._settings.get(f"index.mapping.{name}", default)))
+
+    def _in_source(self, path: str) -> bool:
+        chain = [*ancestors(path), path]
+        if not self.has_source or (self._excludes and any(map(self._excludes.fullmatch, chain))):
+            return False
+        return self._includes is None or any(map(self._includes.fullmatch, chain))
+
+
+def _with_members(field: Field, names: tuple[str, ...], mapped_type: str) -> Field:
+    """A range or a join as a struct, whose members are kept in _source alone."""
+    member = msgspec.structs.replace(
+        field,
+        kind=KIND_OF_MAPPED_TYPE[mapped_type],
+        mapped_type=mapped_type,
+        stored=False,
+        searchable=False,
+        range_bound=field.mapped_type in _RANGES,
+    )
+    members = {name: msgspec.structs.replace(member, path=f"{field.path}.{name}") for name in names}
+    return msgspec.structs.replace(field, kind=Kind.OBJECT, children=members)
+
+
+def _dimension(options: Mapping[str, Any]) -> int:
+    dimension = int(options.get("dimension", options.get("dims", 0)))
+    packs_bits = options.get("data_type") == "binary" or options.get("element_type") == "bit"
+    return dimension // 8 if packs_bits else dimension
+
+
+def _keeps_vectors(options: Mapping[str, Any]) -> bool:
+    """Whether Lucene's vector file has the numbers as written: Faiss normalises them for cosine."""
+    method = options.get("method", {})
+    cosine = "cosinesimil" in (options.get("space_type"), method.get("space_type"))
+    return options.get("type") == "knn_vector" and (not cosine or method.get("engine") == "lucene")
+
+
+def _flag(value: object) -> bool:
+    return str(value).lower() == "true"
+
+
+def _names(holder: object, key: str) -> tuple[str, ...]:
+    names = holder.get(key) if isinstance(holder, dict) else None
+    return tuple(name for name in names if isinstance(name, str)) if isinstance(names, list) else ()
+
+
+def _wildcards(patterns: list[str] | None) -> re.Pattern[str] | None:
+    if not patterns:
+        return None
+    return re.compile("|".join(re.escape(pattern).replace(r"\*", ".*") for pattern in patterns), re.DOTALL)
+
+
+def _copy_targets(options: Mapping[str, Any]) -> Iterator[str]:
+    for member in options.get("properties", {}).values():
+        targets = member.get("copy_to", [])
+        yield from [targets] if isinstance(targets, str) else targets
+        yield from _copy_targets(member)
+
+
+def _walk(fields: Mapping[str, Field], prefix: str) -> Iterator[tuple[str, Field]]:
+    for name, field in fields.items():
+        yield prefix + name, field
+        yield from _walk(field.children or field.multi_fields, f"{prefix}{name}.")
+
+
+def _resolve_aliases(fields: Mapping[str, Field], by_path: Mapping[str, Field]) -> dict[str, Field]:
+    resolved = {}
+    for name, field in fields.items():
+        if field.mapped_type == "alias":
+            field = by_path.get(field.path, field)
+        elif field.children:
+            field = msgspec.structs.replace(field, children=_resolve_aliases(field.children, by_path))
+        resolved[name] = field
+    return resolved
