@@ -72,7 +72,11 @@ class Connection:
     """A thread-safe pool of connections that moves on to the next address when one is down."""
 
     def __init__(
-        self, urls: Sequence[str], user: str | None = None, password: str | None = None, ca: Path | None = None
+        self,
+        urls: Sequence[str],
+        user: str | None = None,
+        password: str | None = None,
+        ca: Path | None = None,
     ) -> None:
         parsed = [_parse_url(url) for url in urls]
         user = user or parsed[0].username or None
@@ -128,7 +132,13 @@ class Connection:
         raise failure
 
     def _send(
-        self, url: str, method: str, path: str, params: Params | None, content: bytes | None, content_type: str
+        self,
+        url: str,
+        method: str,
+        path: str,
+        params: Params | None,
+        content: bytes | None,
+        content_type: str,
     ) -> bytes:
         headers = None if content is None else {"content-type": content_type}
         try:

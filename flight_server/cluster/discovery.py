@@ -1,0 +1,295 @@
+"""Resolves an index expression, in a number of calls that does not grow with its shards."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import msgspec
+
+from flight_server.cluster import replies
+from flight_server.cluster.connection import BadRequest, Connection, Forbidden, Json, Missing, segment
+from flight_server.cluster.topology import Commit, Copy, Definition, Engine, Index, Node, Shard, Target
+from shardflight.errors import InvalidRequest, NotFound, PermissionDenied, Unavailable
+
+_T = TypeVar("_T")
+
+_NODES_KEPT_SECONDS = 5.0
+_MAX_SHARDS = 1024
+_EXCLUDE = "index.routing.allocation.exclude."
+_READING_SETTINGS = re.compile(
+    r"index\.(analysis\.|similarity\.|query|mapping\.|max_|sort\.|version\.created|knn$|derived_source\.|"
+    r"composite_index|append_only|percolator\.)"
+)
+_BACKING_INDEX = re.compile(r"\.ds-(.+?)(-\d{4}\.\d\d\.\d\d)?-\d{6,}")
+
+
+def checked_expression(expression: str) -> str:
+    parts = [part.strip() for part in expression.split(",") if part.strip()]
+    if not parts:
+        raise InvalidRequest("'index' names no index.")
+    for part in parts:
+        if part.startswith("_") and part != "_all":
+            raise InvalidRequest(f"{part[:200]!r} is not a valid index name: it starts with an underscore.")
+        if ":" in part and not part.startswith("<"):
+            raise InvalidRequest(f"{part[:200]!r} names another cluster; connect to that cluster instead.")
+    checked = ",".join(parts)
+    if len(segment(checked)) > 3500:
+        raise InvalidRequest("'index' is longer than the cluster accepts; use a pattern or an alias.")
+    return checked
+
+
+class Discovery:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._pool = ThreadPoolExecutor(16, "discovery")
+        self._lock = threading.Lock()
+        self._engine: Engine | None = None
+        self._nodes: dict[str, Node] = {}
+        self._nodes_seen = -_NODES_KEPT_SECONDS
+
+    def engine(self) -> Engine:
+        if self._engine is None:
+            root = _unless_refused(lambda: self.connection.json("GET", "/")) or {}
+            version = root.get("version", {})
+            major, minor = map(int, str(version.get("number", "3.0")).split(".")[:2])
+            elasticsearch = bool(version) and version.get("distribution") is None and major >= 7
+            self._engine = Engine(elasticsearch, major, minor, str(root.get("cluster_name", "")))
+        return self._engine
+
+    def nodes(self, *, anew: bool = False) -> dict[str, Node]:
+        """Empty where the nodes may not be seen."""
+        with self._lock:
+            if anew or time.monotonic() - self._nodes_seen > _NODES_KEPT_SECONDS:
+                params = {"flat_settings": "true"}
+                reply = _unless_refused(lambda: self.connection.json("GET", "/_nodes/settings", params)) or {}
+                self._nodes = {id_: _node(id_, node) for id_, node in reply.get("nodes", {}).items()}
+                self._nodes_seen = time.monotonic()
+            return self._nodes
+
+    def settings(self) -> dict[str, object]:
+        """The cluster's dynamic settings, flat."""
+        params = {"flat_settings": "true"}
+        reply = _unless_refused(lambda: self.connection.json("GET", "/_cluster/settings", params)) or {}
+        return {**reply.get("persistent", {}), **reply.get("transient", {})}
+
+    def resolve(self, expression: str) -> Target:
+        expression = checked_expression(expression)
+        path = f"/{segment(expression)}"
+        routing_call = self._pool.submit(self._routing, path)
+        stats_call = self._pool.submit(self._stats, path)
+        settings_call = self._pool.submit(self.settings)
+        described = self.describe(expression)
+        if not described:
+            raise NotFound(f"No open index matches {expression!r}.")
+        routing, stats = routing_call.result(), stats_call.result()
+        if routing is None:
+            return self._without_routing(expression, described)
+        nodes = self.nodes()
+        if nodes and not routing.nodes.keys() <= nodes.keys():
+            nodes = self.nodes(anew=True)
+        nodes = {id_: nodes.get(id_) or _node(id_, node) for id_, node in routing.nodes.items()}
+        return Target(
+            expression,
+            _indexes(described, routing, stats),
+            nodes,
+            settings_call.result(),
+            "" if stats else "the cluster does not let this server see index statistics",
+        )
+
+    def describe(self, expression: str) -> dict[str, replies.Described]:
+        """Each index's mapping and, where they may be seen, its settings."""
+        path = f"/{segment(expression)}"
+        try:
+            reply = self.connection.send("GET", path, {"flat_settings": "true"})
+        except Forbidden:
+            reply = self.connection.send("GET", f"{path}/_mapping")
+        return replies.decode(reply, dict[str, replies.Described])
+
+    def _routing(self, path: str) -> replies.Routing | None:
+        reply = _unless_refused(lambda: self.connection.send("GET", f"{path}/_search_shards"))
+        return None if reply is None else replies.decode(reply, replies.Routing)
+
+    def _stats(self, path: str) -> dict[str, replies.IndexStats]:
+        params = {"level": "shards", "filter_path": replies.STATS_FILTER}
+        reply = _unless_refused(lambda: self.connection.send("GET", f"{path}/_stats/docs,store", params))
+        return {} if reply is None else replies.decode(reply, replies.Stats).indices
+
+    def _without_routing(self, expression: str, described: Mapping[str, replies.Described]) -> Target:
+        """With only the rights to search and to see mappings, a search tells how many shards there are."""
+        ways = {name: name if _names_directly(expression, name) else expression for name in sorted(described)}
+        distinct = list(dict.fromkeys(ways.values()))
+        numbers = dict(zip(distinct, self._pool.map(self._shard_numbers, distinct), strict=True))
+        indexes = tuple(
+            _index(name, described[name], way, None, tuple(Shard(name, number) for number in numbers[way]))
+            for name, way in ways.items()
+        )
+        return Target(expression, indexes, undiscovered="the cluster does not let this server see its shards")
+
+    def _shard_numbers(self, expression: str) -> list[int]:
+        def shards(**params: str) -> int:
+            body = {"size": 0, "track_total_hits": False, "query": {"match_none": {}}}
+            return int(
+                self.connection.json("POST", f"/{segment(expression)}/_search", params, body)["_shards"][
+                    "total"
+                ]
+            )
+
+        left, numbers = shards(), []
+        for number in range(_MAX_SHARDS):
+            if left <= 0:
+                return numbers
+            if found := shards(preference=f"_shards:{number}"):
+                numbers.append(number)
+                left -= found
+        raise Unavailable(f"The shards of {expression!r} could not be counted; try again.")
+
+
+def _unless_refused(call: Callable[[], _T]) -> _T | None:
+    """Managed clusters deny some calls, and others do not route them at all."""
+    try:
+        return call()
+    except PermissionDenied:
+        return None
+    except (BadRequest, Missing) as refusal:
+        if refusal.error_type:
+            raise
+        return None
+
+
+def _names_directly(expression: str, index: str) -> bool:
+    """Whether the index is named as itself or by its data stream, so that no alias's filter applies."""
+    backing = _BACKING_INDEX.fullmatch(index)
+    names = [index, backing[1]] if backing else [index]
+    patterns = ["*" if part == "_all" else part.replace("[", "[[]") for part in expression.split(",")]
+    if any(pattern.startswith("-") for pattern in patterns):
+        return False
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns for name in names)
+
+
+def _node(id_: str, node: Json) -> Node:
+    publish_ip = node.get("transport_address", "").rpartition("/")[2].rpartition(":")[0].strip("[]")
+    settings = node.get("settings", {})
+    paths = settings.get("path.data") or [f"{settings.get('path.home', '')}/data"]
+    return Node(
+        id_,
+        node.get("name", id_),
+        node.get("host", publish_ip),
+        node.get("ip", publish_ip),
+        publish_ip,
+        node.get("attributes", {}),
+        tuple(paths.split(",") if isinstance(paths, str) else paths),
+        any(role.startswith("data") for role in node.get("roles", ["data"])),
+        node.get("version", ""),
+        {key: value for key, value in settings.items() if key.startswith("cluster.routing.allocation.")},
+    )
+
+
+def _indexes(
+    described: Mapping[str, replies.Described],
+    routing: replies.Routing,
+    stats: Mapping[str, replies.IndexStats],
+) -> tuple[Index, ...]:
+    by_index: dict[str, list[Shard]] = {name: [] for name in sorted(routing.indices)}
+    if by_index.keys() - described.keys():
+        raise Unavailable("The indexes changed while the read was planned; try again.")
+    unassigned = False
+    for copies in routing.shards:
+        active = [copy for copy in copies if copy.state in ("STARTED", "RELOCATING")]
+        if active:
+            by_index[active[0].index].append(_shard(active, stats.get(active[0].index)))
+        unassigned |= not active
+    indexes = []
+    for name, shards in by_index.items():
+        alias_filter = bytes(routing.indices[name].filter) or None
+        index = _index(
+            name, described[name], name, alias_filter, tuple(sorted(shards, key=lambda s: s.number))
+        )
+        if name in stats and index.uuid not in (None, stats[name].uuid):
+            raise Unavailable(f"The index {name!r} was replaced while the read was planned; try again.")
+        indexes.append(msgspec.structs.replace(index, uuid=stats[name].uuid) if name in stats else index)
+    if unassigned:
+        raise _unassigned(described, by_index)
+    return tuple(indexes)
+
+
+def _unassigned(described: Mapping[str, replies.Described], found: Mapping[str, list[Shard]]) -> Exception:
+    for name, shards in found.items():
+        settings = described[name].settings
+        if settings.get("index.verified_before_close") == "true":
+            return InvalidRequest(f"The index {name!r} is closed; open it first.")
+        numbers = range(int(settings.get("index.number_of_shards", 0)))
+        if missing := sorted(set(numbers) - {shard.number for shard in shards}):
+            return Unavailable(
+                f"Shard {missing[0]} of {name!r} has no active copy, so its rows cannot be read; "
+                "see _cluster/allocation/explain."
+            )
+    return Unavailable(
+        "A shard has no active copy, so its rows cannot be read; see _cluster/allocation/explain."
+    )
+
+
+def _shard(active: list[replies.Route], stats: replies.IndexStats | None) -> Shard:
+    index, number = active[0].index, active[0].shard
+    reported = {each.routing.node: each for each in stats.shards.get(str(number), ())} if stats else {}
+    copies = []
+    for route in active:
+        each = reported.get(route.node or "")
+        if stats is None or each is None:
+            copies.append(Copy(route.node or "", route.primary))
+        else:
+            copies.append(
+                Copy(
+                    each.routing.node,
+                    route.primary,
+                    each.store.size_in_bytes,
+                    _commit(each, stats.uuid, number),
+                )
+            )
+    primary = next((each for each in reported.values() if each.routing.primary), None)
+    if primary is None or primary.seq_no is None:
+        return Shard(index, number, tuple(copies))
+    seq_no = primary.seq_no
+    quiet = all(
+        each.seq_no and each.seq_no.local_checkpoint == seq_no.max_seq_no for each in reported.values()
+    )
+    return Shard(index, number, tuple(copies), primary.docs.count, seq_no.max_seq_no, quiet)
+
+
+def _commit(stats: replies.CopyStats, uuid: str, number: int) -> Commit | None:
+    commit, path = stats.commit, stats.shard_path
+    if commit is None or path is None:
+        return None
+    folder = f"{path.data_path}{'' if path.is_custom_data_path else '/indices'}/{uuid}/{number}/index"
+    data = commit.user_data
+    return Commit(folder, commit.id, commit.generation, int(data.local_checkpoint), data.history_uuid)
+
+
+def _index(
+    name: str,
+    described: replies.Described,
+    reached_by: str,
+    alias_filter: bytes | None,
+    shards: tuple[Shard, ...],
+) -> Index:
+    settings: dict[str, Any] = described.settings
+    return Index(
+        name,
+        settings.get("index.uuid"),
+        definition_of(described),
+        reached_by,
+        alias_filter,
+        shards,
+        {key.removeprefix(_EXCLUDE): value for key, value in settings.items() if key.startswith(_EXCLUDE)},
+        settings.get("index.replication.type") == "SEGMENT",
+    )
+
+
+def definition_of(described: replies.Described) -> Definition:
+    reading = {key: value for key, value in described.settings.items() if _READING_SETTINGS.match(key)}
+    return Definition(bytes(described.mappings), msgspec.json.encode(reading, order="sorted"))

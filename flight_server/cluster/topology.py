@@ -1,0 +1,82 @@
+"""What discovery finds: nodes, indexes, shards and their copies."""
+
+from __future__ import annotations
+
+import msgspec
+
+
+class Node(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+    host: str
+    ip: str
+    publish_ip: str
+    attributes: dict[str, str] = {}
+    data_paths: tuple[str, ...] = ()
+    holds_data: bool = True
+    version: str = ""
+    settings: dict[str, object] = {}
+
+
+class Commit(msgspec.Struct, frozen=True, gc=False):
+    """A copy's last commit as the node reported it, and where it lies."""
+
+    folder: str
+    id: str
+    generation: int
+    checkpoint: int
+    history: str
+
+
+class Copy(msgspec.Struct, frozen=True, gc=False):
+    node: str
+    primary: bool
+    size: int = 0
+    commit: Commit | None = None
+
+
+class Shard(msgspec.Struct, frozen=True):
+    index: str
+    number: int
+    copies: tuple[Copy, ...] = ()
+    documents: int = 0
+    # Every write acknowledged before discovery has a sequence number up to this one.
+    max_seq_no: int | None = None
+    # No write was in flight, so every fresh snapshot is the same until max_seq_no moves.
+    quiet: bool = False
+
+
+class Definition(msgspec.Struct, frozen=True):
+    """A mapping and the settings that bear on reading it, as JSON. Like indexes have equal definitions."""
+
+    mapping: bytes
+    settings: bytes
+
+
+class Index(msgspec.Struct, frozen=True):
+    name: str
+    uuid: str | None
+    definition: Definition
+    # What to search to reach it: its own name, or an alias whose filter may not be seen.
+    reached_by: str
+    alias_filter: bytes | None = None
+    shards: tuple[Shard, ...] = ()
+    exclusions: dict[str, object] = {}
+    # Segment replicas lag their primary, even after a refresh.
+    replicas_lag: bool = False
+
+
+class Target(msgspec.Struct, frozen=True):
+    expression: str
+    indexes: tuple[Index, ...]
+    nodes: dict[str, Node] = {}
+    settings: dict[str, object] = {}
+    # Why the shards' places are not known, if they are not.
+    undiscovered: str = ""
+
+
+class Engine(msgspec.Struct, frozen=True):
+    elasticsearch: bool = False
+    major: int = 3
+    minor: int = 0
+    name: str = ""

@@ -1,0 +1,75 @@
+"""Finishes a batch the same way for disk and REST, from whatever each has fetched."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from flight_server.schema.buffers import Positions
+from flight_server.schema.columns import Column, Origin, assemble, separate_reads
+from flight_server.schema.documents.converter import Converted, convert_documents, source_column
+from flight_server.schema.shaping import from_doc_values, unforeseen_list
+
+
+@dataclass
+class Fetches:
+    """A scan's reads, sorted by where a source has chosen to take them from."""
+
+    columns: Sequence[Column]
+    index: str
+    doc_values: list[Column] = field(default_factory=list)
+    source: list[Column] = field(default_factory=list)
+    stored: list[Column] = field(default_factory=list)
+    metadata: dict[str, Column] = field(default_factory=dict)
+
+    @classmethod
+    def sort(cls, columns: Sequence[Column], index: str, has_doc_values: Callable[[Column], bool]) -> Fetches:
+        """`has_doc_values` chooses for the columns that may come from either place."""
+        fetches = cls(columns, index)
+        for path, column in separate_reads(columns).items():
+            if column.origin is Origin.METADATA:
+                fetches.metadata[path] = column
+            elif column.origin is Origin.STORED:
+                # Stored fields arrive as a document with a dotted key for each.
+                fetches.stored.append(replace(column, field=replace(column.mapped, parent_of_multi="")))
+            elif column.origin is Origin.DOC_VALUES or (
+                column.origin is Origin.EITHER and has_doc_values(column)
+            ):
+                fetches.doc_values.append(column)
+            else:
+                fetches.source.append(column)
+        return fetches
+
+    @property
+    def needs_source(self) -> bool:
+        return bool(self.source) or "_source" in self.metadata
+
+    def batch(
+        self,
+        size: int,
+        *,
+        doc_values: Sequence[tuple[pa.Array, Positions | None]],
+        documents: pa.Array | None,
+        stored: pa.Array | None,
+        metadata: Mapping[str, pa.Array],
+        id_of: Callable[[int], str],
+    ) -> pa.RecordBatch:
+        converted = Converted()
+        for column, (values, offsets) in zip(self.doc_values, doc_values, strict=True):
+            converted.arrays[column.path], crowded = from_doc_values(column, values, offsets, size)
+            if crowded is not None:
+                converted.lists[column.path] = crowded
+        converted.add(convert_documents(self.source, documents))
+        converted.add(convert_documents(self.stored, stored))
+        if converted.lists:
+            raise unforeseen_list(converted.lists, self.index, id_of(next(iter(converted.lists.values()))))
+        for name, column in self.metadata.items():
+            if name == "_source":
+                values = source_column(documents)
+            else:
+                values = pa.repeat(self.index, size) if name == "_index" else metadata[name]
+            converted.arrays[name] = values.cast(column.value_type)
+        return assemble(self.columns, converted.arrays, size)

@@ -1,0 +1,1 @@
+"""Rows straight from a shard's Lucene files."""

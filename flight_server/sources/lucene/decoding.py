@@ -1,0 +1,86 @@
+"""The kernel's buffers as Arrow arrays, with no copy where Lucene's encoding is already Arrow's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from flight_server.schema.buffers import Positions
+from flight_server.schema.geometry import points_from_coordinates
+from flight_server.schema.kinds import LEAF_TYPES, TEXTS, Kind
+from flight_server.schema.mapping import Field
+
+
+@dataclass
+class RawColumn:
+    """As `Values.java` lays it out."""
+
+    row_ends: pa.Buffer
+    fixed: pa.Buffer
+    variable: pa.Buffer
+
+    @property
+    def offsets(self) -> Positions | None:
+        """None if every row has one value."""
+        return np.frombuffer(self.row_ends, np.int32) if self.row_ends.size else None
+
+    def texts(self) -> pa.Array:
+        return pa.Array.from_buffers(pa.string(), self.fixed.size // 4 - 1, [None, self.fixed, self.variable])
+
+    def numbers(self) -> Positions:
+        return np.frombuffer(self.fixed, np.int64)
+
+    def decoded(self, field: Field) -> pa.Array:
+        if field.kind in TEXTS:
+            return self.texts()
+        if field.kind is Kind.VECTOR:
+            floats = pa.Array.from_buffers(pa.float32(), self.variable.size // 4, [None, self.variable])
+            return pa.FixedSizeListArray.from_arrays(floats, field.dimension)
+        return _decode_numbers(field, self.numbers())
+
+
+def padded_size(sizes: Sequence[int]) -> int:
+    return sum((size + 7) & ~7 for size in sizes)
+
+
+def raw_columns(buffer: pa.Buffer, sizes: Sequence[int]) -> Iterator[RawColumn]:
+    position = 0
+    pieces = []
+    for size in sizes:
+        pieces.append(buffer.slice(position, size))
+        position += (size + 7) & ~7
+        if len(pieces) == 3:
+            yield RawColumn(*pieces)
+            pieces = []
+
+
+def _decode_numbers(field: Field, numbers: Positions) -> pa.Array:
+    match field.mapped_type:
+        case "double":
+            return pa.array(_unsorted_bits(numbers).view(np.float64))
+        case "float":
+            return pa.array(_unsorted_bits(numbers.astype(np.int32)).view(np.float32))
+        case "half_float":
+            return pa.array(_unsorted_bits(numbers.astype(np.int16)).view(np.float16).astype(np.float32))
+        case "scaled_float":
+            return pa.array(numbers / field.scaling_factor)
+        case "boolean":
+            bits = pa.py_buffer(np.packbits(numbers != 0, bitorder="little"))
+            return pa.Array.from_buffers(pa.bool_(), len(numbers), [None, bits])
+        case "geo_point":
+            longitudes = numbers.astype(np.int32) * (360 / 2**32)
+            return points_from_coordinates(longitudes, (numbers >> 32) * (180 / 2**32), None)
+    arrow_type = LEAF_TYPES[field.kind]
+    if arrow_type.bit_width < 64:
+        numbers = numbers.astype(f"int{arrow_type.bit_width}")
+    return pa.Array.from_buffers(arrow_type, len(numbers), [None, pa.py_buffer(numbers)])
+
+
+def _unsorted_bits(sortable: Positions) -> Positions:
+    """Lucene flips a negative float's lower bits, so that its integers sort as the floats do."""
+    if sortable.min(initial=0) >= 0:
+        return sortable
+    return sortable ^ ((sortable >> (sortable.itemsize * 8 - 1)) & np.iinfo(sortable.dtype).max)

@@ -1,0 +1,150 @@
+"""The node's own jars and JDK, and the kernel compiled against them."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import zipfile
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from shardflight.errors import InvalidRequest
+
+_SOURCES = Path(__file__).parent / "kernel"
+_QUERY_MODULES = ("analysis-common", "geo", "mapper-extras", "parent-join")
+_QUERY_PLUGINS = ("analysis-", "mapper-")
+_CODEC_SERVICE = "META-INF/services/org.apache.lucene.codecs.Codec"
+
+
+@dataclass(frozen=True)
+class Installation:
+    home: Path
+    java_home: Path
+    version: str
+    lucene_major: int
+
+    @classmethod
+    def find(cls, home: Path, java_home: Path | None) -> Installation:
+        names = " ".join(jar.name for jar in (home / "lib").glob("*.jar"))
+        engine = re.search(r"\bopensearch-(\d+\.\d+\.\d+)", names)
+        lucene = re.search(r"\blucene-core-(\d+)\.", names)
+        if engine is None or lucene is None:
+            raise InvalidRequest(
+                f"--engine-home {home} holds no OpenSearch; name the folder that has lib/opensearch-*.jar."
+            )
+        jdk = java_home or next((each for each in _likely_jdks(home) if _is_jdk(each)), home / "jdk")
+        if not _is_jdk(jdk):
+            raise InvalidRequest(f"{jdk} holds no JDK; name the node's own with --java-home.")
+        return cls(home.resolve(), jdk.resolve(), engine[1], int(lucene[1]))
+
+    @property
+    def jvm_library(self) -> Path:
+        return next((self.java_home / "lib" / "server").glob("libjvm.*"))
+
+    @property
+    def config(self) -> Path:
+        return Path(os.environ.get("OPENSEARCH_PATH_CONF", self.home / "config"))
+
+    @property
+    def locale_providers(self) -> str:
+        """As the node's launcher sets them; month names differ between the two."""
+        return "SPI,COMPAT" if self.lucene_major < 10 else "SPI,CLDR"
+
+    @cached_property
+    def query_plugins(self) -> list[Path]:
+        modules = [self.home / "modules" / name for name in _QUERY_MODULES]
+        plugins = [each for each in self._plugins() if each.name.startswith(_QUERY_PLUGINS)]
+        return [folder for folder in modules + plugins if folder.is_dir()]
+
+    @cached_property
+    def codec_plugins(self) -> list[Path]:
+        return [each for each in self._plugins() if any(map(_brings_codec, each.glob("*.jar")))]
+
+    def class_path(self) -> list[Path]:
+        folders = [self.home / "lib", *self.query_plugins, *self.codec_plugins]
+        if self.codec_plugins:
+            # The k-NN plugin's classes refer to those of the module that it extends.
+            folders.append(self.home / "modules" / "lang-painless")
+        return [jar for folder in folders for jar in sorted(folder.glob("*.jar"))]
+
+    def javac_command(self, output: Path) -> list[str]:
+        options = [
+            "-proc:none",
+            "-Xlint:all,-path,-classfile",
+            "-J-XX:TieredStopAtLevel=1",
+            "-encoding",
+            "UTF-8",
+        ]
+        paths = ["-cp", str(self.home / "lib" / "*"), "-d", str(output), *map(str, self._sources())]
+        return [str(self.java_home / "bin" / "javac"), *options, *paths]
+
+    def compiled_kernel(self, state_dir: Path) -> Path:
+        """Compiled on first use, and kept for this engine, JDK and source."""
+        digest = hashlib.sha256(b"".join(path.read_bytes() for path in self._sources()))
+        digest.update((self.java_home / "release").read_bytes())
+        folder = state_dir / "kernel" / f"{self.version}-{digest.hexdigest()[:16]}"
+        if folder.is_dir():
+            return folder
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            scratch = Path(tempfile.mkdtemp(dir=folder.parent))
+        except OSError as error:
+            raise InvalidRequest(
+                f"--state-dir {state_dir} cannot be written to ({error.strerror})."
+            ) from None
+        try:
+            done = subprocess.run(self.javac_command(scratch), capture_output=True, text=True, check=False)
+            if done.returncode:
+                cause = next(
+                    (line for line in done.stderr.splitlines() if "error" in line), done.stderr[:300]
+                )
+                raise InvalidRequest(
+                    f"The kernel does not compile against OpenSearch {self.version} with the JDK at "
+                    f"{self.java_home} ({cause.strip()}); name the node's own JDK with --java-home."
+                )
+            # Another server may have got there first.
+            with contextlib.suppress(OSError):
+                scratch.rename(folder)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        return folder
+
+    def _sources(self) -> list[Path]:
+        return sorted(
+            [*_SOURCES.glob("*.java"), *(_SOURCES / f"lucene{min(self.lucene_major, 10)}").glob("*.java")]
+        )
+
+    def _plugins(self) -> list[Path]:
+        return sorted(path.parent for path in self.home.glob("plugins/*/plugin-descriptor.properties"))
+
+
+def plugin_class(folder: Path) -> str:
+    found = re.search(
+        r"^classname=(\S+)", (folder / "plugin-descriptor.properties").read_text(), re.MULTILINE
+    )
+    return found[1] if found else ""
+
+
+def _likely_jdks(home: Path) -> list[Path]:
+    named = [
+        os.environ.get("OPENSEARCH_JAVA_HOME"),
+        home / "jdk",
+        home / "../../lib/jvm",
+        os.environ.get("JAVA_HOME"),
+    ]
+    return [Path(each) for each in named if each]
+
+
+def _is_jdk(folder: Path) -> bool:
+    return (folder / "bin" / "javac").exists() and any((folder / "lib" / "server").glob("libjvm.*"))
+
+
+def _brings_codec(jar: Path) -> bool:
+    with zipfile.ZipFile(jar) as archive:
+        return _CODEC_SERVICE in archive.namelist()

@@ -1,0 +1,107 @@
+package shardflight;
+
+import java.io.IOException;
+import java.util.Map;
+import org.apache.lucene.index.DirectoryReader;
+import org.apache.lucene.index.LeafReader;
+import org.apache.lucene.search.IndexSearcher;
+import org.apache.lucene.search.Query;
+import org.apache.lucene.util.Accountable;
+import org.opensearch.cluster.metadata.IndexMetadata;
+import org.opensearch.common.compress.CompressedXContent;
+import org.opensearch.common.lucene.index.OpenSearchDirectoryReader;
+import org.opensearch.common.regex.Regex;
+import org.opensearch.common.settings.Settings;
+import org.opensearch.common.util.BigArrays;
+import org.opensearch.core.common.bytes.BytesReference;
+import org.opensearch.core.index.shard.ShardId;
+import org.opensearch.core.indices.breaker.NoneCircuitBreakerService;
+import org.opensearch.core.xcontent.DeprecationHandler;
+import org.opensearch.core.xcontent.MediaTypeRegistry;
+import org.opensearch.core.xcontent.XContentParser;
+import org.opensearch.index.IndexSettings;
+import org.opensearch.index.cache.bitset.BitsetFilterCache;
+import org.opensearch.index.fielddata.IndexFieldDataCache;
+import org.opensearch.index.mapper.MapperService;
+import org.opensearch.index.query.AbstractQueryBuilder;
+import org.opensearch.index.query.QueryBuilder;
+import org.opensearch.index.query.QueryShardContext;
+import org.opensearch.index.query.Rewriteable;
+import org.opensearch.index.similarity.SimilarityService;
+
+/**
+ * A mapping with its analyzers, shared by all indexes that are defined alike. It builds the Lucene query that the
+ * node would build, and throws for whatever needs the cluster: scripts, lookups, stored shapes.
+ */
+public final class IndexModel {
+    private final Engine engine;
+    private final Settings settings;
+    private final SimilarityService similarities;
+    private final MapperService mappers;
+
+    public IndexModel(Engine engine, String settingsJson, String mappingJson) throws IOException {
+        this.engine = engine;
+        settings = Settings.builder().loadFromSource(settingsJson, MediaTypeRegistry.JSON).build();
+        IndexSettings shared = indexSettings("shared");
+        similarities = new SimilarityService(shared, null, Map.of());
+        mappers = new MapperService(
+                shared, engine.analysis.build(shared), engine.parsers, similarities, engine.mappers, () -> null, () -> true, null);
+        mappers.merge("_doc", new CompressedXContent(mappingJson), MapperService.MergeReason.MAPPING_RECOVERY);
+    }
+
+    /** Nested and join queries insist on knowing a reader's shard. The wrapper owns nothing, so it is never closed. */
+    DirectoryReader wrap(DirectoryReader reader, String index, int shard) throws IOException {
+        return OpenSearchDirectoryReader.wrap(reader, new ShardId(index, IndexMetadata.INDEX_UUID_NA_VALUE, shard));
+    }
+
+    Query toQuery(IndexSearcher searcher, String index, int shard, String dsl, long now) throws IOException {
+        IndexSettings own = indexSettings(index);
+        searcher.setSimilarity(similarities.similarity(mappers));
+        QueryShardContext context = new QueryShardContext(
+                shard,
+                own,
+                BigArrays.NON_RECYCLING_INSTANCE,
+                new BitsetFilterCache(own, new Unaccounted()),
+                (type, name, lookup) -> type.fielddataBuilder(name, lookup)
+                        .build(new IndexFieldDataCache.None(), new NoneCircuitBreakerService()),
+                mappers,
+                similarities,
+                null,
+                engine.parsers,
+                engine.writeables,
+                null,
+                searcher,
+                () -> now,
+                null,
+                pattern -> Regex.simpleMatch(pattern, index),
+                () -> true,
+                null);
+        try (XContentParser parser = MediaTypeRegistry.JSON.xContent()
+                .createParser(engine.parsers, DeprecationHandler.IGNORE_DEPRECATIONS, dsl)) {
+            QueryBuilder builder = AbstractQueryBuilder.parseInnerQueryBuilder(parser);
+            return context.toQuery(Rewriteable.rewrite(builder, context, true)).query();
+        }
+    }
+
+    BytesReference deriveSource(LeafReader leaf, int doc) throws IOException {
+        Object root = mappers.documentMapper().root();
+        try {
+            // By reflection, since 2.x has no such method.
+            return (BytesReference) root.getClass().getMethod("deriveSource", LeafReader.class, int.class).invoke(root, leaf, doc);
+        } catch (ReflectiveOperationException failure) {
+            throw new IOException("_source cannot be derived", failure);
+        }
+    }
+
+    private IndexSettings indexSettings(String index) {
+        return new IndexSettings(IndexMetadata.builder(index).settings(settings).build(), engine.settings);
+    }
+
+    private static final class Unaccounted implements BitsetFilterCache.Listener {
+        @Override
+        public void onCache(ShardId shard, Accountable bits) {}
+
+        @Override
+        public void onRemoval(ShardId shard, Accountable bits) {}
+    }
+}

@@ -1,0 +1,67 @@
+package shardflight;
+
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Comparator;
+import java.util.List;
+import org.apache.lucene.index.IndexReader;
+import org.apache.lucene.index.LeafReaderContext;
+import org.apache.lucene.index.PointValues;
+import org.apache.lucene.index.PointValues.PointTree;
+import org.apache.lucene.search.PointRangeQuery;
+import org.apache.lucene.search.Query;
+
+/** Finds the highest or lowest values of a field from the BKD tree's inner nodes, reading no document. */
+final class PointEnds {
+    /** A leaf of the tree: its bound on the far side from the wanted end, and its number of points. */
+    private record Cell(byte[] bound, long size) {}
+
+    private PointEnds() {}
+
+    /** A range from one end that holds at least `points` points, or null if that is all of them. */
+    static Query covering(IndexReader reader, String field, boolean highest, long points) throws IOException {
+        List<Cell> cells = new ArrayList<>();
+        for (LeafReaderContext leaf : reader.leaves()) {
+            PointValues values = leaf.reader().getPointValues(field);
+            if (values != null) {
+                collect(values.getPointTree(), highest, points, cells);
+            }
+        }
+        Comparator<Cell> ascending = (left, right) -> Arrays.compareUnsigned(left.bound, right.bound);
+        cells.sort(highest ? ascending.reversed() : ascending);
+        long covered = 0;
+        for (Cell cell : cells) {
+            covered += cell.size;
+            if (covered >= points) {
+                byte[] end = new byte[cell.bound.length];
+                Arrays.fill(end, (byte) (highest ? -1 : 0));
+                return range(field, highest ? cell.bound : end, highest ? end : cell.bound);
+            }
+        }
+        return null;
+    }
+
+    /** Adds the leaves nearest the end until they hold `points`, and returns how many they do hold. */
+    private static long collect(PointTree node, boolean highest, long points, List<Cell> cells) throws IOException {
+        PointTree left = node.clone();
+        if (!left.moveToChild()) {
+            cells.add(new Cell((highest ? node.getMinPackedValue() : node.getMaxPackedValue()).clone(), node.size()));
+            return node.size();
+        }
+        PointTree right = node.clone();
+        right.moveToChild();
+        right.moveToSibling();
+        long found = collect(highest ? right : left, highest, points, cells);
+        return found >= points ? found : found + collect(highest ? left : right, highest, points - found, cells);
+    }
+
+    private static Query range(String field, byte[] lowest, byte[] highest) {
+        return new PointRangeQuery(field, lowest, highest, 1) {
+            @Override
+            protected String toString(int dimension, byte[] value) {
+                return Arrays.toString(value);
+            }
+        };
+    }
+}

@@ -1,0 +1,125 @@
+package shardflight;
+
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.List;
+import org.apache.lucene.document.LongPoint;
+import org.apache.lucene.index.DirectoryReader;
+import org.apache.lucene.index.LeafReaderContext;
+import org.apache.lucene.search.BooleanClause.Occur;
+import org.apache.lucene.search.BooleanQuery;
+import org.apache.lucene.search.DocIdSetIterator;
+import org.apache.lucene.search.MatchAllDocsQuery;
+import org.apache.lucene.search.Query;
+import org.apache.lucene.search.ScoreMode;
+import org.apache.lucene.search.Scorer;
+import org.apache.lucene.search.Weight;
+import org.apache.lucene.util.FixedBitSet;
+
+/** Which rows of a snapshot to read. Conditions are added first; the first use fixes them. */
+public final class Selection {
+    private final Snapshot snapshot;
+    private final boolean scored;
+    private final List<Query> filters = new ArrayList<>();
+    private StatisticsSearcher searcher;
+    private Query query;
+    private Weight weight;
+
+    public Selection(Snapshot snapshot, boolean scored) {
+        this.snapshot = snapshot;
+        this.scored = scored;
+        searcher = new StatisticsSearcher(snapshot.reader);
+    }
+
+    public void matching(IndexModel model, String index, int shard, String dsl, long now) throws IOException {
+        DirectoryReader reader = model.wrap(snapshot.reader, index, shard);
+        searcher = new StatisticsSearcher(reader);
+        query = model.toQuery(searcher, index, shard, dsl, now);
+    }
+
+    public void seqNosBetween(long first, long last) {
+        filters.add(LongPoint.newRangeQuery(Snapshot.SEQ_NO, first, last));
+    }
+
+    public void seqNosIn(long[] seqNos) {
+        filters.add(LongPoint.newSetQuery(Snapshot.SEQ_NO, seqNos));
+    }
+
+    /** Leaves out rows that cannot be among the first `count` by a field that has points. */
+    public void nearEnd(String field, boolean highest, long count) throws IOException {
+        for (long points = count + count / 4 + 16; ; points *= 8) {
+            Query range = PointEnds.covering(snapshot.reader, field, highest, points);
+            if (range == null) {
+                return;
+            }
+            filters.add(range);
+            if (countUpTo(count) >= count) {
+                return;
+            }
+            filters.remove(filters.size() - 1);
+            weight = null;
+        }
+    }
+
+    public void useStatistics(String statistics) {
+        searcher.use(statistics);
+    }
+
+    /** This shard's share of the statistics that scoring the query needs. */
+    public String statistics() throws IOException {
+        weight();
+        return searcher.seen();
+    }
+
+    /** False only if no row matches; it visits no document. */
+    public boolean canMatch() throws IOException {
+        for (LeafReaderContext leaf : searcher.getIndexReader().leaves()) {
+            if (weight().scorerSupplier(leaf) != null) {
+                return true;
+            }
+        }
+        return false;
+    }
+
+    public long countUpTo(long limit) throws IOException {
+        if (selectsAll()) {
+            return snapshot.rowCount();
+        }
+        long count = 0;
+        for (LeafReaderContext leaf : searcher.getIndexReader().leaves()) {
+            Scorer scorer = count < limit ? weight().scorer(leaf) : null;
+            if (scorer != null) {
+                FixedBitSet live = snapshot.rows(leaf.ord);
+                DocIdSetIterator docs = scorer.iterator();
+                while (count < limit && docs.nextDoc() != DocIdSetIterator.NO_MORE_DOCS) {
+                    count += live.get(docs.docID()) ? 1 : 0;
+                }
+            }
+        }
+        return count;
+    }
+
+    /** Null where the segment has no match. */
+    public SegmentScan scan(int segment) throws IOException {
+        Scorer scorer = selectsAll() ? null : weight().scorer(searcher.getIndexReader().leaves().get(segment));
+        if (scorer == null && !selectsAll()) {
+            return null;
+        }
+        return new SegmentScan(snapshot.leaf(segment), snapshot.rows(segment), scorer, scored);
+    }
+
+    private boolean selectsAll() {
+        return query == null && filters.isEmpty() && !scored;
+    }
+
+    private Weight weight() throws IOException {
+        if (weight == null) {
+            BooleanQuery.Builder all = new BooleanQuery.Builder();
+            all.add(query == null ? new MatchAllDocsQuery() : query, scored ? Occur.MUST : Occur.FILTER);
+            filters.forEach(filter -> all.add(filter, Occur.FILTER));
+            ScoreMode mode = scored ? ScoreMode.COMPLETE : ScoreMode.COMPLETE_NO_SCORES;
+            weight = searcher.createWeight(searcher.rewrite(all.build()), mode, 1f);
+        }
+        return weight;
+    }
+}

@@ -1,0 +1,208 @@
+package shardflight;
+
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.NoSuchFileException;
+import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.Base64;
+import java.util.List;
+import org.apache.lucene.index.DirectoryReader;
+import org.apache.lucene.index.DocValues;
+import org.apache.lucene.index.DocValuesType;
+import org.apache.lucene.index.FieldInfo;
+import org.apache.lucene.index.LeafReader;
+import org.apache.lucene.index.LeafReaderContext;
+import org.apache.lucene.index.NumericDocValues;
+import org.apache.lucene.index.SegmentInfos;
+import org.apache.lucene.index.SoftDeletesDirectoryReaderWrapper;
+import org.apache.lucene.index.SortedNumericDocValues;
+import org.apache.lucene.index.SortedSetDocValues;
+import org.apache.lucene.index.StandardDirectoryReader;
+import org.apache.lucene.search.DocIdSetIterator;
+import org.apache.lucene.store.Directory;
+import org.apache.lucene.store.MMapDirectory;
+import org.apache.lucene.store.NoLockFactory;
+import org.apache.lucene.util.Bits;
+import org.apache.lucene.util.FixedBitSet;
+import org.apache.lucene.util.IOUtils;
+
+/** The latest commit of one shard, opened read-only. It stays readable after the node deletes its files. */
+public final class Snapshot {
+    static final String SEQ_NO = "_seq_no";
+    private static final int END = DocIdSetIterator.NO_MORE_DOCS;
+
+    final DirectoryReader reader;
+    private final Directory directory;
+    private final SegmentInfos commit;
+    private final FixedBitSet[] rows;
+
+    private Snapshot(Directory directory, DirectoryReader opened) throws IOException {
+        this.directory = directory;
+        commit = ((StandardDirectoryReader) opened).getSegmentInfos();
+        // Without the wrapper, old versions and tombstones look live.
+        reader = new SoftDeletesDirectoryReaderWrapper(opened, "__soft_deletes");
+        rows = new FixedBitSet[reader.leaves().size()];
+    }
+
+    public static Snapshot open(String folder) throws IOException {
+        Path path = Path.of(folder);
+        if (!Files.isDirectory(path)) {
+            throw new NoSuchFileException(folder); // MMapDirectory would create it
+        }
+        Directory directory = new MMapDirectory(path, NoLockFactory.INSTANCE);
+        DirectoryReader opened = null;
+        try {
+            opened = DirectoryReader.open(directory);
+            return new Snapshot(directory, opened);
+        } catch (IOException | RuntimeException | Error failure) {
+            IOUtils.closeWhileHandlingException(opened, directory);
+            throw failure;
+        }
+    }
+
+    public void close() throws IOException {
+        IOUtils.close(reader, directory);
+    }
+
+    public boolean isLatest() throws IOException {
+        return Arrays.equals(SegmentInfos.readLatestCommit(directory).getId(), commit.getId());
+    }
+
+    public String commitId() {
+        return Base64.getEncoder().encodeToString(commit.getId());
+    }
+
+    public long generation() {
+        return commit.getGeneration();
+    }
+
+    public String userData(String key) {
+        return commit.getUserData().getOrDefault(key, "");
+    }
+
+    public String fileNames() throws IOException {
+        return String.join("/", commit.files(false));
+    }
+
+    public int segmentCount() {
+        return rows.length;
+    }
+
+    public long rowCount() throws IOException {
+        long count = 0;
+        for (int segment = 0; segment < rows.length; segment++) {
+            count += rows(segment).cardinality();
+        }
+        return count;
+    }
+
+    LeafReader leaf(int segment) {
+        return reader.leaves().get(segment).reader();
+    }
+
+    /** The segment's live root documents. */
+    synchronized FixedBitSet rows(int segment) throws IOException {
+        if (rows[segment] == null) {
+            LeafReader leaf = leaf(segment);
+            Bits live = leaf.getLiveDocs();
+            FixedBitSet found;
+            if (live == null) {
+                found = new FixedBitSet(leaf.maxDoc());
+                found.set(0, leaf.maxDoc());
+            } else {
+                found = FixedBitSet.copyOf(live);
+            }
+            // Nested children have no primary term. Old indexes mark them in _type.
+            if (leaf.getFieldInfos().fieldInfo("_nested_path") != null
+                    || leaf.getFieldInfos().fieldInfo("_type") != null) {
+                FixedBitSet roots = new FixedBitSet(leaf.maxDoc());
+                roots.or(DocValues.getNumeric(leaf, "_primary_term"));
+                found.and(roots);
+            }
+            rows[segment] = found;
+        }
+        return rows[segment];
+    }
+
+    /** For each field, the _seq_no of a live document with several doc values in it, or -1. */
+    public long[] findSeveral(String[] fields) throws IOException {
+        long[] found = new long[fields.length];
+        Arrays.fill(found, -1);
+        for (int segment = 0; segment < rows.length; segment++) {
+            LeafReader leaf = leaf(segment);
+            for (int i = 0; i < fields.length; i++) {
+                int doc = found[i] < 0 ? firstWithSeveral(leaf, fields[i]) : END;
+                if (doc != END) {
+                    // A nested child precedes its root.
+                    NumericDocValues seqNos = DocValues.getNumeric(leaf, SEQ_NO);
+                    seqNos.advanceExact(rows(segment).nextSetBit(doc));
+                    found[i] = seqNos.longValue();
+                }
+            }
+        }
+        return found;
+    }
+
+    private static int firstWithSeveral(LeafReader leaf, String field) throws IOException {
+        DocValuesType type = docValuesType(leaf, field);
+        Bits live = leaf.getLiveDocs();
+        if (type == DocValuesType.SORTED_NUMERIC) {
+            SortedNumericDocValues values = leaf.getSortedNumericDocValues(field);
+            while (DocValues.unwrapSingleton(values) == null && values.nextDoc() != END) {
+                if (values.docValueCount() > 1 && (live == null || live.get(values.docID()))) {
+                    return values.docID();
+                }
+            }
+        } else if (type == DocValuesType.SORTED_SET) {
+            SortedSetDocValues values = leaf.getSortedSetDocValues(field);
+            while (DocValues.unwrapSingleton(values) == null && values.nextDoc() != END) {
+                if (values.docValueCount() > 1 && (live == null || live.get(values.docID()))) {
+                    return values.docID();
+                }
+            }
+        }
+        return END;
+    }
+
+    /** Whether every row of the segment has a doc value in the field. */
+    public boolean isDense(int segment, String field) throws IOException {
+        LeafReader leaf = leaf(segment);
+        DocValuesType type = docValuesType(leaf, field);
+        if (type != DocValuesType.SORTED_NUMERIC && type != DocValuesType.SORTED_SET) {
+            return false;
+        }
+        FixedBitSet filled = new FixedBitSet(leaf.maxDoc());
+        filled.or(type == DocValuesType.SORTED_SET
+                ? leaf.getSortedSetDocValues(field) : leaf.getSortedNumericDocValues(field));
+        return FixedBitSet.andNotCount(rows(segment), filled) == 0;
+    }
+
+    public boolean hasFloatVectors(int segment, String field) {
+        FieldInfo info = leaf(segment).getFieldInfos().fieldInfo(field);
+        return info != null && info.hasVectorValues() && info.getVectorEncoding().byteSize == Float.BYTES;
+    }
+
+    /** The _seq_no of about `count` evenly spaced rows, from which to choose where to split the shard. */
+    public long[] sampleSeqNos(int count) throws IOException {
+        int step = Math.max(1, reader.maxDoc() / count);
+        List<LeafReaderContext> leaves = reader.leaves();
+        long[] sample = new long[reader.maxDoc() / step + leaves.size()];
+        int size = 0;
+        for (LeafReaderContext context : leaves) {
+            FixedBitSet live = rows(context.ord);
+            NumericDocValues seqNos = DocValues.getNumeric(context.reader(), SEQ_NO);
+            for (long doc = 0; doc < live.length(); doc += step) {
+                if (live.get((int) doc) && seqNos.advanceExact((int) doc)) {
+                    sample[size++] = seqNos.longValue();
+                }
+            }
+        }
+        return Arrays.copyOf(sample, size);
+    }
+
+    private static DocValuesType docValuesType(LeafReader leaf, String field) {
+        FieldInfo info = leaf.getFieldInfos().fieldInfo(field);
+        return info == null ? DocValuesType.NONE : info.getDocValuesType();
+    }
+}

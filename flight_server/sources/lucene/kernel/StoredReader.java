@@ -1,0 +1,182 @@
+package shardflight;
+
+import com.fasterxml.jackson.core.io.JsonStringEncoder;
+import java.io.IOException;
+import java.nio.charset.StandardCharsets;
+import java.util.Arrays;
+import java.util.Base64;
+import java.util.HashMap;
+import java.util.LinkedHashMap;
+import java.util.Map;
+import java.util.StringJoiner;
+import org.apache.lucene.codecs.StoredFieldsReader;
+import org.apache.lucene.index.FieldInfo;
+import org.apache.lucene.index.StoredFieldVisitor;
+import org.opensearch.common.xcontent.XContentHelper;
+import org.opensearch.core.common.bytes.BytesArray;
+import org.opensearch.core.common.bytes.BytesReference;
+import org.opensearch.core.compress.CompressorRegistry;
+import org.opensearch.core.xcontent.MediaTypeRegistry;
+import org.opensearch.index.mapper.Uid;
+
+/**
+ * Fills four columns from stored fields: _source as JSON, _id, _routing, and the mapping's stored fields as one
+ * JSON object of lists. _recovery_source, which holds what the mapping excludes, is never asked for.
+ */
+final class StoredReader extends StoredFieldVisitor {
+    static final int COLUMNS = 4;
+
+    /** Rebuilds the _source of an index that stores none. */
+    interface Deriver {
+        BytesReference source(int doc) throws IOException;
+    }
+
+    boolean wantsSource;
+    boolean wantsId;
+    boolean wantsRouting;
+    Deriver deriver;
+    /** The stored fields to read, each with whether it is binary. */
+    final Map<String, Boolean> wantedFields = new HashMap<>();
+
+    private final StoredFieldsReader random;
+    private StoredFieldsReader sequential;
+    private final Map<String, StringJoiner> fieldValues = new LinkedHashMap<>();
+    private Values sources;
+    private Values ids;
+    private Values routings;
+
+    StoredReader(StoredFieldsReader reader) {
+        random = reader;
+    }
+
+    /** Returns how many rows were read: fewer than asked where they hold more than `byteLimit`. */
+    int read(int[] docs, int rows, int byteLimit, Values[] out) throws IOException {
+        for (int i = 0; i < COLUMNS; i++) {
+            out[i].reset(rows, false);
+        }
+        boolean visits = (wantsSource && deriver == null) || wantsId || wantsRouting || !wantedFields.isEmpty();
+        if (!visits && !wantsSource) {
+            return rows;
+        }
+        sources = out[0];
+        ids = out[1];
+        routings = out[2];
+        // The merge reader decompresses a whole block once; the other, a part of one for each document.
+        boolean dense = rows > 16 && (docs[rows - 1] - docs[0]) / rows < 16;
+        if (dense && sequential == null) {
+            sequential = random.getMergeInstance();
+        }
+        StoredFieldsReader reader = dense ? sequential : random;
+        for (int row = 0; row < rows; row++) {
+            if (visits) {
+                reader.document(docs[row], this);
+            }
+            if (wantsSource && deriver != null) {
+                addSource(BytesReference.toBytes(deriver.source(docs[row])));
+            }
+            if (wantsSource && sources.count != row + 1) {
+                throw new IOException("a live document has no stored _source");
+            }
+            if (!wantedFields.isEmpty()) {
+                addFields(out[3]);
+            }
+            routings.endRow(row);
+            if (sources.byteCount() + out[3].byteCount() > byteLimit) {
+                return row + 1;
+            }
+        }
+        return rows;
+    }
+
+    @Override
+    public Status needsField(FieldInfo field) {
+        boolean wanted = switch (field.name) {
+            case "_source" -> wantsSource && deriver == null;
+            case "_id" -> wantsId;
+            case "_routing" -> wantsRouting;
+            default -> wantedFields.containsKey(field.name);
+        };
+        return wanted ? Status.YES : Status.NO;
+    }
+
+    @Override
+    public void binaryField(FieldInfo field, byte[] value) throws IOException {
+        switch (field.name) {
+            case "_source" -> addSource(value);
+            case "_id" -> addText(ids, Uid.decodeId(value));
+            default -> stringField(field, wantedFields.get(field.name)
+                    ? Base64.getEncoder().encodeToString(value) : new String(value, StandardCharsets.UTF_8));
+        }
+    }
+
+    @Override
+    public void stringField(FieldInfo field, String value) {
+        if (field.name.equals("_routing")) {
+            addText(routings, value);
+        } else {
+            addValue(field, quoted(value));
+        }
+    }
+
+    @Override
+    public void intField(FieldInfo field, int value) {
+        addValue(field, Integer.toString(value));
+    }
+
+    @Override
+    public void longField(FieldInfo field, long value) {
+        addValue(field, Long.toString(value));
+    }
+
+    @Override
+    public void floatField(FieldInfo field, float value) {
+        addValue(field, Float.toString(value));
+    }
+
+    @Override
+    public void doubleField(FieldInfo field, double value) {
+        addValue(field, Double.toString(value));
+    }
+
+    private void addSource(byte[] source) throws IOException {
+        byte[] json = source;
+        if (source[0] != '{') {
+            json = asJson(BytesReference.toBytes(CompressorRegistry.uncompressIfNeeded(new BytesArray(source))));
+        }
+        sources.addBytes(json, 0, json.length);
+    }
+
+    /** Converts SMILE, CBOR and YAML as the node does for a REST reply. */
+    @SuppressWarnings("deprecation") // the node has no other way to tell the format of a stored _source
+    private static byte[] asJson(byte[] source) throws IOException {
+        boolean smile = source[0] == ':';
+        boolean cbor = (source[0] & 0xE0) == 0xA0 || (source[0] & 0xFF) == 0xD9;
+        boolean yaml = source.length > 2 && Arrays.equals(source, 0, 3, new byte[] {'-', '-', '-'}, 0, 3);
+        if (!smile && !cbor && !yaml) {
+            return source;
+        }
+        BytesArray bytes = new BytesArray(source);
+        String json = XContentHelper.convertToJson(bytes, false, MediaTypeRegistry.xContentType(bytes));
+        return json.getBytes(StandardCharsets.UTF_8);
+    }
+
+    private void addValue(FieldInfo field, String json) {
+        fieldValues.computeIfAbsent(field.name, name -> new StringJoiner(",", "[", "]")).add(json);
+    }
+
+    private void addFields(Values out) {
+        StringJoiner object = new StringJoiner(",", "{", "}");
+        fieldValues.forEach((name, values) -> object.add(quoted(name) + ":" + values));
+        fieldValues.clear();
+        addText(out, object.toString());
+    }
+
+    private static String quoted(String text) {
+        return '"' + new String(JsonStringEncoder.getInstance().quoteAsString(text)) + '"';
+    }
+
+    private static void addText(Values out, String text) {
+        byte[] encoded = text.getBytes(StandardCharsets.UTF_8);
+        out.addBytes(encoded, 0, encoded.length);
+    }
+}

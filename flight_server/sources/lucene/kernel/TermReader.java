@@ -1,0 +1,143 @@
+package shardflight;
+
+import java.io.IOException;
+import java.lang.invoke.MethodHandles;
+import java.lang.invoke.VarHandle;
+import java.nio.ByteOrder;
+import java.util.Arrays;
+import org.apache.lucene.index.DocValues;
+import org.apache.lucene.index.LeafReader;
+import org.apache.lucene.index.SortedDocValues;
+import org.apache.lucene.index.SortedSetDocValues;
+import org.apache.lucene.index.TermsEnum;
+import org.apache.lucene.util.ArrayUtil;
+
+/** Keyword and address doc values, as text. */
+final class TermReader implements ColumnReader {
+    private static final VarHandle WORD = MethodHandles.byteArrayViewVarHandle(long[].class, ByteOrder.nativeOrder());
+    /** One lookup costs about as much as reading this many terms in order. */
+    private static final int TERMS_PER_LOOKUP = 16;
+
+    private final LeafReader leaf;
+    private final String field;
+    private final boolean addresses;
+    private final String cacheKey;
+    private long rowsRead;
+    private boolean triedLoading;
+
+    TermReader(LeafReader leaf, String segmentId, String field, boolean addresses) {
+        this.leaf = leaf;
+        this.field = field;
+        this.addresses = addresses;
+        cacheKey = segmentId + "/" + addresses + "/" + field;
+    }
+
+    @Override
+    public int read(int[] docs, int rows, int byteLimit, Values out) throws IOException {
+        out.reset(rows, false);
+        SortedSetDocValues values = DocValues.getSortedSet(leaf, field);
+        SortedDocValues single = DocValues.unwrapSingleton(values);
+        int read = single == null ? readOrdinals(values, docs, rows, byteLimit, out) : readOrdinals(single, docs, rows, out);
+        if (read < rows || out.count == 0) {
+            return read;
+        }
+        int limit = rows == 1 ? Integer.MAX_VALUE - Dictionary.SLACK : byteLimit;
+        rowsRead += rows;
+        Dictionary dictionary = Dictionary.cached(cacheKey);
+        if (dictionary == null && !triedLoading && rowsRead * TERMS_PER_LOOKUP >= values.getValueCount()) {
+            triedLoading = true;
+            dictionary = Dictionary.load(cacheKey, values.termsEnum(), values.getValueCount(), addresses);
+        }
+        if (dictionary == null) {
+            dictionary = lookUp(values.termsEnum(), limit, out);
+        }
+        return dictionary != null && expand(dictionary, limit, out) ? rows : rows / 2;
+    }
+
+    /** The ordinals wait in byteEnds, from position 1, until `expand` replaces them. */
+    private static int readOrdinals(SortedDocValues values, int[] docs, int rows, Values out) throws IOException {
+        int[] ordinals = out.byteEnds = ArrayUtil.grow(out.byteEnds, rows + 1);
+        int[] rowEnds = out.rowEnds;
+        int count = 0;
+        for (int row = 0; row < rows; row++) {
+            if (values.advanceExact(docs[row])) {
+                ordinals[++count] = values.ordValue();
+            }
+            rowEnds[row + 1] = count;
+        }
+        out.count = count;
+        out.oneEach = count == rows;
+        return rows;
+    }
+
+    private static int readOrdinals(SortedSetDocValues values, int[] docs, int rows, int byteLimit, Values out)
+            throws IOException {
+        for (int row = 0; row < rows; row++) {
+            if (values.advanceExact(docs[row])) {
+                out.byteEnds = ArrayUtil.grow(out.byteEnds, out.count + values.docValueCount() + 1);
+                for (int left = values.docValueCount(); left > 0; left--) {
+                    out.byteEnds[++out.count] = Math.toIntExact(values.nextOrd());
+                }
+            }
+            out.endRow(row);
+            if (row > 0 && out.count > byteLimit / Integer.BYTES) {
+                return row;
+            }
+        }
+        return rows;
+    }
+
+    /** A dictionary of this batch's terms alone, read in order, with the ordinals renumbered to match. */
+    private Dictionary lookUp(TermsEnum terms, int byteLimit, Values out) throws IOException {
+        long[] order = new long[out.count];
+        for (int i = 0; i < out.count; i++) {
+            order[i] = (long) out.byteEnds[i + 1] << 32 | i;
+        }
+        Arrays.sort(order);
+        Dictionary dictionary = new Dictionary(out.count, addresses);
+        int previous = -1;
+        int number = -1;
+        for (long entry : order) {
+            int ordinal = (int) (entry >>> 32);
+            if (ordinal != previous) {
+                terms.seekExact(ordinal);
+                dictionary.add(terms.term());
+                if (dictionary.byteCount() > byteLimit) {
+                    return null;
+                }
+                previous = ordinal;
+                number++;
+            }
+            out.byteEnds[(int) entry + 1] = number;
+        }
+        return dictionary;
+    }
+
+    private static boolean expand(Dictionary dictionary, int byteLimit, Values out) {
+        int[] ends = dictionary.ends;
+        byte[] terms = dictionary.bytes;
+        int[] slots = out.byteEnds;
+        byte[] bytes = out.bytes;
+        int end = 0;
+        for (int i = 1; i <= out.count; i++) {
+            int start = ends[slots[i]];
+            int length = ends[slots[i] + 1] - start;
+            if (length + Dictionary.SLACK > bytes.length - end) {
+                if (length > byteLimit - end) {
+                    return false;
+                }
+                bytes = out.bytes = ArrayUtil.grow(bytes, end + length + Dictionary.SLACK);
+            }
+            if (length <= Dictionary.SLACK) {
+                // Two words cost less than a call to arraycopy.
+                WORD.set(bytes, end, (long) WORD.get(terms, start));
+                WORD.set(bytes, end + 8, (long) WORD.get(terms, start + 8));
+            } else {
+                System.arraycopy(terms, start, bytes, end, length);
+            }
+            end += length;
+            slots[i] = end;
+        }
+        return true;
+    }
+}

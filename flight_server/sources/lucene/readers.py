@@ -1,0 +1,107 @@
+"""Open Lucene commits, shared by every pin of the same commit."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from flight_server.sources.lucene.jvm import Kernel, KernelError
+from flight_server.telemetry import metrics
+
+# An unused reader waits this long for the next plan, since opening one takes milliseconds.
+_LINGER_SECONDS = 1.0
+_OPEN_TRIES = 3
+
+
+@dataclass(eq=False)
+class Reader:
+    folder: str
+    java: Any
+    commit_id: str
+    generation: int
+    checkpoint: int
+    history: str
+    file_sizes: dict[str, int]
+    users: int = 1
+    idle_since: float = 0.0
+
+
+class Readers:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self._lock = threading.Lock()
+        self._open: dict[str, list[Reader]] = defaultdict(list)
+        metrics.OPEN_READERS.set_function(lambda: len(self._all()))
+        metrics.PINNED_BYTES.set_function(self.deleted_bytes)
+
+    def __len__(self) -> int:
+        return len(self._all())
+
+    def acquire(self, folder: str) -> Reader:
+        """The folder's latest commit."""
+        with self._lock:
+            newest = max(self._open.get(folder, ()), key=lambda reader: reader.generation, default=None)
+            if newest is not None:
+                newest.users += 1
+        if newest is not None:
+            with contextlib.suppress(KernelError):
+                if self.kernel.call(lambda: bool(newest.java.isLatest())):
+                    return newest
+            self.release(newest)
+        reader = self._opened(folder)
+        with self._lock:
+            self._open[folder].append(reader)
+        return reader
+
+    def release(self, reader: Reader) -> None:
+        with self._lock:
+            reader.users -= 1
+            reader.idle_since = time.monotonic()
+
+    def close_idle(self) -> None:
+        before = time.monotonic() - _LINGER_SECONDS
+        with self._lock:
+            idle = [r for each in self._open.values() for r in each if not r.users and r.idle_since < before]
+            for reader in idle:
+                self._open[reader.folder].remove(reader)
+                if not self._open[reader.folder]:
+                    del self._open[reader.folder]
+        for reader in idle:
+            self.kernel.call(partial(_close, reader))
+
+    def deleted_bytes(self) -> int:
+        """The size of the files that the node has deleted, and that stay on disk for these readers."""
+        sizes = {path: size for reader in self._all() for path, size in reader.file_sizes.items()}
+        return sum(size for path, size in sizes.items() if not os.path.exists(path))
+
+    def _all(self) -> list[Reader]:
+        with self._lock:
+            return [reader for each in self._open.values() for reader in each]
+
+    def _opened(self, folder: str) -> Reader:
+        # The node may delete a commit's files while it is being opened.
+        for _ in range(_OPEN_TRIES - 1):
+            with contextlib.suppress(KernelError):
+                return self.kernel.call(lambda: self._open_latest(folder))
+        return self.kernel.call(lambda: self._open_latest(folder))
+
+    def _open_latest(self, folder: str) -> Reader:
+        java = self.kernel.Snapshot.open(folder)
+        sizes = {}
+        for name in filter(None, str(java.fileNames()).split("/")):
+            with contextlib.suppress(OSError):
+                sizes[f"{folder}/{name}"] = os.path.getsize(f"{folder}/{name}")
+        checkpoint = int(str(java.userData("local_checkpoint")) or -1)
+        history = str(java.userData("history_uuid"))
+        return Reader(folder, java, str(java.commitId()), int(java.generation()), checkpoint, history, sizes)
+
+
+def _close(reader: Reader) -> None:
+    java, reader.java = reader.java, None
+    java.close()

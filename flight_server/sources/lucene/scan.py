@@ -1,0 +1,94 @@
+"""One segment's rows as Arrow batches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from flight_server.schema.buffers import spread
+from flight_server.schema.kinds import TEXTS, Kind
+from flight_server.sources.fetches import Fetches
+from flight_server.sources.lucene.decoding import RawColumn, padded_size, raw_columns
+from flight_server.sources.lucene.jvm import writable_view
+from flight_server.sources.snapshot import BATCH_BYTES, Batches
+
+_NUMERIC_METADATA = ("_seq_no", "_primary_term", "_version")
+_FIRST_ROWS = 16_384
+_MOST_ROWS = 262_144
+# Text shrinks as it becomes columns, and each conversion has a fixed cost.
+_READ_BYTES = 2 * BATCH_BYTES
+# Nulls take room too: this bounds a batch of very many sparse columns.
+_MOST_CELLS = 4_000_000
+
+
+class BatchSizer:
+    """Learns from each batch how many rows make one of the wanted size."""
+
+    def __init__(self, leaf_columns: int, enough: int | None) -> None:
+        self._most = max(256, min(_MOST_ROWS, _MOST_CELLS // max(1, leaf_columns)))
+        # Each column has a fixed cost for a batch, so a wide table is read in larger ones and split later.
+        self._bytes = BATCH_BYTES * min(8, 1 + leaf_columns // 64) * 0.9
+        self.rows = min(self._most, _FIRST_ROWS if enough is None else max(1, enough))
+
+    def note(self, batch: pa.RecordBatch) -> None:
+        fitting = int(self._bytes * batch.num_rows / max(1, batch.nbytes))
+        self.rows = max(1, min(self._most, fitting, self.rows * 16))
+
+
+def segment_batches(scan: Any, fetches: Fetches, sizer: BatchSizer) -> Batches:
+    """`scan` is the kernel's SegmentScan."""
+    numeric = [name for name in _NUMERIC_METADATA if name in fetches.metadata]
+    _ask_for(scan, fetches, numeric)
+    while True:
+        size, *sizes = np.asarray(scan.next(sizer.rows, _READ_BYTES)).tolist()
+        if not size:
+            return
+        buffer = pa.allocate_buffer(padded_size(sizes))
+        scan.copyTo(writable_view(buffer))
+        documents, ids, routings, stored, scores, *rest = raw_columns(buffer, sizes)
+        metadata = {name: pa.array(raw.numbers()) for name, raw in zip(numeric, rest, strict=False)}
+        if "_id" in fetches.metadata:
+            metadata["_id"] = ids.texts()
+        if "_routing" in fetches.metadata:
+            metadata["_routing"] = _optional_texts(routings, size)
+        if "_score" in fetches.metadata:
+            metadata["_score"] = pa.array(scores.numbers().astype(np.int32).view(np.float32))
+        pairs = zip(fetches.doc_values, rest[len(numeric) :], strict=True)
+        batch = fetches.batch(
+            size,
+            doc_values=[(raw.decoded(column.mapped), raw.offsets) for column, raw in pairs],
+            documents=documents.texts(),
+            stored=stored.texts(),
+            metadata=metadata,
+            id_of=partial(_id_of, scan),
+        )
+        sizer.note(batch)
+        yield batch
+
+
+def _ask_for(scan: Any, fetches: Fetches, numeric: Sequence[str]) -> None:
+    scan.wantStored(fetches.needs_source, "_id" in fetches.metadata, "_routing" in fetches.metadata)
+    for column in fetches.stored:
+        scan.wantStoredField(column.mapped.path, column.mapped.mapped_type == "binary")
+    for name in numeric:
+        scan.addNumbers(name)
+    for field in (column.mapped for column in fetches.doc_values):
+        if field.kind in TEXTS:
+            scan.addTerms(field.path, field.kind is Kind.IP)
+        elif field.kind is Kind.VECTOR:
+            scan.addVectors(field.path)
+        else:
+            scan.addNumbers(field.path)
+
+
+def _optional_texts(raw: RawColumn, size: int) -> pa.Array:
+    offsets = raw.offsets
+    return raw.texts() if offsets is None else spread(raw.texts(), np.flatnonzero(np.diff(offsets)), size)
+
+
+def _id_of(scan: Any, row: int) -> str:
+    return str(scan.idOf(row))

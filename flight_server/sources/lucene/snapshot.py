@@ -1,0 +1,140 @@
+"""A pinned commit of one shard, as a source of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import jpype
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from flight_server.cluster.topology import Definition
+from flight_server.schema.columns import Column, Origin
+from flight_server.schema.kinds import Kind
+from flight_server.sources.fetches import Fetches
+from flight_server.sources.lists import SAMPLE_BYTES, SAMPLE_DOCUMENTS, Witness
+from flight_server.sources.lucene.jvm import KernelError, java_errors
+from flight_server.sources.lucene.readers import Reader, Readers
+from flight_server.sources.lucene.scan import BatchSizer, segment_batches
+from flight_server.sources.snapshot import Batches, Selection
+
+_SOURCE = Column("_source", "_source", Kind.JSON, origin=Origin.METADATA)
+_SPLIT_SAMPLE = 4096
+
+
+class LuceneSnapshot:
+    def __init__(
+        self, readers: Readers, reader: Reader, index: str, shard: int, definition: Definition
+    ) -> None:
+        self._readers = readers
+        self._kernel = readers.kernel
+        self.reader = reader
+        self._index = index
+        self._shard = shard
+        self._definition = definition
+        self._derives_source = b'"index.derived_source.enabled":"true"' in definition.settings
+        self._witnesses: dict[str, int] = {}
+
+    def scan(self, columns: Sequence[Column], selection: Selection) -> Batches:
+        return self._kernel.workers.ahead(self._batches(columns, selection))
+
+    def count(self, selection: Selection) -> int:
+        run = self._kernel.call if selection.query is None else self._kernel.workers.run
+        return run(java_errors()(lambda: int(self._select(selection).countUpTo(2**63 - 1))))
+
+    def keep_alive(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._readers.release(self.reader)
+
+    def try_query(self, selection: Selection) -> tuple[bool, str]:
+        """Whether any row can match, and this shard's scoring statistics. Raises if the query needs the node."""
+
+        def work() -> tuple[bool, str]:
+            selected = self._select(selection)
+            return bool(selected.canMatch()), str(selected.statistics()) if selection.scored else ""
+
+        return self._kernel.call(work)
+
+    def split_points(self, parts: int) -> list[int]:
+        """Ascending values of _seq_no, each the first of a part after the first part."""
+        sample = self._kernel.call(
+            lambda: np.array(self.reader.java.sampleSeqNos(max(_SPLIT_SAMPLE, parts * 8)))
+        )
+        sample.sort()
+        return sorted({int(sample[len(sample) * part // parts]) for part in range(1, parts) if len(sample)})
+
+    def several(self, witnesses: Sequence[Witness]) -> set[str]:
+        fields = [witness.field for witness in witnesses]
+        seq_nos = self._kernel.call(lambda: np.array(self.reader.java.findSeveral(fields)).tolist())
+        self._witnesses = {
+            field: seq_no for field, seq_no in zip(fields, seq_nos, strict=True) if seq_no >= 0
+        }
+        return set(self._witnesses)
+
+    def documents_with_several(self, witness: Witness) -> pa.Array:
+        seq_no = self._witnesses[witness.field]
+        return self._documents(Selection(seq_range=(seq_no, seq_no)))
+
+    def sample(self) -> pa.Array:
+        return self._documents(Selection(enough=SAMPLE_DOCUMENTS))
+
+    def _documents(self, selection: Selection) -> pa.Array:
+        def work() -> pa.Array:
+            found, rows, size = [pa.array([], pa.string())], 0, 0
+            with closing(self._batches([_SOURCE], selection)) as batches:
+                for batch in batches:
+                    found.append(batch.column(0).storage[: SAMPLE_DOCUMENTS - rows])
+                    rows, size = rows + len(found[-1]), size + batch.nbytes
+                    if rows >= SAMPLE_DOCUMENTS or size >= SAMPLE_BYTES:
+                        break
+            return pa.concat_arrays(found)
+
+        return self._kernel.call(work)
+
+    def _batches(self, columns: Sequence[Column], selection: Selection) -> Batches:
+        sizer = BatchSizer(sum(1 for column in columns for _ in column.walk()), selection.enough)
+        try:
+            with java_errors():
+                selected = self._select(selection)
+                for segment in range(self.reader.java.segmentCount()):
+                    scan = selected.scan(segment)
+                    if scan is None:
+                        continue
+                    fetches = Fetches.sort(columns, self._index, partial(self._is_indexed, segment))
+                    if self._derives_source and fetches.needs_source:
+                        scan.deriveSource(self._kernel.model(self._definition))
+                    yield from segment_batches(scan, fetches, sizer)
+        except KernelError as error:
+            raise KernelError(
+                f"Shard {self._shard} of {self._index!r} could not be read from disk ({error}); try read='rest'."
+            ) from None
+
+    def _is_indexed(self, segment: int, column: Column) -> bool:
+        field = column.mapped
+        if field.kind is Kind.VECTOR:
+            return not field.may_be_unindexed and bool(self.reader.java.hasFloatVectors(segment, field.path))
+        return not field.may_be_unindexed or bool(self.reader.java.isDense(segment, field.path))
+
+    def _select(self, selection: Selection) -> Any:
+        selected = self._kernel.Selection(self.reader.java, selection.scored)
+        if selection.query is not None:
+            dsl = msgspec.json.encode(selection.query).decode()
+            selected.matching(
+                self._kernel.model(self._definition), self._index, self._shard, dsl, selection.now
+            )
+            selected.useStatistics(selection.statistics)
+        if selection.seq_range is not None:
+            selected.seqNosBetween(*selection.seq_range)
+        if selection.seq_nos is not None:
+            selected.seqNosIn(
+                jpype.JArray.of(np.frombuffer(selection.seq_nos, np.int64)) if selection.seq_nos else []
+            )
+        if selection.top is not None:
+            selected.nearEnd(selection.top.field.path, selection.top.descending, selection.top.count)
+        return selected

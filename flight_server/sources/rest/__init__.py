@@ -1,0 +1,1 @@
+"""Rows through the cluster's search API."""

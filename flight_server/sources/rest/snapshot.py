@@ -1,0 +1,242 @@
+"""One shard, or one whole index, as the cluster's search API shows it."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+import numpy as np
+
+from flight_server.cluster.connection import BadRequest, Busy, Forbidden, Json, Missing, segment
+from flight_server.cluster.search import Hit, Page, PointInTime, Searcher
+from flight_server.schema.columns import Column
+from flight_server.schema.kinds import DATES, Kind
+from flight_server.sources.rest.hits import choose_fetches, hits_as_batch, request_bodies
+from flight_server.sources.rest.paging import Pages, PageSizer, point_in_time_pages, scroll_pages
+from flight_server.sources.snapshot import Batches, Selection, Top
+from flight_server.sources.workers import Workers
+from shardflight.errors import NotFound, ShardflightError, SnapshotLost
+
+_log = logging.getLogger(__name__)
+
+_TERMS_PER_QUERY = 10_000
+_RESULT_WINDOW = 10_000
+# Together these change with any write to a shard.
+_FINGERPRINT = {"global": {}, "aggs": {"seq_nos": {"stats": {"field": "_seq_no"}}}}
+
+
+@dataclass(frozen=True)
+class RestAccess:
+    searcher: Searcher
+    workers: Workers
+    fetchers: Workers
+    keep_seconds: float
+
+
+class RestPlace(msgspec.Struct, frozen=True):
+    index: str
+    uuid: str | None
+    reached_by: str
+    # None is the whole index in one scroll, which scoring by the statistics of every shard needs.
+    shard: int | None
+    preference: str = ""
+
+
+class RestSnapshot:
+    """Frozen by `freeze`, or else by its first scan; a later scan then fails if the shard has changed."""
+
+    def __init__(self, access: RestAccess, place: RestPlace) -> None:
+        self._access = access
+        self._place = place
+        self._point: PointInTime | None = None
+        self._scrolls = place.shard is None
+        self._lock = threading.Lock()
+        self._fingerprint: object = None
+        shard = "" if place.shard is None else f"_shards:{place.shard}"
+        self._preference = "|".join(filter(None, (shard, place.preference)))
+
+    @property
+    def is_frozen(self) -> bool:
+        return self._point is not None
+
+    def freeze(self) -> None:
+        """Holds a point in time from now on, if the cluster gives one."""
+        with contextlib.suppress(Busy):
+            self._point = self._open_point()
+
+    def scan(self, columns: Sequence[Column], selection: Selection) -> Batches:
+        fetches = choose_fetches(columns, self._place.index)
+        bodies = request_bodies(fetches, self._access.searcher.engine())
+        sizer = PageSizer(fetches.needs_source or bool(fetches.stored), selection.enough)
+        ids = "_id" in fetches.metadata
+        with closing(self._access.fetchers.ahead(self._pages(selection, bodies, sizer, ids))) as pages:
+            for page in pages:
+                yield self._access.workers.run(
+                    hits_as_batch, fetches, bodies, page, partial(self._id_of, page[0])
+                )
+
+    def count(self, selection: Selection) -> int:
+        body = {"size": 0, "track_total_hits": True}
+        with self._searching() as point:
+            if point is not None:
+                return sum(point.search({**body, "query": query}).total for query in self._queries(selection))
+        return sum(batch.num_rows for batch in self.scan([], selection))
+
+    def seq_no_range(self) -> tuple[int, int] | None:
+        """Of a frozen snapshot; None if it has no row."""
+        assert self._point is not None
+        stats = self._point.search({"size": 0, "aggs": _FINGERPRINT["aggs"]}).aggregations["seq_nos"]
+        return (int(stats["min"]), int(stats["max"])) if stats["count"] else None
+
+    def keep_alive(self) -> None:
+        if self._point is not None:
+            try:
+                self._point.search({"size": 0, "track_total_hits": False})
+            except ShardflightError as error:
+                _log.warning("A point in time could not be renewed: %s", error)
+
+    def close(self) -> None:
+        if self._point is not None:
+            self._point.close()
+
+    def _pages(self, selection: Selection, bodies: Sequence[Json], sizer: PageSizer, ids: bool) -> Pages:
+        with self._searching() as point:
+            narrowing = self._near_end(point, selection, selection.top) if point and selection.top else []
+            for query in self._queries(selection, *narrowing):
+                if point is not None:
+                    yield from point_in_time_pages(point, query, bodies, sizer, ids=ids)
+                else:
+                    yield from self._scroll(selection, query, bodies, sizer)
+
+    def _scroll(self, selection: Selection, query: Json, bodies: Sequence[Json], sizer: PageSizer) -> Pages:
+        search: Json = {"query": query, "sort": ["_doc"], "aggs": {"all": _FINGERPRINT}}
+        params = {"preference": self._preference} if self._preference else {}
+        if selection.scored:
+            search["track_scores"] = True
+            params["search_type"] = "dfs_query_then_fetch"
+        try:
+            yield from scroll_pages(
+                self._access.searcher,
+                self._place.reached_by,
+                params,
+                search,
+                bodies,
+                sizer,
+                self._check_unchanged,
+            )
+        except NotFound:
+            raise self._replaced() from None
+
+    @contextmanager
+    def _searching(self) -> Iterator[PointInTime | None]:
+        """The point in time to search; None where only a scroll is to be had."""
+        if self._point is not None:
+            yield self._point
+            return
+        point = self._open_point()
+        if point is None:
+            yield None
+            return
+        with closing(point):
+            self._check_unchanged(point.search({"size": 0, "aggs": {"all": _FINGERPRINT}}))
+            yield point
+
+    def _open_point(self) -> PointInTime | None:
+        if self._scrolls:
+            return None
+        access = self._access
+        try:
+            return PointInTime(access.searcher, self._place.reached_by, self._preference, access.keep_seconds)
+        except (Forbidden, BadRequest, Missing) as refusal:
+            if refusal.error_type == "index_not_found_exception":
+                raise self._replaced() from None
+            self._scrolls = True
+            return None
+
+    def _check_unchanged(self, page: Page) -> None:
+        place = self._place
+        if not page.shards.total:
+            raise self._replaced()
+        if place.uuid is not None:
+            settings = self._access.searcher.connection.json(
+                "GET", f"/{segment(place.index)}", {"filter_path": "*.settings.index.uuid"}
+            )
+            if settings.get(place.index, {}).get("settings", {}).get("index", {}).get("uuid") != place.uuid:
+                raise self._replaced()
+        fingerprint = page.aggregations["all"]["seq_nos"]
+        with self._lock:
+            if self._fingerprint not in (None, fingerprint):
+                raise SnapshotLost(
+                    f"{place.index!r} has been written to since this partition was first read, and no "
+                    "snapshot of it could be kept; plan the read again."
+                )
+            self._fingerprint = fingerprint
+
+    def _replaced(self) -> SnapshotLost:
+        return SnapshotLost(
+            f"The index {self._place.index!r} has been deleted or replaced; plan the read again."
+        )
+
+    def _queries(self, selection: Selection, *more: Json) -> Iterator[Json]:
+        filters = list(more)
+        if self._place.reached_by != self._place.index:
+            filters.append({"term": {"_index": self._place.index}})
+        if selection.seq_range is not None:
+            filters.append(
+                {"range": {"_seq_no": dict(zip(("gte", "lte"), selection.seq_range, strict=True))}}
+            )
+        query = selection.query or {"match_all": {}}
+        # Always inside a bool: 3.5 loses rows of a bare range on a shard with deletes.
+        scoring = [query] if selection.scored else []
+        filters += [] if selection.scored else [query]
+        if selection.seq_nos is None:
+            yield {"bool": {"must": scoring, "filter": filters}}
+            return
+        seq_nos = np.frombuffer(selection.seq_nos, np.int64)
+        for start in range(0, len(seq_nos), _TERMS_PER_QUERY):
+            chosen = {"terms": {"_seq_no": seq_nos[start : start + _TERMS_PER_QUERY].tolist()}}
+            yield {"bool": {"must": scoring, "filter": [*filters, chosen]}}
+
+    def _near_end(self, point: PointInTime, selection: Selection, top: Top) -> list[Json]:
+        """A range that holds at least the wanted rows, found by skipping along the sorted field."""
+        field = top.field
+        if field.kind is Kind.IP:
+            return []
+        inside, beyond = ("gte", "lt") if top.descending else ("lte", "gt")
+        bound: Json = {}
+        filters: list[Json] = [{"exists": {"field": field.path}}]
+        for passed in range(0, top.count, _RESULT_WINDOW):
+            body = {
+                "query": next(self._queries(selection, *filters)),
+                "sort": [{field.path: "desc" if top.descending else "asc"}],
+                "from": min(_RESULT_WINDOW, top.count - passed) - 1,
+                "size": 1,
+                "stored_fields": "_none_",
+                "track_total_hits": False,
+            }
+            try:
+                hits = point.search(body).hits
+            except BadRequest:
+                return []  # the index allows a smaller window; every row is then compared
+            if not hits:
+                return []
+            value = msgspec.json.decode(hits[0].sort)[0]
+            options = {"format": "epoch_millis"} if field.kind in DATES else {}
+            if field.kind is Kind.DATE_NANOS:
+                value = f"{value // 10**6}.{value % 10**6:06d}"
+            bound = {"range": {field.path: {inside: value, **options}}}
+            filters = [{"range": {field.path: {beyond: value, **options}}}]
+        return [bound] if bound else []
+
+    def _id_of(self, hits: Sequence[Hit], row: int) -> str:
+        if (known := hits[row].id) is not None or self._point is None:
+            return known or "(unknown)"
+        doc = msgspec.json.decode(hits[row].sort)
+        body = {"size": 1, "_source": False, "sort": ["_doc"], "search_after": [number - 1 for number in doc]}
+        return self._point.search(body).hits[0].id or "(unknown)"

@@ -1,0 +1,49 @@
+"""What every source of rows offers: a fixed snapshot of one partition."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from typing import Any, Protocol
+
+import msgspec
+import pyarrow as pa
+
+from flight_server.schema.columns import Column
+from flight_server.schema.mapping import Field
+
+Batches = Generator[pa.RecordBatch, None, None]
+
+# With its framing, a batch stays under the 4 MiB that plain gRPC clients accept.
+BATCH_BYTES = 3 << 20
+
+
+class Top(msgspec.Struct, frozen=True):
+    """Only the first `count` rows by this field matter. A source may leave out any others."""
+
+    field: Field
+    descending: bool
+    count: int
+
+
+class Selection(msgspec.Struct, frozen=True, omit_defaults=True):
+    query: dict[str, Any] | None = None
+    now: int = 0
+    seq_range: tuple[int, int] | None = None  # inclusive
+    seq_nos: bytes | None = None  # little-endian int64
+    top: Top | None = None
+    # How many rows will probably be enough, so that the first batch need not be larger.
+    enough: int | None = None
+    scored: bool = False
+    statistics: str = ""
+
+
+class Snapshot(Protocol):
+    def scan(self, columns: Sequence[Column], selection: Selection) -> Batches:
+        """The same rows in the same order every time, or an error."""
+
+    def count(self, selection: Selection) -> int: ...
+
+    def keep_alive(self) -> None: ...
+
+    def close(self) -> None:
+        """Called once, when no scan is running."""

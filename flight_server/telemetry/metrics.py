@@ -1,0 +1,42 @@
+"""The read side's metrics. Every label takes one of a few fixed values."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+from prometheus_client import Counter, Gauge, Histogram
+
+
+class Fallback(StrEnum):
+    """Why a shard is read over REST."""
+
+    ASKED = "asked"
+    NO_DISCOVERY = "no_discovery"
+    NO_SERVER = "no_server"
+    SERVER_DOWN = "server_down"
+    DRAINING = "draining"
+    DISK_FULL = "disk_watermark"
+    TOO_MANY_PINS = "too_many_pins"
+    NOT_FRESH = "not_fresh"
+    UNREADABLE = "unreadable"
+    QUERY = "query"
+
+
+ROWS = Counter("shardflight_rows", "Rows that left a partition, by how it was read", ["path"])
+BYTES = Counter("shardflight_bytes", "Arrow bytes that left a partition, by how it was read", ["path"])
+FORWARDED_ROWS = Counter("shardflight_forwarded_rows", "Rows passed on from the server that holds their pin")
+FALLBACKS = Counter("shardflight_fallbacks", "Shards planned over REST", ["reason"])
+ERRORS = Counter("shardflight_errors", "Calls that failed", ["error"])
+PLANNING = Histogram("shardflight_planning_seconds", "Time to plan a read")
+FLUSHES = Counter("shardflight_flushes", "Index flushes caused by fresh reads")
+REFRESHES = Counter("shardflight_refreshes", "Index refreshes caused by fresh reads")
+STREAMS = Gauge("shardflight_streams", "Streams in progress")
+LEASES = Gauge("shardflight_leases", "Leases alive on this server")
+OPEN_READERS = Gauge("shardflight_open_readers", "Lucene commits held open")
+SEARCH_CONTEXTS = Gauge("shardflight_search_contexts", "Points in time and scrolls held open")
+PINNED_BYTES = Gauge("shardflight_pinned_deleted_bytes", "Disk space that only this server's pins still hold")
+JVM_HEAP = Gauge("shardflight_jvm_heap_bytes", "The kernel's heap", ["state"])
+
+for _path in ("local", "rest"):
+    ROWS.labels(_path)
+    BYTES.labels(_path)
