@@ -96,16 +96,16 @@ def load(node: Node, shape: Shape, documents: int) -> Dataset:
             list(pool.map(partial(write, revision=0), sample.in_bulks(part)))
             node.call("POST", f"/{index}/_flush")
         # Merges come first, or they would purge the old versions that a read must step over.
-        _settle(node, index)
+        settle(node, index)
         list(pool.map(partial(write, revision=1), sample.in_bulks(updated)))
         list(pool.map(partial(sample.delete_documents, node, index), sample.in_bulks(deleted)))
     node.call("PUT", f"/{index}/_settings", {"refresh_interval": None})
-    _settle(node, index)
+    settle(node, index)
     node.call("PUT", loaded_marker)
     return dataset
 
 
-def _settle(node: Node, index: str) -> None:
+def settle(node: Node, index: str) -> None:
     """Leave no merge running, and the same segments on disk as in searches."""
     node.call("POST", f"/{index}/_refresh")
     node.call("POST", f"/{index}/_flush")

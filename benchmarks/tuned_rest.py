@@ -44,7 +44,11 @@ class Export:
 
 
 def measure_tuned_rest(
-    bench: Bench, dataset: Dataset, expected: pa.Table, query: Mapping[str, Any] | None = None
+    bench: Bench,
+    dataset: Dataset,
+    expected: pa.Table,
+    query: Mapping[str, Any] | None = None,
+    page: int = PAGE,
 ) -> Result:
     """Time each way once, and the fastest as often as every other contender."""
     with ExitStack() as stack:
@@ -60,7 +64,7 @@ def measure_tuned_rest(
 
         trials = []
         for way, search in _ways(dataset, expected.schema).items():
-            search = {**search, "query": query or {"match_all": {}}}
+            search = {**search, "query": query or {"match_all": {}}, "size": page}
             export = Export(bench.node.port, dataset.index, expected.schema, search, dataset.shape.repairs)
             warm_up = partial(read, replace(export, max_pages=_WARM_UP_PAGES))
             contender = Contender(f"tuned REST ({way})", partial(read, export), pids, warm_up)
@@ -108,7 +112,7 @@ def _pages(connection: http.client.HTTPConnection, export: Export, shard: int) -
 
     keep = f"filter_path=_scroll_id,hits.hits.{'fields' if export.from_doc_values else '_source'}"
     first = f"/{export.index}/_search?scroll=5m&preference=_shards:{shard}&{keep}"
-    page = call("POST", first, {"size": PAGE, "sort": ["_doc"], **export.search})
+    page = call("POST", first, {"sort": ["_doc"], **export.search})
     for _ in islice(count(), export.max_pages):
         if "hits" not in page:
             break

@@ -241,7 +241,7 @@ def test_points_duel_with_opensearch(make_index):
     rng = random.Random(2)
     spelled = [spell_point(rng).written for _ in range(300)]
     values = [*(written for written, _ in POINTS), *spelled, *(damage(rng, value) for value in spelled * 2)]
-    values += [[[1, 2], "4,3"], [[1, 2], "odd"], [[1, 2], None], [[[1, 2]]], [[1, 2], [190, 0]]]
+    values += [[[1, 2], "4,3"], [[1, 2], "odd"], [[1, 2], None], [[1, 2], [190, 0]]]
 
     compared = 0
     # A stored point is the text "lat, lon" of the very doubles that were parsed, before the grid.

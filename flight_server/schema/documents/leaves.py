@@ -67,6 +67,10 @@ def convert_leaves(field: Field, cells: pa.Array) -> pa.Array:
 
 
 def vectors(field: Field, cells: pa.Array) -> pa.Array:
+    quoted = np.flatnonzero(first_bytes(cells) == ord('"'))
+    if len(quoted):
+        unpacked = [scalars.vector_text(field, cell) for cell in cells.take(quoted).to_pylist()]
+        cells = patched(cells, quoted, pa.array(unpacked, pa.string()))
     if (first_bytes(cells) == ord("[")).all():
         lists = elements(cells)
         if (np.diff(lists.offsets.to_numpy()) == field.dimension).all():

@@ -11,6 +11,7 @@ import math
 import re
 from decimal import Decimal, InvalidOperation
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -33,6 +34,7 @@ _JAVA_DOUBLE = re.compile(
     re.ASCII,
 )
 _JAVA_DECIMAL = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
+_HEX = re.compile(r"[0-9a-fA-F]+")
 _WHOLE = re.compile(r"-?\d+")
 
 
@@ -109,6 +111,15 @@ def struct_text(field: Field, cell: str) -> str:
     except ValueError:
         return "null"
     return f'{{"gte":"{block[0]}","lte":"{block[-1]}"}}'
+
+
+def vector_text(field: Field, cell: str) -> bytes:
+    """The numbers of a vector that Elasticsearch took as hexadecimal bytes, or as base64."""
+    written = str(decode(cell))
+    is_hex = len(written) == 2 * field.dimension and _HEX.fullmatch(written)
+    packed = bytes.fromhex(written) if is_hex else binary(cell) or b""
+    width = {field.dimension: "i1", 4 * field.dimension: ">f4"}.get(len(packed))
+    return msgspec.json.encode(np.frombuffer(packed, width).tolist() if width else [])
 
 
 def _java_double(written: str) -> float | None:

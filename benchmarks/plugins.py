@@ -1,0 +1,36 @@
+"""OpenSearch's own plugins, which their makers publish as Maven artifacts."""
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from flight_server.demo.engine import cache_directory
+from flight_server.demo.process import LaunchError
+
+
+def plugin_zip(name: str, version: str) -> Path:
+    """Fetched with Maven on first use, and kept beside the engines."""
+    kept = cache_directory() / "plugins" / version / f"{name}.zip"
+    if kept.exists():
+        return kept
+    if shutil.which("mvn") is None:
+        raise LaunchError(f"Fetching the plugin {name} needs Maven: put mvn on the PATH.")
+    kept.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=kept.parent) as scratch:
+        artifact = f"-Dartifact=org.opensearch.plugin:{name}:{version}.0:zip"
+        command = [
+            "mvn",
+            "--batch-mode",
+            "--quiet",
+            "dependency:copy",
+            artifact,
+            f"-DoutputDirectory={scratch}",
+        ]
+        done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise LaunchError(
+                f"Could not fetch the plugin {name} for OpenSearch {version}: {done.stdout[-1000:]}"
+            )
+        next(Path(scratch).glob("*.zip")).rename(kept)
+    return kept
