@@ -1,3 +1,5 @@
+import base64
+import ipaddress
 import json
 import random
 
@@ -104,6 +106,27 @@ def test_spaces_and_comments_are_dropped(any_block_size):
 )
 def test_a_literal_is_converted_as_its_type_says(mapping, literal, expected):
     assert converted({"f": mapping}, ["{}", f'{{"f": {literal}}}'])["f"].to_pylist() == [None, expected]
+
+
+def test_addresses_are_canonical():
+    rng = random.Random(3)
+    written = []
+    for _ in range(5000):
+        groups = rng.choices(["0", "1", "ffff", "db8", "0a", "B"], [18, 9, 5, 9, 1, 1], k=8)
+        zeros = [place for place, group in enumerate(groups) if group == "0"]
+        start = end = rng.choice(zeros or [8])
+        while end in zeros and (end == start or rng.random() < 0.8):
+            end += 1
+        written.append(f"{':'.join(groups[:start])}::{':'.join(groups[end:])}" if zeros else ":".join(groups))
+    expected = [str(each.ipv4_mapped or each) for each in map(ipaddress.IPv6Address, written)]
+    assert converted({"ip": "ip"}, [{"ip": each} for each in written])["ip"].to_pylist() == expected
+
+
+def test_binary_values_of_every_length():
+    values = [random.Random(size).randbytes(size % 9) for size in range(50)]
+    documents = [{"blob": base64.b64encode(each).decode()} for each in values]
+    documents += [r'{"blob": "\/w=="}', {"blob": "aGk"}, {}]
+    assert converted({"blob": "binary"}, documents)["blob"].to_pylist() == [*values, b"\xff", b"hi", None]
 
 
 def test_the_bounds_of_a_date_range_may_have_date_math():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import binascii
 from collections.abc import Callable
 from functools import lru_cache, partial
 
@@ -30,6 +31,11 @@ from shardflight.errors import DataError
 
 _OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _IPV4 = rf"^({_OCTET}\.){{3}}{_OCTET}$"
+_GROUP = r"(0|[1-9a-f][0-9a-f]{0,3})"
+_IPV6 = rf"^(({_GROUP}:){{7}}{_GROUP}|({_GROUP}(:{_GROUP})*)?::({_GROUP}(:{_GROUP})*)?)$"
+# Zeros that "::" should cover, or an IPv4 address.
+_UNUSUAL_IPV6 = r"(^|:)0:(0(:|$)|:)|::0(:|$)|^::ffff:"
+_BASE64 = r'^"([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"$'
 _BOOLEANS = pa.array(["true", '"true"', "false", '"false"', '""'])
 _HALF_FLOAT_OVERFLOW = 65520.0
 _VECTOR_ELEMENT = Field("", Kind.FLOAT32, "float")
@@ -51,12 +57,12 @@ def convert_leaves(field: Field, cells: pa.Array) -> pa.Array:
         return _completed(parser.parse_many(written), written, parse).view(LEAF_TYPES[kind])
     if kind is Kind.IP:
         written = unquote(cells)
-        return _completed(_matching(written, _IPV4), written, scalars.address)
+        return _completed(_canonical_addresses(written), written, scalars.address)
     if kind is Kind.BOOL:
         spelling = pc.index_in(cells, _BOOLEANS)
         return _completed(pc.less(spelling, 2), cells, _escaped_boolean)
     if kind is Kind.BINARY:
-        return _completed(pa.nulls(len(cells), pa.binary()), cells, scalars.binary)
+        return _completed(_from_base64(cells), cells, scalars.binary)
     options = {"ignore_malformed": field.ignore_malformed, "ignore_z_value": field.ignore_z_value}
     if kind is Kind.POINT:
         vouched = geometry.points_from_json(cells)
@@ -160,6 +166,36 @@ def _masked(texts: pa.Array, kept: Mask) -> pa.Array:
     """Null where not `kept`, with no copy of the bytes."""
     buffers = [np.packbits(kept, bitorder="little"), *offsets_and_bytes(texts)]
     return pa.Array.from_buffers(pa.string(), len(texts), list(map(pa.py_buffer, buffers)))
+
+
+def _canonical_addresses(texts: pa.Array) -> pa.Array:
+    """Those that are already spelled as the cluster prints them."""
+    canonical = pc.match_substring_regex(texts, _IPV4)
+    if pc.all(canonical).as_py():
+        return texts
+    # "::" stands for two groups at least, which leaves six.
+    overfull = pc.and_(pc.match_substring(texts, "::"), pc.match_substring_regex(texts, r"(\w+:+){6}\w"))
+    unusual = pc.or_(overfull, pc.match_substring_regex(texts, _UNUSUAL_IPV6))
+    return pc.if_else(
+        pc.or_(canonical, pc.and_not(pc.match_substring_regex(texts, _IPV6), unusual)), texts, None
+    )
+
+
+def _from_base64(cells: pa.Array) -> pa.Array:
+    """Padded texts are decoded as one, with zeros for their padding, which is then cut off."""
+    regular = as_mask(pc.match_substring_regex(cells, _BASE64))
+    texts = unquote(cells.filter(regular))
+    if not len(texts):
+        return pa.nulls(len(cells), pa.binary())
+    bounds, data = offsets_and_bytes(texts)
+    decoded = binascii.a2b_base64(data.tobytes().replace(b"=", b"A"))
+    cuts = np.repeat(bounds // 4 * 3, 2)[1:]
+    for padding in ("=", "=="):
+        cuts[1::2] -= as_mask(pc.ends_with(texts, padding))
+    pieces = pa.Array.from_buffers(
+        pa.binary(), len(cuts) - 1, [None, pa.py_buffer(cuts), pa.py_buffer(decoded)]
+    )
+    return spread(pieces.take(np.arange(0, len(pieces), 2)), np.flatnonzero(regular), len(cells))
 
 
 def _escaped_boolean(cell: str) -> bool | None:
