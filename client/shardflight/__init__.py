@@ -18,6 +18,8 @@ from shardflight.extras import MissingExtra
 from shardflight.partition import Partition
 from shardflight.plan import Plan
 from shardflight.scan import Scan
+from shardflight.write_protocol import RowError
+from shardflight.writing.account import WriteError, WriteResult
 
 __all__ = [
     "Cancelled",
@@ -30,6 +32,7 @@ __all__ = [
     "Partition",
     "PermissionDenied",
     "Plan",
+    "RowError",
     "Scan",
     "ShardflightError",
     "SnapshotLost",
@@ -37,5 +40,7 @@ __all__ = [
     "Unauthenticated",
     "Unavailable",
     "UnforeseenList",
+    "WriteError",
+    "WriteResult",
     "connect",
 ]

@@ -17,6 +17,8 @@ from shardflight.options import ReadOptions, ScanOptions, build_request
 from shardflight.private_server import PrivateServer
 from shardflight.protocol import Diagnosis, LeaseList, LeaseState
 from shardflight.scan import Scan
+from shardflight.writing.account import WriteResult
+from shardflight.writing.write import WriteOptions, write_data
 
 DEFAULT_URI = "grpc://127.0.0.1:8815"
 DEFAULT_TIMEOUT = 300.0
@@ -44,6 +46,10 @@ class Client:
     def sql(self, text: str, **options: Unpack[ReadOptions]) -> Scan:
         """Describes one SELECT over indexes. Nothing runs yet."""
         return Scan(self._connection, build_request({"sql": text, **options}))
+
+    def write(self, index: str | None, data: object, **options: Unpack[WriteOptions]) -> WriteResult:
+        """Writes anything with `__arrow_c_stream__`. After an early end, `WriteError` tells what is safe."""
+        return write_data(self._connection, index, data, options)
 
     def list(self, pattern: str = "") -> builtins.list[IndexInfo]:
         """The indexes, aliases and data streams, by name."""

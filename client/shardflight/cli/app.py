@@ -8,7 +8,7 @@ import sys
 import typer
 
 from shardflight import errors
-from shardflight.cli import export, inspect
+from shardflight.cli import copy, export, inspect, load
 from shardflight.cli.arguments import with_groups
 from shardflight.cli.terminal import tell
 
@@ -24,7 +24,7 @@ _EXIT_CODES: tuple[tuple[type[Exception], int], ...] = (
 )
 
 app = typer.Typer(
-    help="Read OpenSearch indexes as Arrow.",
+    help="Read and write OpenSearch indexes as Arrow.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -34,6 +34,8 @@ app.command()(with_groups(inspect.schema))
 app.command()(with_groups(export.head))
 app.command()(with_groups(export.export))
 app.command()(with_groups(export.sql))
+app.command()(with_groups(load.load))
+app.command()(with_groups(copy.copy))
 app.command()(with_groups(inspect.explain))
 app.command()(with_groups(inspect.leases))
 app.command()(with_groups(inspect.doctor))

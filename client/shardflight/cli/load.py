@@ -1,0 +1,116 @@
+"""The command `load`."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, get_args
+from zoneinfo import available_timezones
+
+from typer import Argument, Option
+
+from shardflight.cli.arguments import Server
+from shardflight.cli.write_options import Writing, warn
+from shardflight.errors import InvalidRequest, suggest
+from shardflight.files.source import ColumnType, DateOrder, DecimalMark, File, FileFormat, TextOptions
+from shardflight.writing.account import WriteResult
+from shardflight.writing.write import WriteOptions
+
+
+def _text(text: str, *names: str, **settings: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel="How to read the files", **settings)
+
+
+def _key(text: str, *names: str) -> Any:
+    return Option(*names, help=text, metavar="COLUMN", rich_help_panel="How to write")
+
+
+@dataclass
+class Parsing:
+    file_format: Annotated[FileFormat | None, _text("By default from the suffix.", "--format", "-f")] = None
+    encoding: Annotated[str, _text("Of CSV and JSON, such as cp1252 or utf-16.")] = "utf-8"
+    delimiter: Annotated[str | None, _text("One character, or `tab`. By default it is found.")] = None
+    header_line: Annotated[int | None, _text("The header's line, from 1.", min=1)] = None
+    names: Annotated[str | None, _text("For a file without a header, with commas between.")] = None
+    dates: Annotated[DateOrder | None, _text("The order of day, month and year.")] = None
+    decimal: Annotated[DecimalMark | None, _text("What stands before the decimals.")] = None
+    timezone: Annotated[str, _text("Of CSV times that name none, such as Europe/Paris.")] = "UTC"
+    types: Annotated[
+        list[str] | None, _text(f"COLUMN=TYPE, one of {', '.join(get_args(ColumnType))}.", "--type")
+    ] = None
+
+    def options(self) -> TextOptions:
+        if self.timezone != "UTC" and self.timezone not in (zones := available_timezones()):
+            raise InvalidRequest(f"There is no time zone {self.timezone!r}.{suggest(self.timezone, zones)}")
+        types: dict[str, Any] = {}
+        for given in self.types or ():
+            name, _, kind = given.rpartition("=")
+            if not name or kind not in get_args(ColumnType):
+                raise InvalidRequest(f"--type needs COLUMN=TYPE.{suggest(kind, get_args(ColumnType))}")
+            types[name] = kind
+        return TextOptions(
+            encoding=self.encoding,
+            delimiter="\t" if self.delimiter in ("tab", "\\t") else self.delimiter,
+            header_line=self.header_line,
+            names=None if self.names is None else [name.strip() for name in self.names.split(",")],
+            dates=self.dates,
+            decimal=self.decimal,
+            timezone=self.timezone,
+            types=types,
+            note=warn,
+        )
+
+
+def load(
+    index: Annotated[str, Argument(help="An index, alias or data stream. A missing index is created.")],
+    paths: Annotated[
+        list[str], Argument(metavar="FILE...", help="Files, folders of files, or - for standard input.")
+    ],
+    writing: Writing,
+    parsing: Parsing,
+    server: Server,
+    id_column: Annotated[str | None, _key("Holds the ids. By default _id, or they are made.", "--id")] = None,
+    routing: Annotated[str | None, _key("Holds the routing. By default _routing.", "--routing")] = None,
+    version: Annotated[str | None, _key("Holds external versions.", "--version")] = None,
+    index_column: Annotated[str | None, _key("Holds each row's index; INDEX takes rows without.")] = None,
+    resume: Annotated[
+        str | None, Option(metavar="TOKEN", help="Go on where a load of the same files ended.")
+    ] = None,
+) -> None:
+    """Write Parquet, Arrow, NDJSON or CSV files into an index."""
+    from shardflight.writing.loading import Load  # brings DuckDB, which other commands need not wait for
+
+    with ExitStack() as stack:
+        job = Load(
+            [file for path in paths for file in _files(path, stack)], parsing.file_format, parsing.options()
+        )
+        client = stack.enter_context(server.connect())
+
+        def write(options: WriteOptions) -> WriteResult:
+            keys = WriteOptions(id=id_column, routing=routing, version=version, index_column=index_column)
+            return job.run(client, index, {**options, **keys, "resume": resume})
+
+        writing.run(write, place=lambda error: job.place(error.row), resumable=True)
+
+
+def _files(given: str, stack: ExitStack) -> Iterator[File]:
+    path = Path(given)
+    if given != "-" and not path.exists():
+        raise InvalidRequest(f"There is no file {given!r}.")
+    if given != "-" and path.is_dir():
+        members = sorted(member for member in path.iterdir() if not member.name.startswith(("_", ".")))
+        if not members or any(member.is_dir() for member in members):
+            raise InvalidRequest(f"The folder {given!r} is empty or holds other folders; name the files.")
+        yield from (File(os.path.abspath(member), str(member)) for member in members)
+    elif given != "-" and path.is_file():
+        yield File(os.path.abspath(path), given)
+    else:
+        # A file is read more than once, and a pipe cannot be.
+        spool = stack.enter_context(tempfile.NamedTemporaryFile(suffix="".join(path.suffixes)))  # noqa: SIM115
+        shutil.copyfileobj(sys.stdin.buffer if given == "-" else stack.enter_context(path.open("rb")), spool)
+        spool.flush()
+        yield File(spool.name, "standard input" if given == "-" else given)

@@ -1,0 +1,93 @@
+"""JSON files: a document a line, an array of documents, or documents spread over lines."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardflight.files.source import File, FileTable, TextOptions
+
+DOCUMENTS = pa.schema({"document": pa.large_string()})
+MAX_WHOLE_CHARACTERS = 256 << 20
+_CHUNK_CHARACTERS = 4 << 20
+_CHUNK_DOCUMENTS = 10_000
+_BETWEEN = re.compile(r"[\s,]*")
+_BULK_ACTION = re.compile(r'\{\s*"(index|create|update|delete)"\s*:\s*\{\s*(\}\s*\}$|"_(id|index)")')
+
+
+def open_json(file: File, options: TextOptions) -> FileTable:
+    """The `DOCUMENTS`, each with the very text that the file has. All are checked first."""
+    with file.open_text(options.encoding) as text:
+        first = next(filter(str.strip, iter(lambda: text.readline(MAX_WHOLE_CHARACTERS), "")), "{}").strip()
+    if "\0" in first:
+        raise file.not_text(options.encoding)
+    if _BULK_ACTION.match(first):
+        raise file.refusal("it is the body of a bulk request; send it to _bulk, or remove its action lines.")
+    by_lines = first.startswith("{") and first.endswith("}")
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        chunks = _lines(file, options) if by_lines else _spans(file, options)
+        return (pa.record_batch([chunk], schema=DOCUMENTS) for chunk in chunks if len(chunk))
+
+    for _ in batches():
+        pass
+    return FileTable(DOCUMENTS, batches)
+
+
+def query(sql: str, documents: pa.Array, parameters: Iterable[object] = ()) -> pa.Table:
+    """Runs a SELECT on the table `documents`, whose one column is `document`."""
+    with duckdb.connect(config={"threads": 1, "enable_external_access": False}) as database:
+        database.register("documents", pa.table({"document": documents}))
+        return pa.table(database.sql(sql, params=[*parameters])).combine_chunks()
+
+
+def _lines(file: File, options: TextOptions) -> Iterator[pa.Array]:
+    done = 0
+    with file.open_text(options.encoding) as text:
+        while lines := text.readlines(_CHUNK_CHARACTERS):
+            # Files that were joined end to end have byte-order marks inside.
+            texts = pc.utf8_trim(pa.array(lines, pa.large_string()), " \t\n\ufeff\x1a")
+            sound = "SELECT document = '' OR (document LIKE '{%' AND json_valid(document)) FROM documents"
+            if (broken := pc.index(query(sound, texts).column(0), False).as_py()) >= 0:
+                raise file.refusal(
+                    f"line {done + broken + 1:,} is not one JSON object: {lines[broken].strip()[:120]!r}. "
+                    "Mend or remove it."
+                )
+            done += len(lines)
+            yield texts.filter(pc.not_equal(texts, ""))
+
+
+def _spans(file: File, options: TextOptions) -> Iterator[pa.Array]:
+    with file.open_text(options.encoding) as text:
+        whole = text.read(MAX_WHOLE_CHARACTERS + 1)
+    if len(whole) > MAX_WHOLE_CHARACTERS:
+        raise file.refusal(
+            f"past {MAX_WHOLE_CHARACTERS >> 20} MiB, JSON needs a document a line; `jq -c '.[]'` converts it."
+        )
+    documents = _objects(whole.rstrip())
+    try:
+        while chunk := list(islice(documents, _CHUNK_DOCUMENTS)):
+            yield pa.array(chunk, pa.large_string())
+    except json.JSONDecodeError as error:
+        raise file.refusal(f"it is not valid JSON: {error}.") from None
+    except (RecursionError, ValueError):
+        raise file.refusal("a document is nested too deeply, or has a number too long to read.") from None
+
+
+def _objects(text: str) -> Iterator[str]:
+    decoder, at, end = json.JSONDecoder(), len(text) - len(text.lstrip()), len(text)
+    if text.startswith("[", at):
+        if not text.endswith("]"):
+            raise json.JSONDecodeError("The array is not closed", text, end)
+        at, end = at + 1, end - 1
+    while (gap := _BETWEEN.match(text, at)) and (start := gap.end()) < end:
+        if text[start] != "{":
+            raise json.JSONDecodeError("Expecting an object", text, start)
+        at = decoder.raw_decode(text, start)[1]
+        yield text[start:at]

@@ -1,0 +1,32 @@
+"""Numbers as spreadsheets and people spell them."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardflight.files.source import DecimalMark
+
+_SPACERS = " \u00a0\u202f\u2009'\u2019"
+
+
+def _pattern(mark: str, group: str) -> str:
+    # A zero or a plus in front marks a code or a telephone number, whose spelling matters.
+    grouped = rf"[1-9]\d{{0,2}}(?:[{group}{_SPACERS}]\d{{3}})+|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}}"
+    plain = rf"[-\x{{2212}}]?(?:(?:0|[1-9]\d*|{grouped})(?:[{mark}]\d+)?|[{mark}]\d+)"
+    return rf"^(?:{plain}|\+(?:0|[1-9]\d{{0,5}})(?:[{mark}]\d+)?)(?:[eE][-+]?\d{{1,3}})?$"
+
+
+PATTERNS: dict[DecimalMark, str] = {"point": _pattern(".", ","), "comma": _pattern(",", ".")}
+PLAIN_INTEGER = r"^(?:0|-?[1-9]\d{0,14})$"
+IP_ADDRESS = r"^\d{1,3}(?:\.[12]\d\d){3}$"
+# An amount with a sign of currency or percent, or in an accountant's brackets.
+ADORNED = r"^[-(]?(?:\p{Sc} ?-?\d[\d.,]*|\d[\d., ]*\s?(?:\p{Sc}|%))\)?$|^\(\d[\d.,]*\)$"
+
+
+def plain_numbers(texts: pa.Array, mark: DecimalMark) -> pa.Array:
+    """Spelled as Arrow's casts take them."""
+    if not pc.match_substring_regex(texts, r"[^-0-9.]" if mark == "point" else r"[^-0-9]").true_count:
+        return texts
+    texts = pc.replace_substring_regex(texts, rf"^\+|[{',' if mark == 'point' else '.'}{_SPACERS}]", "")
+    return pc.replace_substring(pc.replace_substring(texts, ",", "."), "\u2212", "-")

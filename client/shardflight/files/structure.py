@@ -1,0 +1,83 @@
+"""The Arrow schema that JSON documents have, from all of them and never from a sample."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from shardflight.files.documents import query
+
+_FINDINGS = r"""
+SELECT DISTINCT regexp_replace(fullkey, '\[\d+\]', '[]', 'g'), CASE
+    WHEN type = 'VARCHAR' AND regexp_full_match(
+        atom ->> '$', '\d{4}-\d\d-\d\d(T\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[-+]\d\d:?\d\d)?)?'
+    ) AND try_cast(atom ->> '$' AS TIMESTAMP) IS NOT NULL THEN CASE
+        WHEN regexp_matches(atom ->> '$', '\.\d{3}0*[1-9]') THEN 'NANOS' ELSE 'DATE' END
+    WHEN type = 'UBIGINT' AND try_cast(atom AS BIGINT) IS NOT NULL THEN
+        CASE WHEN atom::BIGINT > 2 ** 53 THEN 'LONG' ELSE 'COUNT' END
+    ELSE type END
+FROM documents, json_tree(document)
+"""
+_STEP = re.compile(r'\."((?:[^"\\]|\\.)*)"|\.([^.\[]+)|\[\]')
+_MAX_FIELDS = 10_000
+_MAX_DEPTH = 20
+# The first type that holds everything found.
+_LEAVES = (
+    ({"BOOLEAN"}, pa.bool_()),
+    ({"COUNT", "LONG", "BIGINT"}, pa.int64()),
+    ({"COUNT", "LONG", "UBIGINT"}, pa.uint64()),
+    ({"COUNT", "BIGINT", "DOUBLE"}, pa.float64()),
+    ({"DATE"}, pa.timestamp("ms", "UTC")),
+    ({"DATE", "NANOS"}, pa.timestamp("ns", "UTC")),
+)
+
+
+@dataclass
+class _Node:
+    found: set[str] = field(default_factory=set)
+    children: dict[str, _Node] = field(default_factory=dict)
+
+
+def document_schema(chunks: Iterable[pa.Array]) -> pa.Schema:
+    """A field is a list if any document has one there. Mixed scalars are text, and mixed shapes are JSON."""
+    root, fields = _Node(), 0
+    for documents in chunks:
+        for path, kind in sorted(zip(*query(_FINDINGS, documents).to_pydict().values(), strict=True)):
+            node = root
+            for quoted, bare in _STEP.findall(path):
+                # OpenSearch takes a dotted key for the objects that it spells.
+                for name in filter(None, re.sub(r"\\(.)", r"\1", quoted or bare).split(".")):
+                    if name not in node.children:
+                        node.found.add("OBJECT")
+                        fields += 1
+                    node = node.children.setdefault(name, _Node())
+            node.found.add(kind)
+        if fields > _MAX_FIELDS:
+            raise pa.ArrowInvalid(f"its documents have over {_MAX_FIELDS:,} fields; create the index first")
+    return pa.schema([_field(name, node, 1) for name, node in root.children.items()])
+
+
+def _field(name: str, node: _Node, depth: int) -> pa.Field:
+    found = node.found - {"NULL", "ARRAY"}
+    if "OBJECT" not in found:
+        kind = next((kind for holds, kind in _LEAVES if found and found <= holds), pa.string())
+        leaf = pa.field(name, kind)
+    elif found != {"OBJECT"} or not node.children or depth >= _MAX_DEPTH:
+        return pa.field(name, pa.json_())
+    elif (
+        "type" in node.children
+        and node.children.keys() - {"type"} <= {"coordinates", "geometries"}
+        and (
+            any("ARRAY" in child.found for child in node.children.values())
+            and "ARRAY" not in node.children["type"].found
+        )
+    ):
+        leaf = pa.field(name, pa.binary(), metadata={"ARROW:extension:name": "geoarrow.wkb"})
+    else:
+        leaf = pa.field(
+            name, pa.struct([_field(key, child, depth + 1) for key, child in node.children.items()])
+        )
+    return pa.field(name, pa.list_(leaf.with_name("item"))) if "ARRAY" in node.found else leaf

@@ -1,0 +1,101 @@
+"""The command and the reports of a write, shared by the client and the server."""
+
+from __future__ import annotations
+
+import base64
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardflight.errors import InvalidRequest
+
+Operation = Literal["index", "create", "update", "upsert", "delete"]
+OnError = Literal["fail", "collect"]
+
+# Columns that describe a row. They never become fields of its document.
+METADATA_COLUMNS = frozenset(
+    {"_id", "_index", "_routing", "_seq_no", "_primary_term", "_version", "_score", "_source", "_error"}
+)
+# Statuses of rows that failed through no fault of their own, so that another try may succeed.
+PASSING_STATUSES = frozenset({429, 502, 503, 504})
+# Lucene takes terms of up to 32,766 bytes. Longer strings are still kept, in `_source`.
+KEYWORD_MAPPING = {"type": "keyword", "ignore_above": 8191}
+
+
+class IndexDefinition(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The result of `describe_index`, and what `create` makes of a missing index."""
+
+    mappings: dict[str, Any] = {}
+    settings: dict[str, Any] = {}
+
+
+class IndexBody(msgspec.Struct, forbid_unknown_fields=True):
+    """The body of `describe_index`."""
+
+    index: str
+
+
+class WriteRequest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """One write stream. `docs/writing.md` gives the meaning of each key."""
+
+    index: str | None = None
+    id: str | None = None
+    routing: str | None = None
+    version: str | None = None
+    index_column: str | None = None
+    op: Operation = "index"
+    pipeline: str | None = None
+    refresh: bool = False
+    on_error: OnError = "fail"
+    create: IndexDefinition | None = None
+    concurrency: Annotated[int, msgspec.Meta(ge=1, le=32)] = 4
+    retry_seconds: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 60.0
+    progress: bool = False
+    id_prefix: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]{12}\Z")] | None = None
+    first_row: Annotated[int, msgspec.Meta(ge=0, le=2**47)] = 0
+
+    def __post_init__(self) -> None:
+        if not self.index and self.index_column is None:
+            raise InvalidRequest("A write needs 'index', or 'index_column' to take it from each row.")
+        if self.version is not None and self.op not in ("index", "delete"):
+            raise InvalidRequest(f"OpenSearch takes external versions for index and delete, not {self.op}.")
+        if self.pipeline is not None and self.op not in ("index", "create"):
+            raise InvalidRequest(f"A pipeline applies to index and create, not to {self.op}; leave it out.")
+
+
+class RowError(msgspec.Struct, frozen=True, gc=False):
+    """A row that was not written. `row` counts from 0, and `status` is an HTTP status."""
+
+    row: int
+    id: str | None
+    status: int
+    reason: str
+
+
+class WriteReport(msgspec.Struct):
+    """Accounts for the stream's first `written + failed` rows. `errors` holds those not reported before.
+
+    In the last report, `stopped` says why the server took no more rows, and `unknown` counts the rows after
+    those which it took but cannot vouch for.
+    """
+
+    written: int
+    failed: int
+    errors: list[RowError]
+    done: bool = False
+    stopped: str | None = None
+    unknown: int = 0
+
+
+def generated_ids(prefix: str, rows: NDArray[np.int64]) -> pa.Array:
+    """Ids come from row numbers, so that a row sent twice is still one document."""
+    # Base64 with a common prefix is what the cluster stores tightest and looks up fastest.
+    numbers = rows.astype(">u8").view(np.uint8).reshape(-1, 8)[:, 2:]
+    heads = np.tile(np.frombuffer(base64.urlsafe_b64decode(prefix), np.uint8), (len(rows), 1))
+    text = base64.urlsafe_b64encode(np.hstack([heads, numbers]).tobytes())
+    return pa.FixedSizeBinaryArray.from_buffers(pa.binary(20), len(rows), [None, pa.py_buffer(text)]).cast(
+        pa.string()
+    )

@@ -1,0 +1,1 @@
+"""Write streams: where rows go, their retries, and the account of each."""

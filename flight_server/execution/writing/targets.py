@@ -1,0 +1,74 @@
+"""The indexes that one stream writes to, found or created as rows name them."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import pyarrow as pa
+
+from flight_server.cluster import write_targets
+from flight_server.cluster.connection import Refusal
+from flight_server.cluster.write_targets import WriteTarget
+from flight_server.execution.writing.delivery import Channel, Patience
+from flight_server.operators.write.mapping import define_index
+from shardflight.errors import InvalidRequest, NotFound, PermissionDenied, ShardflightError, Unavailable
+
+logger = logging.getLogger(__name__)
+
+MAX_TARGETS = 10_000
+# A wrong address should not take the whole of `retry_seconds` to show.
+_FIRST_CONTACT_SECONDS = 5.0
+
+_Result = TypeVar("_Result")
+
+
+class Targets:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._found: dict[str, WriteTarget] = {}
+        self._refused: dict[str, ShardflightError] = {}
+
+    @property
+    def found(self) -> list[WriteTarget]:
+        return list(self._found.values())
+
+    def get(self, name: str, sample: pa.RecordBatch) -> WriteTarget | ShardflightError:
+        """The target, or why no row can go there. A missing index is created to fit `sample`."""
+        if name not in self._found and name not in self._refused:
+            if len(self._found) + len(self._refused) >= MAX_TARGETS:
+                raise InvalidRequest(f"The rows name over {MAX_TARGETS:,} indexes; check 'index_column'.")
+            try:
+                self._found[name] = self.patiently(lambda: self._find_or_create(name, sample))
+            except (InvalidRequest, NotFound, PermissionDenied) as error:
+                self._refused[name] = error
+        return self._found.get(name) or self._refused[name]
+
+    def patiently(self, call: Callable[[], _Result]) -> _Result:
+        seconds = self._channel.request.retry_seconds
+        patience = Patience(seconds if self._found else min(seconds, _FIRST_CONTACT_SECONDS))
+        attempt = 0
+        while True:
+            try:
+                return call()
+            except Unavailable as error:
+                blocked = isinstance(error, Refusal) and "block" in error.error_type and error.status != 503
+                if blocked or (pause := patience.pause(attempt)) is None:
+                    raise
+            time.sleep(pause)
+            attempt += 1
+
+    def _find_or_create(self, name: str, sample: pa.RecordBatch) -> WriteTarget:
+        connection, request = self._channel.connection, self._channel.request
+        if (target := write_targets.find_target(connection, name)) is not None:
+            return target
+        if request.op in ("update", "delete"):
+            raise NotFound(f"There is no index, alias or data stream named {name!r} to {request.op} rows in.")
+        definition = request.create or define_index(sample, write_targets.template_mappings(connection, name))
+        if write_targets.create_index(connection, name, definition):
+            logger.info("Created the index %r.", name)
+        if (target := write_targets.find_target(connection, name)) is None:
+            raise Unavailable(f"The index {name!r} was created, but cannot be found.")
+        return target

@@ -1,0 +1,1 @@
+"""Arrow rows to bulk lines, and Arrow schemas to mappings."""

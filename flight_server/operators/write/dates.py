@@ -1,0 +1,119 @@
+"""Timestamps as JSON, in a spelling that the field's own format accepts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flight_server.operators.write.text import TEXT, concat, keep, literal
+
+TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+_DEFAULT_FORMAT = "strict_date_optional_time"
+_NAMED_PATTERNS = {
+    "date": "yyyy-MM-dd",
+    "year_month_day": "yyyy-MM-dd",
+    "year_month": "yyyy-MM",
+    "year": "yyyy",
+    "basic_date": "yyyyMMdd",
+    "basic_date_time": "yyyyMMdd'T'HHmmss.SSSX",
+    "basic_date_time_no_millis": "yyyyMMdd'T'HHmmssX",
+    "date_time": "yyyy-MM-dd'T'HH:mm:ss.SSSX",
+    "date_time_no_millis": "yyyy-MM-dd'T'HH:mm:ssX",
+    "date_hour_minute": "yyyy-MM-dd'T'HH:mm",
+    "date_hour_minute_second": "yyyy-MM-dd'T'HH:mm:ss",
+    "date_hour_minute_second_millis": "yyyy-MM-dd'T'HH:mm:ss.SSS",
+    "date_hour_minute_second_fraction": "yyyy-MM-dd'T'HH:mm:ss.SSS",
+}
+# Where each pattern letter's digits stand in "2024-01-31 10:20:30.123456789".
+_SPANS = {"yyyy": (0, 4), "uuuu": (0, 4), "MM": (5, 7), "dd": (8, 10), "HH": (11, 13), "mm": (14, 16)}
+_SPANS |= {"ss": (17, 19)} | {"S" * digits: (20, 20 + digits) for digits in range(1, 10)}
+_UTC = {"X": "Z", "XX": "Z", "XXX": "Z", "Z": "+0000", "xx": "+0000", "xxx": "+00:00"}
+_ORIGIN = "0000-01-01 00:00:00.000000000"
+_TOKEN = re.compile(r"'[^']*'|([A-Za-z])\1*|.")
+_FIRST_SECOND, _LAST_SECOND = -62_167_219_200, 253_402_300_799  # of the years 0 to 9999
+
+_Speller = Callable[[pa.Array], pa.Array]
+
+
+def encode_dates(values: pa.Array, formats: str | None) -> pa.Array:
+    """Each value takes the first format that loses nothing. Failing that it is ISO 8601, to be refused."""
+    if pa.types.is_date(values.type):
+        values = values.cast(pa.timestamp("ms"), safe=False)
+    values = values.view(pa.timestamp(values.type.unit))  # UTC, whatever zone it is shown in
+    spellers = [_speller(name.removeprefix("strict_")) for name in (formats or _DEFAULT_FORMAT).split("||")]
+    texts = pa.nulls(len(values), TEXT)
+    for speller in [*filter(None, spellers), _iso, _epoch_millis]:
+        if texts.null_count > values.null_count:
+            texts = speller(values) if texts.null_count == len(texts) else pc.coalesce(texts, speller(values))
+    return texts
+
+
+def _speller(name: str) -> _Speller | None:
+    if name.startswith("date_optional_time"):
+        return _iso
+    if name in ("epoch_millis", "epoch_second"):
+        return _epoch_millis if name == "epoch_millis" else _epoch_seconds
+    tokens = [match[0] for match in _TOKEN.finditer(_NAMED_PATTERNS.get(name, name))]
+    known = all(it in _SPANS or it in _UTC or re.fullmatch(r"'[\w ]+'|[-/.:, ]", it) for it in tokens)
+    return (lambda values: _by_pattern(values, tokens)) if known else None
+
+
+def _plain(values: pa.Array) -> pa.Array:
+    """As "2024-01-31 10:20:30.123". Null where the year does not have four digits."""
+    texts = values.cast(TEXT)
+    if values.type.unit == "ns":
+        return texts
+    ticks, rate = values.view(pa.int64()), TICKS_PER_SECOND[values.type.unit]
+    early, late = pc.less(ticks, _FIRST_SECOND * rate), pc.greater_equal(ticks, (_LAST_SECOND + 1) * rate)
+    return keep(texts, pc.invert(pc.or_(early, late)).fill_null(True))
+
+
+def _iso(values: pa.Array) -> pa.Array:
+    return concat('"', pc.binary_replace_slice(_plain(values), 10, 11, "T"), 'Z"')
+
+
+def _by_pattern(values: pa.Array, tokens: list[str]) -> pa.Array:
+    fraction = "." if values.type.unit == "s" else ""
+    full = pc.utf8_rpad(concat(_plain(values), fraction), len(_ORIGIN), "0")
+    parts = [
+        pc.utf8_slice_codeunits(full, *_SPANS[it]) if it in _SPANS else _UTC.get(it, it.strip("'"))
+        for it in tokens
+    ]
+    end = max((_SPANS[it][1] for it in tokens if it in _SPANS), default=0)
+    lossless = pc.equal(pc.utf8_slice_codeunits(full, end), literal(_ORIGIN[end:]))
+    return keep(concat('"', *parts, '"'), lossless.fill_null(False))
+
+
+def _epoch_millis(values: pa.Array) -> pa.Array:
+    return _epoch(values, 1000)
+
+
+def _epoch_seconds(values: pa.Array) -> pa.Array:
+    return _epoch(values, 1)
+
+
+def _epoch(values: pa.Array, wanted_rate: int) -> pa.Array:
+    ticks, rate = values.view(pa.int64()), TICKS_PER_SECOND[values.type.unit]
+    scale = len(str(rate)) - len(str(wanted_rate))
+    exact = decimal_text(ticks.cast(pa.decimal128(19, 0)).view(pa.decimal128(19, scale)))
+    if scale <= 0:
+        return exact
+    trimmed = pc.ascii_rtrim(pc.ascii_rtrim(exact, "0"), ".")
+    # A fraction goes as a string, or the cluster would take it through a double.
+    return pc.if_else(pc.match_substring(trimmed, "."), concat('"', trimmed, '"'), trimmed)
+
+
+def decimal_text(values: pa.Array) -> pa.Array:
+    """Every digit, and never an exponent."""
+    kind = values.type
+    whole = getattr(pa, f"decimal{kind.bit_width}")(kind.precision, 0)
+    digits = values.view(whole).cast(TEXT)
+    if kind.scale <= 0:
+        return pc.if_else(pc.equal(digits, literal("0")), digits, concat(digits, "0" * -kind.scale))
+    padded = pc.utf8_lpad(pc.ascii_ltrim(digits, "-"), kind.scale + 1, "0")
+    sign = pc.if_else(pc.starts_with(digits, "-"), literal("-"), literal(""))
+    return concat(sign, pc.binary_replace_slice(padded, -kind.scale, -kind.scale, "."))
