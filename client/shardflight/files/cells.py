@@ -69,19 +69,26 @@ class Survey:
         self.filled |= len(cells) > 0
         self._find("respelled", cells, pc.invert(pc.match_substring_regex(cells, numbers.PLAIN_INTEGER)))
         texts = _values(cells).drop_null()
+        # What is ruled out, and rare too, is no longer looked for.
+        numeric = self.marks or 2 * self.numeric >= self.values
+        dated = "not date" not in self.first or 2 * self.dated >= self.values
         self.values += len(texts)
         self._find("negative", texts, pc.match_substring_regex(texts, "^[-\u2212]"))
         plain = pc.match_substring_regex(texts, numbers.PLAIN_INTEGER)
         self.numeric += plain.true_count
         self._find("not boolean", texts, pc.invert(pc.match_substring_regex(texts, "(?i)^(true|false)$")))
         self._find("not date", texts, plain)
-        if len(texts := texts.filter(pc.invert(plain))):
+        texts = texts.filter(pc.invert(plain))
+        if numeric or self.forced in ("integer", "number"):
             self._observe_numbers(texts)
+        if dated or self.forced == "date":
             self._observe_dates(texts)
 
     def _observe_numbers(self, texts: pa.Array) -> None:
         address = pc.match_substring_regex(texts, numbers.IP_ADDRESS)
-        like = pc.match_substring_regex(texts, numbers.ADORNED)
+        like = pc.and_(
+            pc.match_substring_regex(texts, numbers.ADORNED), pc.less(pc.count_substring(texts, "."), 2)
+        )
         for mark in _MARKS:
             fits = pc.and_not(pc.match_substring_regex(texts, numbers.PATTERNS[mark]), address)
             like = pc.or_(like, fits)
@@ -137,6 +144,13 @@ def _decide(
     if not (survey.forced or survey.filled):
         return Column(name, "text", pa.null())
     kind = survey.forced or _kind(survey, options)
+    point = options.decimal == "point" or (options.decimal is None and commas and "comma" not in marks)
+    if kind == "text" and not survey.forced and name in options.known and "marked" in first and not point:
+        # The field is not text, and its own parser would take 1.234 for a little over one.
+        raise InvalidRequest(
+            f"{name!r} holds {first['marked']!r} beside {first['not comma']!r}, which is not a number; "
+            "mend it, or give --decimal point if that is the file's mark."
+        )
     if kind == "date":
         unit = pa.timestamp(survey.unit, "UTC")
         return Column(name, kind, unit, order=_order(survey, options, orders), timezone=options.timezone)

@@ -17,6 +17,8 @@ from shardflight.files.cells import Column, Survey, decide
 from shardflight.files.dialect import MAX_ROW_BYTES, Dialect, check_quotes, find_dialect
 from shardflight.files.source import File, FileTable, TextOptions
 
+_TOTALS = re.compile(r"(grand |sub)?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
+
 
 def open_csv(file: File, options: TextOptions) -> FileTable:
     note = options.note
@@ -27,7 +29,9 @@ def open_csv(file: File, options: TextOptions) -> FileTable:
     types = {**options.known, **options.types}
     surveys = {at: Survey(name, types.get(name)) for at, name in enumerate(names) if name}
     unnamed: set[int] = set()
+    last: list[str | None] = []
     for cells in _cells(file, dialect, options):
+        last = [column[-1].as_py() for column in cells.columns] if len(cells) else last
         for at, column in enumerate(cells.columns):
             if at in surveys:
                 surveys[at].observe(column)
@@ -40,6 +44,8 @@ def open_csv(file: File, options: TextOptions) -> FileTable:
         )
     if unnamed:
         options.note("the first column has no name, as row numbers usually have none, and is left out.")
+    if _TOTALS.fullmatch(label := next(filter(None, last), "").strip()):
+        options.note(f"the last row starts with {label!r}, and is loaded like any other.")
     try:
         columns = decide([*surveys.values()], options, commas_separate=dialect.delimiter == ",")
     except InvalidRequest as error:
@@ -102,7 +108,9 @@ def _cells(file: File, dialect: Dialect, options: TextOptions) -> Iterator[pa.Re
                     column_names=positions,
                     encoding=options.encoding,
                 ),
-                csv.ParseOptions(dialect.delimiter, newlines_in_values=True, invalid_row_handler=judge),
+                csv.ParseOptions(
+                    delimiter=dialect.delimiter, newlines_in_values=True, invalid_row_handler=judge
+                ),
                 csv.ConvertOptions(
                     column_types=dict.fromkeys(positions, pa.string()),
                     null_values=[""],

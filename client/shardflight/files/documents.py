@@ -88,6 +88,6 @@ def _objects(text: str) -> Iterator[str]:
         at, end = at + 1, end - 1
     while (gap := _BETWEEN.match(text, at)) and (start := gap.end()) < end:
         if text[start] != "{":
-            raise json.JSONDecodeError("Expecting an object", text, start)
+            raise json.JSONDecodeError(f"Expecting an object, not {text[start : start + 20]!r}", text, start)
         at = decoder.raw_decode(text, start)[1]
         yield text[start:at]

@@ -20,8 +20,8 @@ def _pattern(mark: str, group: str) -> str:
 PATTERNS: dict[DecimalMark, str] = {"point": _pattern(".", ","), "comma": _pattern(",", ".")}
 PLAIN_INTEGER = r"^(?:0|-?[1-9]\d{0,14})$"
 IP_ADDRESS = r"^\d{1,3}(?:\.[12]\d\d){3}$"
-# An amount with a sign of currency or percent, or in an accountant's brackets.
-ADORNED = r"^[-(]?(?:\p{Sc} ?-?\d[\d.,]*|\d[\d., ]*\s?(?:\p{Sc}|%))\)?$|^\(\d[\d.,]*\)$"
+# A number to the eye: with a currency, a unit, an accountant's brackets or minus, or another script's digits.
+ADORNED = r"^[-(]?(?:\p{Sc}|[A-Z]{3} )? ?-?\p{Nd}[\p{Nd}.,\x{ff0e} ]*\s?(?:\p{Sc}|%|-|\pL{1,3})?\)?$"
 
 
 def plain_numbers(texts: pa.Array, mark: DecimalMark) -> pa.Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -11,17 +11,22 @@ import pyarrow as pa
 from shardflight.files.documents import query
 
 _FINDINGS = r"""
-SELECT DISTINCT regexp_replace(fullkey, '\[\d+\]', '[]', 'g'), CASE
+SELECT regexp_replace(fullkey, '\[\d+\]', '[]', 'g'), CASE
     WHEN type = 'VARCHAR' AND regexp_full_match(
         atom ->> '$', '\d{4}-\d\d-\d\d(T\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[-+]\d\d:?\d\d)?)?'
     ) AND try_cast(atom ->> '$' AS TIMESTAMP) IS NOT NULL THEN CASE
         WHEN regexp_matches(atom ->> '$', '\.\d{3}0*[1-9]') THEN 'NANOS' ELSE 'DATE' END
+    WHEN type = 'VARCHAR' AND regexp_full_match(
+        atom ->> '$', '(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]\d\d?:.{2,22})?'
+    ) THEN 'OTHER DATE'
     WHEN type = 'UBIGINT' AND try_cast(atom AS BIGINT) IS NOT NULL THEN
         CASE WHEN atom::BIGINT > 2 ** 53 THEN 'LONG' ELSE 'COUNT' END
     ELSE type END
 FROM documents, json_tree(document)
+GROUP BY 1, 2 ORDER BY min(id), 1
 """
 _STEP = re.compile(r'\."((?:[^"\\]|\\.)*)"|\.([^.\[]+)|\[\]')
+_DATES = {"DATE", "NANOS", "OTHER DATE"}
 _MAX_FIELDS = 10_000
 _MAX_DEPTH = 20
 # The first type that holds everything found.
@@ -41,11 +46,11 @@ class _Node:
     children: dict[str, _Node] = field(default_factory=dict)
 
 
-def document_schema(chunks: Iterable[pa.Array]) -> pa.Schema:
+def document_schema(chunks: Iterable[pa.Array], note: Callable[[str], None]) -> pa.Schema:
     """A field is a list if any document has one there. Mixed scalars are text, and mixed shapes are JSON."""
     root, fields = _Node(), 0
     for documents in chunks:
-        for path, kind in sorted(zip(*query(_FINDINGS, documents).to_pydict().values(), strict=True)):
+        for path, kind in zip(*query(_FINDINGS, documents).to_pydict().values(), strict=True):
             node = root
             for quoted, bare in _STEP.findall(path):
                 # OpenSearch takes a dotted key for the objects that it spells.
@@ -57,27 +62,31 @@ def document_schema(chunks: Iterable[pa.Array]) -> pa.Schema:
             node.found.add(kind)
         if fields > _MAX_FIELDS:
             raise pa.ArrowInvalid(f"its documents have over {_MAX_FIELDS:,} fields; create the index first")
-    return pa.schema([_field(name, node, 1) for name, node in root.children.items()])
+    return pa.schema([_field((name,), node, note) for name, node in root.children.items()])
 
 
-def _field(name: str, node: _Node, depth: int) -> pa.Field:
-    found = node.found - {"NULL", "ARRAY"}
+def _field(path: tuple[str, ...], node: _Node, note: Callable[[str], None]) -> pa.Field:
+    name, found = path[-1], node.found - {"NULL", "ARRAY"}
     if "OBJECT" not in found:
         kind = next((kind for holds, kind in _LEAVES if found and found <= holds), pa.string())
+        if kind == pa.string() and found and (found <= _DATES or found - _DATES - {"VARCHAR"}):
+            why = (
+                "its dates are not all ISO 8601" if found <= _DATES else "no other type holds all its values"
+            )
+            note(f"{'.'.join(path)!r} is mapped as text, since {why}; create the index first to choose.")
         leaf = pa.field(name, kind)
-    elif found != {"OBJECT"} or not node.children or depth >= _MAX_DEPTH:
+    elif found != {"OBJECT"} or not node.children or len(path) >= _MAX_DEPTH:
         return pa.field(name, pa.json_())
-    elif (
-        "type" in node.children
-        and node.children.keys() - {"type"} <= {"coordinates", "geometries"}
-        and (
-            any("ARRAY" in child.found for child in node.children.values())
-            and "ARRAY" not in node.children["type"].found
-        )
-    ):
+    elif _is_geojson(node):
         leaf = pa.field(name, pa.binary(), metadata={"ARROW:extension:name": "geoarrow.wkb"})
     else:
         leaf = pa.field(
-            name, pa.struct([_field(key, child, depth + 1) for key, child in node.children.items()])
+            name, pa.struct([_field((*path, key), child, note) for key, child in node.children.items()])
         )
     return pa.field(name, pa.list_(leaf.with_name("item"))) if "ARRAY" in node.found else leaf
+
+
+def _is_geojson(node: _Node) -> bool:
+    members = {name: child.found for name, child in node.children.items()}
+    parts = [members.pop(name) for name in ("coordinates", "geometries") if name in members]
+    return members == {"type": {"VARCHAR"}} and any("ARRAY" in found for found in parts)

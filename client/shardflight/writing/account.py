@@ -42,7 +42,7 @@ class WriteResult:
     failed: int
     errors: list[RowError] = field(default_factory=list, repr=False)
     unknown: int = 0
-    resume_token: str | None = field(default=None, repr=False)
+    resume_token: str | None = field(default=None, repr=False, compare=False)
 
     def describe(self) -> str:
         doubt = f", {self.unknown:,} may or may not be written" if self.unknown else ""

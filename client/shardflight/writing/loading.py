@@ -91,7 +91,8 @@ class Load:
         """Dynamic mapping would go by the first document, and cut a later 1.5 to 1."""
         if request.index_column is None:
             try:
-                schema = document_schema(batch["_source"] for table in tables for batch in table.batches())
+                documents = (batch["_source"] for table in tables for batch in table.batches())
+                schema = document_schema(documents, self._text.note)
             except pa.ArrowInvalid as error:
                 raise self._files[0].refusal(f"{error}.") from None
             if schema:
