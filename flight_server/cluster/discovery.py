@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -78,10 +79,10 @@ class Discovery:
         reply = _unless_refused(lambda: self.connection.json("GET", "/_cluster/settings", params)) or {}
         return {**reply.get("persistent", {}), **reply.get("transient", {})}
 
-    def resolve(self, expression: str) -> Target:
+    def resolve(self, expression: str, only_shard: int | None = None) -> Target:
         expression = checked_expression(expression)
         path = f"/{segment(expression)}"
-        routing_call = self._pool.submit(self._routing, path)
+        routing_call = self._pool.submit(self._routing, path, only_shard)
         stats_call = self._pool.submit(self._stats, path)
         settings_call = self._pool.submit(self.settings)
         described = self.describe(expression)
@@ -102,6 +103,13 @@ class Discovery:
             "" if stats else "the cluster does not let this server see index statistics",
         )
 
+    def may_see_shards(self) -> bool:
+        calls = ("/*/_search_shards", "/*/_stats/docs")
+        params = {"filter_path": "none"}
+        return all(
+            _unless_refused(partial(self.connection.send, "GET", path, params)) is not None for path in calls
+        )
+
     def describe(self, expression: str) -> dict[str, replies.Described]:
         """Each index's mapping and, where they may be seen, its settings."""
         path = f"/{segment(expression)}"
@@ -111,8 +119,9 @@ class Discovery:
             reply = self.connection.send("GET", f"{path}/_mapping")
         return replies.decode(reply, dict[str, replies.Described])
 
-    def _routing(self, path: str) -> replies.Routing | None:
-        reply = _unless_refused(lambda: self.connection.send("GET", f"{path}/_search_shards"))
+    def _routing(self, path: str, only_shard: int | None) -> replies.Routing | None:
+        params = {} if only_shard is None else {"preference": f"_shards:{only_shard}"}
+        reply = _unless_refused(lambda: self.connection.send("GET", f"{path}/_search_shards", params))
         return None if reply is None else replies.decode(reply, replies.Routing)
 
     def _stats(self, path: str) -> dict[str, replies.IndexStats]:
@@ -140,7 +149,8 @@ class Discovery:
                 ]
             )
 
-        left, numbers = shards(), []
+        left = shards()
+        numbers: list[int] = []
         for number in range(_MAX_SHARDS):
             if left <= 0:
                 return numbers

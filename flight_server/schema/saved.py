@@ -15,12 +15,15 @@ _KIND_OF_TYPE = {str(arrow_type): kind for kind, arrow_type in LEAF_TYPES.items(
 _EXTENSION_NAME = b"ARROW:extension:name"
 
 
-def saved_shapes(encoded: str) -> dict[str, Column]:
+def saved_schema(encoded: str) -> pa.Schema:
     try:
-        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(encoded)))
+        return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(encoded)))
     except (ValueError, OSError) as error:
         raise InvalidRequest(f"'schema' is not an Arrow IPC schema in base64: {error}.") from None
-    return {field.name: _shape(field, field.name) for field in schema}
+
+
+def saved_shapes(encoded: str) -> dict[str, Column]:
+    return {field.name: _shape(field, field.name) for field in saved_schema(encoded)}
 
 
 def declared_lists(shapes: dict[str, Column]) -> frozenset[str]:

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
+REQUEST_HEADER = "x-request-id"
 REQUEST_ID: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 

@@ -71,8 +71,9 @@ def _decode_numbers(field: Field, numbers: Positions) -> pa.Array:
             bits = pa.py_buffer(np.packbits(numbers != 0, bitorder="little"))
             return pa.Array.from_buffers(pa.bool_(), len(numbers), [None, bits])
         case "geo_point":
-            longitudes = numbers.astype(np.int32) * (360 / 2**32)
-            return points_from_coordinates(longitudes, (numbers >> 32) * (180 / 2**32), None)
+            longitudes = numbers.astype(np.int32).astype(np.float64) * (360 / 2**32)
+            latitudes = (numbers >> 32).astype(np.float64) * (180 / 2**32)
+            return points_from_coordinates(longitudes, latitudes, None)
     arrow_type = LEAF_TYPES[field.kind]
     if arrow_type.bit_width < 64:
         numbers = numbers.astype(f"int{arrow_type.bit_width}")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import jpype
+import jpype.config
 import jpype.nio
 import msgspec
 import pyarrow as pa

@@ -40,8 +40,8 @@ class Readers:
         metrics.OPEN_READERS.set_function(lambda: len(self._all()))
         metrics.PINNED_BYTES.set_function(self.deleted_bytes)
 
-    def __len__(self) -> int:
-        return len(self._all())
+    def in_use(self) -> int:
+        return sum(reader.users > 0 for reader in self._all())
 
     def acquire(self, folder: str) -> Reader:
         """The folder's latest commit."""

@@ -53,7 +53,7 @@ class LuceneSnapshot:
         self._readers.release(self.reader)
 
     def try_query(self, selection: Selection) -> tuple[bool, str]:
-        """Whether any row can match, and this shard's scoring statistics. Raises if the query needs the node."""
+        """Whether any row can match, and the statistics for scoring. Raises if the node is needed."""
 
         def work() -> tuple[bool, str]:
             selected = self._select(selection)
@@ -112,7 +112,7 @@ class LuceneSnapshot:
                     yield from segment_batches(scan, fetches, sizer)
         except KernelError as error:
             raise KernelError(
-                f"Shard {self._shard} of {self._index!r} could not be read from disk ({error}); try read='rest'."
+                f"Shard {self._shard} of {self._index!r} failed on disk ({error}); try read='rest'."
             ) from None
 
     def _is_indexed(self, segment: int, column: Column) -> bool:

@@ -36,7 +36,6 @@ class RestAccess:
     searcher: Searcher
     workers: Workers
     fetchers: Workers
-    keep_seconds: float
 
 
 class RestPlace(msgspec.Struct, frozen=True):
@@ -51,7 +50,8 @@ class RestPlace(msgspec.Struct, frozen=True):
 class RestSnapshot:
     """Frozen by `freeze`, or else by its first scan; a later scan then fails if the shard has changed."""
 
-    def __init__(self, access: RestAccess, place: RestPlace) -> None:
+    def __init__(self, access: RestAccess, place: RestPlace, keep_seconds: float) -> None:
+        self._keep_seconds = keep_seconds
         self._access = access
         self._place = place
         self._point: PointInTime | None = None
@@ -152,7 +152,7 @@ class RestSnapshot:
             return None
         access = self._access
         try:
-            return PointInTime(access.searcher, self._place.reached_by, self._preference, access.keep_seconds)
+            return PointInTime(access.searcher, self._place.reached_by, self._preference, self._keep_seconds)
         except (Forbidden, BadRequest, Missing) as refusal:
             if refusal.error_type == "index_not_found_exception":
                 raise self._replaced() from None

@@ -1,0 +1,203 @@
+"""Plans a request: finds its indexes, pins them under one lease, and makes its tickets."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import replace
+
+from flight_server.cluster.connection import Json
+from flight_server.cluster.discovery import Discovery
+from flight_server.cluster.freshness import Freshener
+from flight_server.execution.keeper import Keeper
+from flight_server.execution.leases import Lease, LeaseTable
+from flight_server.execution.messages import KeepTasks
+from flight_server.execution.peers import Peers
+from flight_server.execution.pinning import Pinning, Pins, RestPinner, Wanted
+from flight_server.execution.signing import Signer
+from flight_server.execution.tickets import INLINE_BYTES, Ticket, digest, pack
+from flight_server.execution.watch import Watch
+from flight_server.planning.explanation import explanation
+from flight_server.planning.outline import Outline, groups_of
+from flight_server.planning.results import Pinned, Result, rows_of
+from flight_server.planning.sql.parsing import Node
+from flight_server.planning.sql.statement import Parsed
+from flight_server.schema.saved import saved_schema
+from flight_server.telemetry import metrics
+from flight_server.telemetry.logs import fields
+from shardflight.errors import InvalidRequest, Unavailable
+from shardflight.protocol import EndpointMetadata
+from shardflight.request import Request
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    request: Request
+    now: int
+    lease: Lease
+    reads: Sequence[Pinned]
+    result: Result
+
+    def explanation(self) -> Json:
+        return explanation(self.request, self.now, self.reads, self.result)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    ticket: bytes
+    locations: Sequence[str]
+    metadata: bytes
+
+
+@dataclass(frozen=True)
+class Coordinator:
+    discovery: Discovery
+    freshener: Freshener
+    leases: LeaseTable
+    keeper: Keeper
+    peers: Peers
+    rest: RestPinner
+    signer: Signer
+
+    @contextmanager
+    def trying(self, request: Request, parameters: Sequence[Node] = ()) -> Iterator[Plan]:
+        """A plan that nobody will read."""
+        plan = self.plan(request, parameters)
+        try:
+            yield plan
+        finally:
+            self.keeper.release(plan.lease.terms)
+
+    def plan(self, request: Request, parameters: Sequence[Node] = ()) -> Plan:
+        if self.leases.draining:
+            raise Unavailable("This server is shutting down; plan the read at another.")
+        began = time.monotonic()
+        now = time.time_ns() // 1_000_000 if request.now is None else request.now
+        outlines, finish = self._outline(request, now, parameters)
+        lease, numbers = self.keeper.acquire(), itertools.count()
+        try:
+            with self.leases.using(lease.terms.id, Watch()):
+                reads = []
+                for outline in outlines:
+                    pins = self.pin(outline, lease, numbers)
+                    reads.append(
+                        Pinned(outline.scan(pins.lists, pins.statistics), pins.partitions, pins.rows)
+                    )
+                result = finish(reads)
+                _check_saved_schema(request, result)
+        except BaseException:
+            self.keeper.release(lease.terms)
+            raise
+        seconds = time.monotonic() - began
+        if seconds > lease.terms.ttl / 10:
+            self.keeper.renew(lease.terms)
+        metrics.PLANNING.observe(seconds)
+        paths = Counter(partition.path for read in reads for partition in read.partitions)
+        indexes = [outline.target.expression for outline in outlines]
+        _log.info(
+            "Planned",
+            extra=fields(lease=lease.terms.id, indexes=indexes, paths=paths, seconds=round(seconds, 4)),
+        )
+        return Plan(request, now, lease, reads, result)
+
+    def pin(self, wanted: Wanted, lease: Lease, numbers: Iterator[int]) -> Pins:
+        return Pinning(wanted, lease, numbers, self.peers, self.freshener, self.rest).run()
+
+    def endpoints(self, plan: Plan) -> list[Endpoint]:
+        request, lease = plan.request, plan.lease
+        read_nodes = {partition.node for read in plan.reads for partition in read.partitions}
+        known = (node for read in plan.reads for node in read.scan.outline.target.nodes.values())
+        self.keeper.hold_nodes(lease, {node.name: node.id for node in known if node.name in read_nodes})
+        packed = {
+            id(task): pack(task) for task in {id(task): task for task, _ in plan.result.endpoints}.values()
+        }
+        by_digest = sum(len(packed[id(task)]) for task, _ in plan.result.endpoints) > INLINE_BYTES
+        if by_digest:
+            self.peers.tell(
+                [self.peers.own_uri, *(lease.holders or ())],
+                KeepTasks(lease.terms.id, [*packed.values()]),
+                bool,
+            )
+            packed = {key: digest(each) for key, each in packed.items()}
+        scored = any(read.scan.outline.scored for read in plan.reads)
+        endpoints = []
+        for task, partition in plan.result.endpoints:
+            if partition is None:
+                indexes = ",".join(dict.fromkeys(read.scan.outline.target.expression for read in plan.reads))
+                part, locations = None, [self.peers.own_location]
+                metadata = EndpointMetadata(indexes, None, [], rows=plan.result.rows)
+            else:
+                part, locations = partition.part, [*partition.locations]
+                metadata = EndpointMetadata(
+                    part.index,
+                    part.shard,
+                    [*partition.hosts],
+                    partition.path,
+                    partition.rows,
+                    partition.number,
+                    part.uuid or "",
+                )
+            replaceable = part is not None and part.uuid is not None and not scored
+            ticket = Ticket(
+                lease.terms,
+                part,
+                packed[id(task)],
+                by_digest,
+                replaceable,
+                request.consistency == "fresh",
+                request.read,
+            )
+            endpoints.append(Endpoint(self.signer.seal(ticket), locations, msgspec.json.encode(metadata)))
+        return endpoints
+
+    def _outline(
+        self, request: Request, now: int, parameters: Sequence[Node]
+    ) -> tuple[list[Outline], Callable[[Sequence[Pinned]], Result]]:
+        discovery = self.discovery
+        if request.sql is None:
+            outline = Outline(request, discovery.resolve(request.index or ""), discovery.engine(), now)
+            return [outline], lambda reads: rows_of(
+                reads[0], outline.choice.outputs, request.sort, request.limit
+            )
+        parsed = Parsed(request.sql, now, parameters)
+        targets = {name: discovery.resolve(name) for name in parsed.indexes}
+        mappings = {
+            name: [each.mapping for each in groups_of(target, discovery.engine())]
+            for name, target in targets.items()
+        }
+        select = parsed.divided(mappings)
+        outlines = []
+        for read in select.reads:
+            arrays = [
+                path for path in request.arrays if any(path in each.by_path for each in mappings[read.index])
+            ]
+            own = replace(
+                request,
+                sql=None,
+                schema=None,
+                index=read.index,
+                columns=read.columns,
+                limit=read.limit,
+                arrays=arrays,
+            )
+            outlines.append(Outline(own, targets[read.index], discovery.engine(), now, read.condition))
+        return outlines, select.result
+
+
+def _check_saved_schema(request: Request, result: Result) -> None:
+    if (
+        request.sql is not None
+        and request.schema is not None
+        and not result.schema.equals(saved_schema(request.schema))
+    ):
+        found = ", ".join(f"{field.name}: {field.type}" for field in result.schema)
+        raise InvalidRequest(f"The SQL now gives ({found}), not the saved schema; save the schema again.")

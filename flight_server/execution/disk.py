@@ -1,0 +1,114 @@
+"""The node's files as this server sees them: whose they are, where they lie, and how full the disk is."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from flight_server.cluster.allocation import Watermarks
+from flight_server.cluster.discovery import Discovery
+from flight_server.cluster.topology import Node
+from flight_server.execution.settings import Settings
+from flight_server.sources.lucene.installation import Installation
+from shardflight.errors import ShardflightError
+
+_NODE_FOLDER = "nodes/0"
+_KEPT_SECONDS = 5.0
+
+
+class Disk:
+    def __init__(self, settings: Settings, discovery: Discovery, installation: Installation | None) -> None:
+        self._settings = settings
+        self._discovery = discovery
+        self._installation = installation
+        self._seen = float("-inf")
+        self._nodes: dict[str, Node] = {}
+        self.problem = ("its server has no --engine-home", "Give it the node's OpenSearch installation.")
+
+    def nodes(self) -> dict[str, Node]:
+        """The data nodes whose files are read here. If there is none, `problem` says why."""
+        if self._installation is not None and (
+            not self._nodes or time.monotonic() > self._seen + _KEPT_SECONDS
+        ):
+            try:
+                self._nodes = self._identify(self._installation)
+                self._seen = time.monotonic()
+            except ShardflightError as error:
+                self.problem = (f"its server cannot see the cluster ({error})", "Check its --cluster.")
+        return self._nodes
+
+    def folder(self, reported: str) -> str:
+        """Where the folder that the node reports is mounted here."""
+        root = self._mounted_root()
+        _, found, below = reported.rpartition(f"/{_NODE_FOLDER}/")
+        return str(root / below) if root is not None and found else reported
+
+    def is_past(self, mark: str, folder: str, node: str, cluster_settings: Mapping[str, object]) -> bool:
+        """`mark` is "low" or "high"."""
+        known = next((each for each in self._nodes.values() if each.name == node), Node("", "", "", "", ""))
+        watermarks = Watermarks.of(known, cluster_settings)
+        if not watermarks.enabled:
+            return False
+        # The shard's own folder may be gone while its pin still holds the space.
+        existing = next(each for each in (Path(folder), *Path(folder).parents) if each.exists())
+        usage = shutil.disk_usage(existing)
+        return watermarks.is_past(getattr(watermarks, mark), usage.total, usage.free)
+
+    def examine(self, node_id: str) -> tuple[str, str]:
+        """What would keep a shard of this node from being pinned, and the remedy."""
+        node = self.nodes().get(node_id)
+        if node is None:
+            return self.problem
+        root = next(self._roots(node), None)
+        if root is None or not self._holds_state_of(node):
+            return (
+                f"the node's data is not readable at {root}",
+                "Mount it, readable by the server's user, and name it with --data-path.",
+            )
+        if self.is_past("low", str(root), node.name, self._discovery.settings()):
+            return "the node's disk is past the low watermark", "Free some space."
+        return "", ""
+
+    def _identify(self, installation: Installation) -> dict[str, Node]:
+        nodes = [node for node in self._discovery.nodes().values() if node.holds_data]
+        name = self._settings.node
+        if name is None:
+            own = [node for node in nodes if self._holds_state_of(node)]
+            self.problem = (
+                "no node's data path is readable by its server",
+                "Mount the data and name it with --data-path, or name the node with --node.",
+            )
+        else:
+            own = [node for node in nodes if name in (node.name, node.id)]
+            self.problem = (f"the cluster has no data node {name!r}", "Correct the server's --node.")
+        if not nodes:
+            self.problem = ("its server may not list the nodes", "Grant cluster:monitor/nodes/info.")
+        for node in own:
+            if not node.version.startswith(installation.version):
+                self.problem = (
+                    f"the node is {node.version} but its server's --engine-home is {installation.version}",
+                    "Give it the node's own installation, and restart it.",
+                )
+                return {}
+        return {node.id: node for node in own}
+
+    def _holds_state_of(self, node: Node) -> bool:
+        """In containers all nodes have the same path, but each writes its id into its own state."""
+        for root in self._roots(node):
+            with contextlib.suppress(OSError):
+                if any(node.id.encode() in file.read_bytes() for file in root.glob("_state/node-*.st")):
+                    return True
+        return False
+
+    def _roots(self, node: Node) -> Iterator[Path]:
+        if (root := self._mounted_root()) is not None:
+            yield root
+        else:
+            yield from (Path(path) / _NODE_FOLDER for path in node.data_paths)
+
+    def _mounted_root(self) -> Path | None:
+        path = self._settings.data_path
+        return path if path is None or path.match(_NODE_FOLDER) else path / _NODE_FOLDER

@@ -1,0 +1,132 @@
+"""Pins this node's shards for a coordinator, and tells it what planning needs to know of them."""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+from collections import Counter, OrderedDict
+
+import msgspec
+
+from flight_server.execution.disk import Disk
+from flight_server.execution.leases import Lease, LeaseTable, Pin
+from flight_server.execution.messages import GroupOrder, PinOrder, PinReply, ShardOrder, ShardReply
+from flight_server.execution.watch import Watch
+from flight_server.schema.binding import Lists
+from flight_server.sources.lists import Probe, find_lists
+from flight_server.sources.lucene.jvm import KernelError
+from flight_server.sources.lucene.readers import Reader, Readers
+from flight_server.sources.lucene.snapshot import LuceneSnapshot
+from flight_server.telemetry.metrics import Fallback
+
+_SAMPLED_SHARDS = 4
+_PROFILES_KEPT = 4096
+
+
+class _Refused(Exception):
+    def __init__(self, reason: Fallback, cause: str) -> None:
+        self.reason = reason
+        self.cause = cause
+
+
+class Holder:
+    def __init__(self, leases: LeaseTable, readers: Readers, disk: Disk, max_pins: int) -> None:
+        self._leases = leases
+        self._readers = readers
+        self._disk = disk
+        self._max_pins = max_pins
+        self._lock = threading.Lock()
+        # A commit never changes, so neither do its lists.
+        self._profiles: OrderedDict[tuple[str, bytes, bool], Lists] = OrderedDict()
+
+    def pin(self, order: PinOrder) -> PinReply:
+        if self._leases.draining:
+            cause = "its server is shutting down"
+            return PinReply(
+                [ShardReply(each.pin, Fallback.DRAINING, cause) for each in order.shards], Lists()
+            )
+        lease = self._leases.open(order.terms)
+        probes = {
+            n: hashlib.sha256(msgspec.msgpack.encode(each.probe)).digest() for n, each in order.groups.items()
+        }
+        sampled: Counter[int] = Counter()
+        replies, lists = [], Lists()
+        with self._leases.using(order.terms.id, Watch()):
+            for shard in order.shards:
+                group = order.groups[shard.group]
+                try:
+                    snapshot = self._opened(shard, group, order)
+                    try:
+                        sample = sampled[shard.group] < _SAMPLED_SHARDS
+                        lists |= self._lists(snapshot, group.probe, probes[shard.group], sample)
+                        reply = self._examined(snapshot, shard, group)
+                    except BaseException:
+                        snapshot.close()
+                        raise
+                    sampled[shard.group] += snapshot.reader.checkpoint >= 0
+                    self._keep(lease, snapshot, shard, reply.may_match)
+                except _Refused as refused:
+                    reply = ShardReply(shard.pin, refused.reason, refused.cause)
+                except KernelError as error:
+                    reply = ShardReply(shard.pin, Fallback.UNREADABLE, f"its files cannot be read ({error})")
+                replies.append(reply)
+        if not lease.pins and not lease.users and lease.holders is None:
+            self._leases.end(order.terms.id, KernelError())
+        return PinReply(replies, lists)
+
+    def _opened(self, shard: ShardOrder, group: GroupOrder, order: PinOrder) -> LuceneSnapshot:
+        folder = self._disk.folder(shard.commit.folder)
+        if self._disk.is_past("low", folder, shard.node, order.disk_settings):
+            raise _Refused(Fallback.DISK_FULL, "its node's disk is past the low watermark")
+        reader = self._readers.acquire(folder)
+        try:
+            if reader.users == 1 and self._readers.in_use() > self._max_pins:
+                raise _Refused(
+                    Fallback.TOO_MANY_PINS, f"its server holds its --max-pins of {self._max_pins:,}"
+                )
+            _verify(reader, shard)
+        except _Refused:
+            self._readers.release(reader)
+            raise
+        return LuceneSnapshot(self._readers, reader, shard.index, shard.shard, group.definition)
+
+    def _lists(self, snapshot: LuceneSnapshot, probe: Probe, probe_digest: bytes, sample: bool) -> Lists:
+        key = (snapshot.reader.commit_id, probe_digest, sample)
+        if (lists := self._profiles.get(key)) is None:
+            lists = find_lists(snapshot, probe, Lists(), sample=sample)
+            with self._lock:
+                self._profiles[key] = lists
+                if len(self._profiles) > _PROFILES_KEPT:
+                    self._profiles.popitem(last=False)
+        return lists
+
+    def _examined(self, snapshot: LuceneSnapshot, shard: ShardOrder, group: GroupOrder) -> ShardReply:
+        reply = ShardReply(shard.pin)
+        if group.trial.query is None:
+            reply.rows = snapshot.count(group.trial)
+        else:
+            try:
+                reply.may_match, reply.statistics = snapshot.try_query(group.trial)
+            except KernelError as error:
+                raise _Refused(Fallback.QUERY, f"its query needs the node itself ({error})") from None
+        if shard.parts > 1 and reply.may_match:
+            reply.splits = tuple(snapshot.split_points(shard.parts))
+        return reply
+
+    def _keep(self, lease: Lease, snapshot: LuceneSnapshot, shard: ShardOrder, may_match: bool) -> None:
+        if may_match:
+            self._leases.add(
+                lease, shard.pin, Pin(snapshot, "local", shard.node, shard.size, snapshot.reader.folder)
+            )
+        else:
+            snapshot.close()
+
+
+def _verify(reader: Reader, shard: ShardOrder) -> None:
+    """A folder may outlive the node's ownership of it, so it must hold the reported commit or a later one."""
+    commit = shard.commit
+    is_later = reader.generation > commit.generation and reader.history == commit.history
+    if reader.commit_id != commit.id and not is_later:
+        raise _Refused(Fallback.UNREADABLE, f"{reader.folder} does not hold the commit that its node reports")
+    if reader.checkpoint < shard.checkpoint:
+        raise _Refused(Fallback.NOT_FRESH, "no flush brought its last writes to disk in time")

@@ -1,0 +1,117 @@
+"""What servers say to each other."""
+
+from __future__ import annotations
+
+import msgspec
+
+from flight_server.cluster.topology import Commit, Definition
+from flight_server.execution.tickets import Terms
+from flight_server.schema.binding import Lists
+from flight_server.sources.lists import Probe
+from flight_server.sources.snapshot import Selection
+from flight_server.telemetry.metrics import Fallback
+
+PEER_ACTION = "peer"
+FORWARDED_HEADER = "shardflight-forwarded"
+
+
+class Hello(msgspec.Struct, tag=True):
+    pass
+
+
+class Greeting(msgspec.Struct):
+    nodes: list[str]  # the ids of the nodes whose disks it reads
+    advertise: str | None
+    draining: bool
+    pinned_bytes: int
+    problem: str = ""  # why it reads no disk
+    remedy: str = ""
+
+
+class Examine(msgspec.Struct, tag=True):
+    node: str
+
+
+class Finding(msgspec.Struct):
+    """Both are empty if nothing stands in the way of reading the node's disk."""
+
+    cause: str
+    remedy: str
+
+
+class GroupOrder(msgspec.Struct):
+    definition: Definition
+    probe: Probe
+    trial: Selection
+
+
+class ShardOrder(msgspec.Struct, array_like=True, gc=False):
+    pin: int
+    group: int
+    node: str
+    index: str
+    shard: int
+    commit: Commit
+    checkpoint: int  # the commit must hold every write up to this one
+    parts: int
+    size: int
+
+
+class PinOrder(msgspec.Struct, tag=True):
+    terms: Terms
+    groups: dict[int, GroupOrder]
+    shards: list[ShardOrder]
+    disk_settings: dict[str, object]
+
+
+class ShardReply(msgspec.Struct, array_like=True, gc=False):
+    pin: int
+    refusal: Fallback | None = None
+    cause: str = ""
+    may_match: bool = True
+    rows: int | None = None
+    splits: tuple[int, ...] = ()
+    statistics: str = ""
+
+
+class PinReply(msgspec.Struct):
+    shards: list[ShardReply]
+    lists: Lists
+
+
+class KeepTasks(msgspec.Struct, tag=True):
+    lease: str
+    tasks: list[bytes]
+
+
+class FetchTask(msgspec.Struct, tag=True):
+    lease: str
+    digest: bytes
+
+
+class Renew(msgspec.Struct, tag=True):
+    lease: str
+    relay: bool = False  # asks the coordinator to pass it on to the holders
+
+
+class Release(msgspec.Struct, tag=True):
+    lease: str
+    relay: bool = False
+
+
+class ListLeases(msgspec.Struct, tag=True):
+    pass
+
+
+class Held(msgspec.Struct):
+    terms: Terms
+    nodes: list[str]
+    expires: float
+
+
+Message = Hello | Examine | PinOrder | KeepTasks | FetchTask | Renew | Release | ListLeases
+
+
+class PeerCall(msgspec.Struct):
+    message: Message
+    request: str | None

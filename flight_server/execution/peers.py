@@ -1,0 +1,194 @@
+"""The other servers: where they are, whether they answer, and calls to them."""
+
+from __future__ import annotations
+
+import contextvars
+import socket
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+import pyarrow as pa
+from pyarrow import flight
+
+from flight_server.cluster.topology import Node
+from flight_server.execution.messages import PEER_ACTION, Greeting, Hello, Message, PeerCall
+from flight_server.execution.settings import Settings
+from flight_server.execution.signing import Signer
+from flight_server.telemetry.logs import REQUEST_ID
+from flight_server.telemetry.metrics import Fallback
+from shardflight.errors import ShardflightError, Unavailable, from_flight
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+
+FLIGHT_ERRORS = (flight.FlightError, pa.ArrowException, OSError)
+
+SHORT_CALL_SECONDS = 3.0
+_GREETING_KEPT_SECONDS = 2.0
+# Waiting for a server that never answers would slow every plan.
+_SILENCE_KEPT_SECONDS = 15.0
+_CHANNEL_OPTIONS = [
+    ("grpc.min_reconnect_backoff_ms", 2000),  # gRPC's time limit for connecting
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+
+
+class PeerDown(Unavailable):
+    pass
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    """The server beside a node, as far as this one can tell."""
+
+    uri: str | None
+    location: str | None = None  # where clients find it, if it is up
+    pinned_bytes: int = 0
+    refusal: Fallback | None = None
+    cause: str = ""
+    remedy: str = ""
+
+
+class Peers:
+    """A call to this server's own address is answered in place."""
+
+    def __init__(self, settings: Settings, signer: Signer, answer: Callable[[Message], object]) -> None:
+        self._settings = settings
+        self._signer = signer
+        self._answer = answer
+        self._pool = ThreadPoolExecutor(64, "peers")
+        self._channels: dict[str, flight.FlightClient] = {}
+        self._greetings: dict[str, tuple[float, Greeting | ShardflightError]] = {}
+        reachable = _reachable(settings.listen)
+        self.own_uri = settings.peers.get(settings.node or "") or (
+            settings.listen if reachable == settings.listen else settings.advertise or reachable
+        )
+        self.own_location = settings.advertise or self.own_uri
+
+    def neighbours(self, nodes: Iterable[Node], *, anew: bool = False) -> dict[str, Neighbour]:
+        if anew:
+            self._greetings.clear()
+        own = self.call(self.own_uri, Hello(), Greeting)
+        uris = {node.id: self._uri_of(node, own) for node in nodes}
+        now = time.monotonic()
+        unknown = {uri for uri in uris.values() if uri and self._greetings.get(uri, (0.0,))[0] < now}
+        self.each(self._greet, list(unknown - {self.own_uri}))
+        found = {}
+        for id_, uri in uris.items():
+            known = self._greetings.get(uri or "", (0.0, PeerDown("it has just failed")))[1]
+            found[id_] = self._neighbour(id_, uri, own if uri == self.own_uri else known)
+        return found
+
+    def others(self, nodes: Iterable[Node]) -> list[str]:
+        """Every other server that answers."""
+        beside = [each.uri for each in self.neighbours(nodes).values() if each.uri and each.location]
+        return [uri for uri in dict.fromkeys(beside) if uri != self.own_uri]
+
+    def call(self, uri: str, message: Message, kind: type[_T], timeout: float = SHORT_CALL_SECONDS) -> _T:
+        if uri == self.own_uri:
+            reply: Any = self._answer(message)
+            return reply  # type: ignore[no-any-return]
+        action = flight.Action(PEER_ACTION, self._signer.seal(PeerCall(message, REQUEST_ID.get())))
+        try:
+            results = list(self.channel(uri).do_action(action, flight.FlightCallOptions(timeout)))
+            return msgspec.msgpack.decode(results[0].body, type=kind)
+        except (IndexError, msgspec.DecodeError):
+            raise PeerDown(f"{uri} does not answer as this version of Shardflight does") from None
+        except FLIGHT_ERRORS as error:
+            raise self.failure(uri, error) from None
+
+    def tell(self, uris: Iterable[str], message: Message, kind: type[_T]) -> list[_T]:
+        """The replies of those that answer."""
+
+        def ask(uri: str) -> list[_T]:
+            try:
+                return [self.call(uri, message, kind)]
+            except ShardflightError:
+                return []
+
+        return [reply for replies in self.each(ask, list(uris)) for reply in replies]
+
+    def each(self, work: Callable[[_T], _R], items: Sequence[_T]) -> list[_R]:
+        """Side by side. `work` must not call this in turn. All have ended when it returns or raises."""
+        if len(items) <= 1:
+            return [*map(work, items)]
+        futures: list[Future[_R]] = [
+            self._pool.submit(contextvars.copy_context().run, work, each) for each in items
+        ]
+        for future in futures:
+            future.exception()
+        return [future.result() for future in futures]
+
+    def channel(self, uri: str) -> flight.FlightClient:
+        if (channel := self._channels.get(uri)) is None:
+            channel = self._channels[uri] = flight.FlightClient(uri, generic_options=_CHANNEL_OPTIONS)
+        return channel
+
+    def failure(self, uri: str, error: Exception) -> ShardflightError:
+        """A server's own errors come with details; any other means that it is not there."""
+        translated = from_flight(error)
+        if not isinstance(error, flight.FlightError) or error.extra_info:
+            return translated
+        self._channels.pop(uri, None)  # a failed channel refuses calls until its back-off ends
+        self._greetings.pop(uri, None)
+        return PeerDown(f"the server at {uri} does not answer ({str(translated)[:200]})")
+
+    def _greet(self, uri: str) -> None:
+        began = time.monotonic()
+        greeting: Greeting | ShardflightError
+        try:
+            greeting = self.call(uri, Hello(), Greeting)
+        except ShardflightError as error:
+            greeting = error
+        kept = _GREETING_KEPT_SECONDS
+        if isinstance(greeting, ShardflightError):
+            kept = _SILENCE_KEPT_SECONDS if time.monotonic() - began > 1 else 0.2
+        self._greetings[uri] = (time.monotonic() + kept, greeting)
+
+    def _uri_of(self, node: Node, own: Greeting) -> str | None:
+        settings = self._settings
+        named = settings.peers.get(node.name) or settings.peers.get(node.id)
+        if settings.node in (node.name, node.id) or (
+            node.id in own.nodes and not (named and settings.secret)
+        ):
+            return self.own_uri
+        if not settings.secret:
+            return self.own_uri if settings.engine_home and not own.nodes else None
+        listen = urlsplit(settings.listen)
+        host = f"[{node.host}]" if ":" in node.host else node.host
+        uri = named or node.attributes.get("flight") or (listen.port and f"{host}:{listen.port}")
+        return (uri if "://" in uri else f"{listen.scheme}://{uri}") if uri else None
+
+    def _neighbour(self, node: str, uri: str | None, greeting: Greeting | ShardflightError) -> Neighbour:
+        if uri is None:
+            remedy = "Run one there with --engine-home, and give all servers one SHARDFLIGHT_SECRET."
+            return Neighbour(None, None, 0, Fallback.NO_SERVER, "no server is known beside its node", remedy)
+        if isinstance(greeting, ShardflightError):
+            remedy = "Start it with the same SHARDFLIGHT_SECRET, or name its address with --peer."
+            return Neighbour(uri, None, 0, Fallback.SERVER_DOWN, str(greeting).rstrip("."), remedy)
+        location = greeting.advertise or uri
+        if node not in greeting.nodes:
+            cause = greeting.problem or f"the server at {uri} sits beside another node"
+            remedy = (
+                greeting.remedy or "Name this node's server with --peer, or with the node attribute flight."
+            )
+            return Neighbour(uri, None, 0, Fallback.NO_SERVER, cause, remedy)
+        if greeting.draining:
+            return Neighbour(
+                uri, location, 0, Fallback.DRAINING, "its server is shutting down", "Start it again."
+            )
+        return Neighbour(uri, location, greeting.pinned_bytes)
+
+
+def _reachable(listen: str) -> str:
+    parts = urlsplit(listen)
+    if parts.hostname not in ("0.0.0.0", "::"):
+        return listen
+    return f"{parts.scheme}://{socket.getfqdn()}:{parts.port}"

@@ -1,0 +1,197 @@
+"""Redeems tickets: from a pin here, through the server that holds it, or from a newer snapshot."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Generator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+import pyarrow as pa
+from msgspec.structs import replace
+from pyarrow import flight
+
+from flight_server.execution.coordinator import Coordinator
+from flight_server.execution.gathering import Gathering
+from flight_server.execution.leases import Pin
+from flight_server.execution.messages import FORWARDED_HEADER, FetchTask
+from flight_server.execution.pacing import Pace
+from flight_server.execution.peers import FLIGHT_ERRORS, PeerDown
+from flight_server.execution.replacement import lost, replacement
+from flight_server.execution.tickets import Terms, Ticket, pack, unpack
+from flight_server.execution.watch import Watch
+from flight_server.operators.duck import Database
+from flight_server.operators.slicing import after_rows, sendable
+from flight_server.operators.steps import Bench, apply_steps
+from flight_server.planning.tasks import Job, Part, Task
+from flight_server.sources.snapshot import Batches
+from flight_server.telemetry import metrics
+from flight_server.telemetry.logs import REQUEST_HEADER, REQUEST_ID
+from shardflight.errors import InvalidRequest, SnapshotLost
+from shardflight.protocol import RESUME_HEADER, BatchMetadata
+
+_ALIGNED = pa.ipc.IpcReadOptions(ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False)
+
+
+@dataclass(frozen=True)
+class Opening:
+    """Comes before a stream's batches. With no `snapshot`, it cannot be resumed."""
+
+    schema: pa.Schema
+    snapshot: str | None
+
+
+Rows = Generator[Opening | pa.RecordBatch, None, None]
+
+
+@dataclass(frozen=True)
+class Resume:
+    snapshot: str
+    rows: int
+
+    @classmethod
+    def parse(cls, header: str) -> Resume:
+        snapshot, _, rows = header.rpartition(":")
+        if not rows.isdecimal() or len(rows) > 18:
+            raise InvalidRequest(f"The header {RESUME_HEADER} must be SNAPSHOT:ROWS.")
+        return cls(snapshot, int(rows))
+
+
+class Reading:
+    """`database` is None on a server that only serves partitions."""
+
+    def __init__(self, coordinator: Coordinator, bench: Bench, pace: Pace, database: Database | None) -> None:
+        self._coordinator = coordinator
+        self._leases = coordinator.leases
+        self._peers = coordinator.peers
+        self._bench = bench
+        self._pace = pace
+        self._database = database
+
+    def redeem(self, sealed: bytes, resume: Resume | None, forwarded: bool, watch: Watch) -> Rows:
+        ticket = self._coordinator.signer.unseal(sealed, Ticket, "ticket")
+        terms, part = ticket.terms, ticket.part
+        if time.time() >= terms.deadline:
+            raise SnapshotLost("The ticket is older than the server's --lease-max; plan the read again.")
+        with self._leases.using(terms.id, watch) as lease:
+            pin = None if lease is None or part is None else lease.pins.get(part.pin)
+            if part is not None and pin is not None:
+                task = self._task(ticket)
+                snapshot = f"{terms.id}.{part.pin}" if pin.resumable else None
+                yield from _opened(task, snapshot, resume, self._from_pin(pin, part, task, watch))
+                return
+            if part is None and self._database is not None and (lease is not None or not ticket.by_digest):
+                task = self._task(ticket)
+                gathering = Gathering(partial(self._read_part, terms), self._bench, self._database)
+                yield from _opened(
+                    task, terms.id if task.repeatable else None, resume, gathering.run(task, watch)
+                )
+                return
+            holder = terms.coordinator if part is None else part.holder
+            if not forwarded and holder != self._peers.own_uri:
+                with closing(self._forward(holder, sealed, resume, watch)) as rows:
+                    try:
+                        opening = next(rows)
+                    except PeerDown:
+                        pass
+                    else:
+                        yield opening
+                        for batch in rows:
+                            metrics.FORWARDED_ROWS.inc(len(batch))  # type: ignore[arg-type]
+                            yield batch
+                        return
+            if resume is not None or not ticket.replaceable:
+                raise lost("")
+            task = self._task(ticket)
+            yield from _opened(task, None, None, self._from_replacement(ticket, task, watch))
+
+    def _task(self, ticket: Ticket) -> Task:
+        if not ticket.by_digest:
+            return unpack(ticket.task)
+        asked = FetchTask(ticket.terms.id, ticket.task)
+        for uri in (self._peers.own_uri, ticket.terms.coordinator):
+            if packed := b"".join(self._peers.tell([uri], asked, bytes)):
+                return unpack(packed)
+        raise lost(", and so is its plan")
+
+    def _from_pin(self, pin: Pin, part: Part, task: Task, watch: Watch) -> Batches:
+        job = task.work
+        assert isinstance(job, Job)
+        rows, size = metrics.ROWS.labels(pin.path), metrics.BYTES.labels(pin.path)
+        with closing(
+            apply_steps(self._selected(pin, part, task, job, watch), job.steps, self._bench)
+        ) as batches:
+            for batch in batches:
+                rows.inc(batch.num_rows)
+                size.inc(batch.nbytes)
+                yield batch
+
+    def _selected(self, pin: Pin, part: Part, task: Task, job: Job, watch: Watch) -> Batches:
+        for branch in job.branches:
+            selection = replace(branch.selection, seq_range=part.seq_range)
+            if job.counts:
+                yield pa.record_batch([[pin.snapshot.count(selection)]], schema=task.schema)
+                continue
+            with closing(pin.snapshot.scan(job.columns, selection)) as batches:
+                for batch in batches:
+                    watch.check()
+                    self._pace.wait(batch, watch)
+                    yield (
+                        batch
+                        if branch.recheck is None
+                        else self._bench.workers.run(branch.recheck.kept, batch)
+                    )
+
+    def _from_replacement(self, ticket: Ticket, task: Task, watch: Watch) -> Batches:
+        assert isinstance(task.work, Job)
+        with replacement(self._coordinator, ticket, task.work, watch) as found:
+            if found is not None:
+                yield from self._read_part(*found, task, watch)
+
+    def _read_part(self, terms: Terms, part: Part, task: Task, watch: Watch) -> Batches:
+        """From that very pin, wherever it is."""
+        if part.holder == self._peers.own_uri:
+            with self._leases.using(terms.id, watch) as lease:
+                if lease is None or part.pin not in lease.pins:
+                    raise lost("")
+                yield from self._from_pin(lease.pins[part.pin], part, task, watch)
+            return
+        sealed = self._coordinator.signer.seal(Ticket(terms, part, pack(task)))
+        try:
+            with closing(self._forward(part.holder, sealed, None, watch)) as rows:
+                yield from (each for each in rows if not isinstance(each, Opening))
+        except PeerDown as error:
+            raise lost(f", as {error}") from None
+
+    def _forward(self, uri: str, sealed: bytes, resume: Resume | None, watch: Watch) -> Rows:
+        headers = {FORWARDED_HEADER: "1", REQUEST_HEADER: REQUEST_ID.get() or ""}
+        if resume is not None:
+            headers[RESUME_HEADER] = f"{resume.snapshot}:{resume.rows}"
+        pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
+        options = flight.FlightCallOptions(headers=pairs, read_options=_ALIGNED)
+        try:
+            with ExitStack() as stack:
+                reader = self._peers.channel(uri).do_get(flight.Ticket(sealed), options)
+                stack.callback(reader.cancel)
+                stack.enter_context(watch.on_cancel(reader.cancel))
+                first = next(iter(reader), None)
+                metadata = first and first.app_metadata
+                snapshot = msgspec.json.decode(metadata, type=BatchMetadata).snapshot if metadata else None
+                yield Opening(reader.schema, snapshot)
+                if first is not None:
+                    yield first.data
+                    del first
+                    yield from (chunk.data for chunk in reader)
+        except FLIGHT_ERRORS as error:
+            watch.check()
+            raise self._peers.failure(uri, error) from None
+
+
+def _opened(task: Task, snapshot: str | None, resume: Resume | None, batches: Batches) -> Rows:
+    if resume is not None and resume.snapshot != snapshot:
+        raise lost("")
+    with closing(batches):
+        yield Opening(task.schema, snapshot)
+        yield from sendable(batches if resume is None else after_rows(batches, resume.rows))

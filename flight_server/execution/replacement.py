@@ -1,0 +1,107 @@
+"""Finds a newer snapshot for a ticket whose pin is gone, where that cannot lose or repeat a row."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import cast
+
+from msgspec.structs import replace
+
+from flight_server.cluster.topology import Shard, Target
+from flight_server.execution.coordinator import Coordinator
+from flight_server.execution.tickets import Terms, Ticket
+from flight_server.execution.watch import Watch
+from flight_server.planning.outline import Group, groups_of
+from flight_server.planning.tasks import Job, Part
+from flight_server.schema.columns import Origin
+from flight_server.sources.lists import Probe
+from flight_server.sources.snapshot import Selection
+from shardflight.errors import NotFound, SnapshotLost
+from shardflight.request import ReadPath, Request
+
+_GONE = "The read's snapshot is gone"
+
+
+@dataclass
+class _OneShard:
+    request: Request
+    target: Target
+    groups: list[Group]
+    job: Job
+    scored: bool = False
+
+    def probe(self, group: int, only_sample: bool = False) -> Probe:
+        return Probe()
+
+    def trial(self, group: int) -> Selection:
+        queries = [branch.selection.query for branch in self.job.branches]
+        query = {"bool": {"should": queries}} if any(queries) else None
+        return Selection(query, self.job.branches[0].selection.now)
+
+
+def lost(cause: str) -> SnapshotLost:
+    return SnapshotLost(f"{_GONE}{cause}; plan the read again.")
+
+
+@contextmanager
+def replacement(
+    coordinator: Coordinator, ticket: Ticket, job: Job, watch: Watch
+) -> Iterator[tuple[Terms, Part] | None]:
+    """The new pin, for as long as it is read; None if no row of the shard can match now."""
+    part = ticket.part
+    assert part is not None
+    if part.seq_range is not None and part.quiet_at is None:
+        raise lost(", and it was a part of a shard that was being written to")
+    target = _one_shard(coordinator, part)
+    groups = groups_of(target, coordinator.discovery.engine())
+    _check_mapping(job, groups[0])
+    consistency = "fresh" if ticket.fresh else "committed"
+    request = Request(index=part.index, consistency=consistency, read=cast(ReadPath, ticket.read))  # type: ignore[arg-type]
+    lease = coordinator.keeper.acquire(ticket.terms.deadline)
+    try:
+        with coordinator.leases.using(lease.terms.id, watch):
+            partitions = coordinator.pin(
+                _OneShard(request, target, groups, job), lease, itertools.count()
+            ).partitions
+            # Asked after pinning, so that no write can lie between the answer and the snapshot.
+            if (
+                part.seq_range is not None
+                and _shard(_one_shard(coordinator, part)).max_seq_no != part.quiet_at
+            ):
+                raise lost(", and its shard has been written to since")
+            yield (lease.terms, replace(partitions[0].part, seq_range=part.seq_range)) if partitions else None
+    finally:
+        coordinator.keeper.release(lease.terms)
+
+
+def _one_shard(coordinator: Coordinator, part: Part) -> Target:
+    replaced = lost(f", and the index {part.index!r} has been deleted or replaced")
+    try:
+        target = coordinator.discovery.resolve(part.alias or part.index, only_shard=part.shard)
+    except NotFound:
+        raise replaced from None
+    for index in target.indexes:
+        shards = tuple(shard for shard in index.shards if shard.number == part.shard)
+        if (index.name, index.uuid) == (part.index, part.uuid) and shards:
+            return replace(target, indexes=(replace(index, shards=shards),))
+    raise replaced
+
+
+def _shard(target: Target) -> Shard:
+    return target.indexes[0].shards[0]
+
+
+def _check_mapping(job: Job, group: Group) -> None:
+    """The plan trusts the index for these columns and for its filters, which a changed mapping may not."""
+    filtered = any(branch.selection.query for branch in job.branches)
+    for column in (each for top in job.columns for each in top.walk()):
+        if column.field is not None and (filtered or column.origin is Origin.EITHER) and not column.children:
+            now = group.mapping.by_path.get(column.field.path)
+            if now is None or (now.ignore_above, now.may_be_unindexed) != (
+                column.field.ignore_above,
+                column.field.may_be_unindexed,
+            ):
+                raise lost(f", and the mapping of {column.path!r} has changed")

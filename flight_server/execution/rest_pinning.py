@@ -1,0 +1,133 @@
+"""Pins shards over REST: refreshes them, skips those that cannot match, and opens points in time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import or_
+
+from flight_server.cluster.connection import Json
+from flight_server.cluster.freshness import Freshener, in_chunks
+from flight_server.cluster.topology import Index
+from flight_server.execution.leases import Lease, LeaseTable, Pin
+from flight_server.execution.messages import ShardReply
+from flight_server.execution.peers import Peers
+from flight_server.execution.pinning import Slot, Wanted
+from flight_server.schema.binding import Lists
+from flight_server.sources.lists import find_lists
+from flight_server.sources.rest.profile import RestProfile
+from flight_server.sources.rest.snapshot import RestAccess, RestPlace, RestSnapshot
+
+# A node allows 300 points in time. Past these budgets, a shard's is opened when it is read.
+_FROZEN_PER_PLAN = 64
+_FROZEN_PER_SERVER = 192
+# Up to this many documents, lists are sought in all of them, whatever the read selects.
+_PROFILED_WHOLE = 1_000_000
+_SHORT_READ_ROWS = 100_000
+_EVERYTHING: Json = {"match_all": {}}
+
+
+class RestPinning:
+    def __init__(self, access: RestAccess, freshener: Freshener, leases: LeaseTable, peers: Peers) -> None:
+        self._access = access
+        self._searcher = access.searcher
+        self._freshener = freshener
+        self._leases = leases
+        self._each = peers.each
+
+    def validate(self, wanted: Wanted) -> None:
+        """Lets the cluster refuse a bad query in its own words."""
+        for number, group in enumerate(wanted.groups):
+            body = {"size": 0, "terminate_after": 1, "query": _filtered(wanted.trial(number).query)}
+            self._searcher.search(group.indexes[0].reached_by, body)
+
+    def pin(self, wanted: Wanted, slots: Sequence[Slot], lease: Lease, numbers: Iterator[int]) -> Lists:
+        by_group: dict[int, dict[str, Index]] = {}
+        for slot in slots:
+            by_group.setdefault(slot.group, {})[slot.index.name] = slot.index
+        if wanted.request.consistency == "fresh":
+            self._freshener.refresh(dict.fromkeys(slot.index.reached_by for slot in slots))
+        matching = set().union(*self._each(lambda n: self._matching(wanted, n, by_group[n]), list(by_group)))
+        kept, whole_indexes = [], set()
+        for slot in slots:
+            slot.pin = next(numbers)
+            is_kept = slot.index.name in matching and slot.index.name not in whole_indexes
+            slot.reply = ShardReply(slot.pin, may_match=is_kept)
+            kept += [slot] * is_kept
+            whole_indexes |= {slot.index.name} if wanted.scored else set()
+        held = sum(pin.path == "rest" and pin.resumable for pin in self._leases.pins())
+        freezes = len(kept) <= min(_FROZEN_PER_PLAN, _FROZEN_PER_SERVER - held)
+        self._each(lambda slot: self._pin(wanted, slot, lease, freezes), kept)
+        # After the snapshots, so that no list in them is newer than this look.
+        return reduce(or_, self._each(lambda n: self._lists(wanted, n, by_group[n]), list(by_group)))
+
+    def _matching(self, wanted: Wanted, group: int, indexes: dict[str, Index]) -> set[str]:
+        query = wanted.trial(group).query
+        if query is None:
+            return set(indexes)
+        params = {"preference": "_primary"} if any(each.replicas_lag for each in indexes.values()) else {}
+        if len(indexes) == 1 or wanted.scored:
+            body = {"size": 0, "terminate_after": 1, "query": _filtered(query)}
+            self._searcher.search(next(iter(indexes.values())).reached_by, body)
+            return set(indexes)
+        found = set()
+        for target in in_chunks(dict.fromkeys(each.reached_by for each in indexes.values())):
+            by_index = {"indexes": {"terms": {"field": "_index", "size": len(indexes)}}}
+            body = {"size": 0, "query": _filtered(query, *_only(indexes)), "aggs": by_index}
+            page = self._searcher.search(target, body, params)
+            found |= {bucket["key"] for bucket in page.aggregations.get("indexes", {}).get("buckets", ())}
+        return found
+
+    def _pin(self, wanted: Wanted, slot: Slot, lease: Lease, freezes: bool) -> None:
+        index, copies = slot.index, slot.choice.copies
+        preference = "_primary" if index.replicas_lag else f"_prefer_nodes:{copies[0].node}" if copies else ""
+        if wanted.scored:
+            place = RestPlace(
+                index.name, index.uuid, wanted.target.expression, None, "_primary" * index.replicas_lag
+            )
+        else:
+            place = RestPlace(index.name, index.uuid, index.reached_by, slot.choice.shard.number, preference)
+        snapshot = RestSnapshot(self._access, place, max(60.0, 3 * lease.terms.ttl))
+        if freezes:
+            snapshot.freeze()
+        slot.frozen = snapshot.is_frozen
+        node = wanted.target.nodes[copies[0].node].name if copies else ""
+        self._leases.add(lease, slot.pin, Pin(snapshot, "rest", node, resumable=slot.frozen))
+        trial = wanted.trial(slot.group)
+        assert slot.reply is not None
+        if slot.frozen and trial.query is None:
+            slot.reply.rows = snapshot.count(trial)
+        if slot.frozen and slot.parts > 1 and (bounds := snapshot.seq_no_range()) is not None:
+            first, width = bounds[0], bounds[1] - bounds[0] + 1
+            slot.reply.splits = tuple(
+                sorted({first + width * n // slot.parts for n in range(slot.parts)} - {first})
+            )
+
+    def _lists(self, wanted: Wanted, group: int, indexes: dict[str, Index]) -> Lists:
+        probe, request = wanted.probe(group), wanted.request
+        if not probe.witnesses and not probe.sampled:
+            return Lists()
+        scope = _only(indexes)
+        shards = [shard for index in indexes.values() for shard in index.shards]
+        if sum(shard.documents for shard in shards) > _PROFILED_WHOLE:
+            scope += [wanted.trial(group).query or _EVERYTHING]
+            if request.limit is not None and request.limit <= _SHORT_READ_ROWS and not request.sort:
+                probe = wanted.probe(group, only_sample=True)
+        lists = Lists()
+        for number, target in enumerate(
+            in_chunks(dict.fromkeys(each.reached_by for each in indexes.values()))
+        ):
+            lists = find_lists(
+                RestProfile(self._searcher, target, _filtered(*scope)), probe, lists, sample=not number
+            )
+        return lists
+
+
+def _only(indexes: dict[str, Index]) -> list[Json]:
+    """An alias may lead to other indexes too."""
+    through_alias = any(index.reached_by != name for name, index in indexes.items())
+    return [{"terms": {"_index": list(indexes)}}] if through_alias else []
+
+
+def _filtered(*queries: Json | None) -> Json:
+    return {"bool": {"filter": [query for query in queries if query]}}

@@ -1,0 +1,130 @@
+"""One server's parts put together, its answers to other servers, and its end."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+
+from flight_server.cluster.connection import Connection
+from flight_server.cluster.discovery import Discovery
+from flight_server.cluster.freshness import Freshener
+from flight_server.cluster.search import Searcher
+from flight_server.execution import messages
+from flight_server.execution.coordinator import Coordinator
+from flight_server.execution.disk import Disk
+from flight_server.execution.holder import Holder
+from flight_server.execution.keeper import Keeper, describe
+from flight_server.execution.leases import LeaseTable
+from flight_server.execution.pacing import Pace
+from flight_server.execution.peers import Peers
+from flight_server.execution.reading import Reading
+from flight_server.execution.rest_pinning import RestPinning
+from flight_server.execution.settings import Settings
+from flight_server.execution.signing import Signer
+from flight_server.execution.streams import Streams
+from flight_server.execution.tickets import digest
+from flight_server.operators.duck import Database
+from flight_server.operators.steps import Bench
+from flight_server.schema.documents.repair import repair_json
+from flight_server.sources.lucene.installation import Installation
+from flight_server.sources.lucene.jvm import Kernel
+from flight_server.sources.lucene.readers import Readers
+from flight_server.sources.rest.snapshot import RestAccess
+from flight_server.sources.workers import Workers
+from shardflight.errors import Unavailable
+
+_log = logging.getLogger(__name__)
+
+_SWEEP_SECONDS = 0.1
+# Pages that are being fetched at once; the cluster's own queues are not ours to fill.
+_REST_FETCHERS = 32
+
+
+class Runtime:
+    def __init__(self, settings: Settings, connection: Connection) -> None:
+        self.settings = settings
+        self.connection = connection
+        self.signer = Signer(settings.secret)
+        self.discovery = Discovery(connection)
+        self.leases = LeaseTable()
+        self.streams = Streams(settings.max_streams, settings.stall_timeout)
+        self.peers = Peers(settings, self.signer, self.answer)
+        workers = Workers(settings.threads, "worker")
+        home = settings.engine_home
+        installation = None if home is None else Installation.find(home, settings.java_home)
+        self.disk = Disk(settings, self.discovery, installation)
+        self._readers: Readers | None = None
+        self._holder: Holder | None = None
+        if installation is not None:
+            self._readers = Readers(Kernel(installation, settings.state_dir, settings.heap_mib, workers))
+            self._holder = Holder(self.leases, self._readers, self.disk, settings.max_pins)
+        self.keeper = Keeper(settings, self.leases, self.peers, self.discovery, self.disk)
+        freshener = Freshener(connection)
+        searcher = Searcher(connection, self.discovery.engine, repair_json)
+        access = RestAccess(searcher, workers, Workers(_REST_FETCHERS, "fetcher"))
+        rest = RestPinning(access, freshener, self.leases, self.peers)
+        self.coordinator = Coordinator(
+            self.discovery, freshener, self.leases, self.keeper, self.peers, rest, self.signer
+        )
+        # One thread for each statement: the rows that it picks are then the same at every read.
+        database = Database(1, settings.sql_memory_mib) if settings.coordinates else None
+        bench = Bench(workers, settings.state_dir / "spill")
+        self.reading = Reading(self.coordinator, bench, Pace(settings.max_read_rate), database)
+        threading.Thread(target=self._sweep, name="sweeper", daemon=True).start()
+
+    def answer(self, message: messages.Message) -> object:
+        match message:
+            case messages.Hello():
+                nodes = list(self.disk.nodes())
+                pinned = sum(pin.size for pin in self.leases.pins())
+                problem = ("", "") if nodes else self.disk.problem
+                return messages.Greeting(
+                    nodes, self.settings.advertise, self.leases.draining, pinned, *problem
+                )
+            case messages.Examine():
+                return messages.Finding(*self.disk.examine(message.node))
+            case messages.PinOrder():
+                if self._holder is None:
+                    raise Unavailable("Its server has no --engine-home.")
+                return self._holder.pin(message)
+            case messages.KeepTasks():
+                if (lease := self.leases.get(message.lease)) is not None:
+                    lease.tasks |= {digest(packed): packed for packed in message.tasks}
+                return lease is not None
+            case messages.FetchTask():
+                lease = self.leases.get(message.lease)
+                return b"" if lease is None else lease.tasks.get(message.digest, b"")
+            case messages.ListLeases():
+                return [describe(lease) for lease in self.leases.all()]
+            case _:
+                return self.keeper.answer(message)
+
+    def is_idle(self) -> bool:
+        return not self.leases.all() and not len(self.streams)
+
+    def leases_on_node(self) -> int:
+        """This server's own, and those of any server that reads its node over REST."""
+        names = {node.name for node in self.disk.nodes().values()} | {self.settings.node}
+        elsewhere = {held.terms.id for held in self.keeper.everywhere() if not names.isdisjoint(held.nodes)}
+        return len(elsewhere | {lease.terms.id for lease in self.leases.all() if lease.pins})
+
+    def close(self) -> None:
+        """Frees the cluster's search contexts, which would otherwise outlive this process."""
+        self.leases.draining = True
+        for lease in self.leases.all():
+            self.keeper.end(lease.terms.id, "The server has shut down; plan the read again.")
+        deadline = time.monotonic() + 3
+        while len(self.streams) and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+    def _sweep(self) -> None:
+        while True:
+            time.sleep(_SWEEP_SECONDS)
+            try:
+                self.streams.sweep()
+                self.keeper.sweep()
+                if self._readers is not None:
+                    self._readers.close_idle()
+            except Exception:
+                _log.exception("The sweep of leases and streams failed")

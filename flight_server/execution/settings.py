@@ -1,0 +1,31 @@
+"""What an operator decides about one server."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Settings:
+    listen: str
+    advertise: str | None
+    state_dir: Path
+    secret: str | None = field(repr=False)
+    coordinates: bool
+    engine_home: Path | None
+    java_home: Path | None
+    node: str | None
+    data_path: Path | None
+    peers: Mapping[str, str]
+    lease_ttl: float
+    lease_max: float
+    stall_timeout: float
+    drain_leases: bool
+    threads: int
+    heap_mib: int
+    sql_memory_mib: int
+    max_streams: int
+    max_pins: int
+    max_read_rate: float | None  # bytes a second

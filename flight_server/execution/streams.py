@@ -1,0 +1,94 @@
+"""The streams that clients are reading: bounded in number, and ended when a client stalls or leaves."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+import time
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+
+from flight_server.execution.reading import Opening, Rows
+from flight_server.execution.watch import Watch
+from flight_server.telemetry import metrics
+from shardflight.errors import Cancelled, Unavailable
+
+
+class _Stream:
+    """gRPC gives no way to end a call that is blocked in sending, so its rows are closed beneath it."""
+
+    def __init__(self, open_rows: Callable[[Watch], Rows], client_left: Callable[[], bool]) -> None:
+        self.watch = Watch()
+        self.client_left = client_left
+        self.handed_on: float | None = None
+        self._rows = open_rows(self.watch)
+        self._context = contextvars.copy_context()
+        self._lock = threading.Lock()
+
+    def next(self) -> Opening | pa.RecordBatch | None:
+        self.handed_on = None
+        with self._lock:
+            self.watch.check()
+            item = self._context.run(next, self._rows, None)
+        self.watch.check()
+        self.handed_on = time.monotonic()
+        return item
+
+    def close(self) -> None:
+        with self._lock:
+            self._context.run(self._rows.close)
+
+
+class Streams:
+    def __init__(self, most: int, stall_seconds: float) -> None:
+        self._most = most
+        self._stall_seconds = stall_seconds
+        self._lock = threading.Lock()
+        self._running: set[_Stream] = set()
+        self._closers = ThreadPoolExecutor(16, "cancel")
+        metrics.STREAMS.set_function(self.__len__)
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def serve(
+        self, open_rows: Callable[[Watch], Rows], client_left: Callable[[], bool]
+    ) -> Generator[Opening | pa.RecordBatch, None, None]:
+        """`client_left` is not called once the result has been closed."""
+        stream = _Stream(open_rows, client_left)
+        with self._lock:
+            if len(self._running) >= self._most:
+                raise Unavailable(
+                    f"This server has its --max-streams of {self._most:,} open; try again later."
+                )
+            self._running.add(stream)
+        try:
+            with stream.watch.on_cancel(lambda: self._close_soon(stream)):
+                while (item := stream.next()) is not None:
+                    yield item
+        finally:
+            self._close(stream)
+
+    def sweep(self) -> None:
+        stalled_since = time.monotonic() - self._stall_seconds
+        with self._lock:
+            left = [each for each in self._running if each.client_left()]
+            stalled = [each for each in self._running if (each.handed_on or float("inf")) < stalled_since]
+        for stream in left:
+            stream.watch.cancel(Cancelled("The client has left."))
+        for stream in stalled:
+            stream.watch.cancel(
+                Cancelled(f"The stream was not read for {self._stall_seconds:g} s; read it again.")
+            )
+
+    def _close_soon(self, stream: _Stream) -> None:
+        self._closers.submit(self._close, stream)
+
+    def _close(self, stream: _Stream) -> None:
+        try:
+            stream.close()
+        finally:
+            with self._lock:
+                self._running.discard(stream)

@@ -1,0 +1,69 @@
+"""Tickets and lease tokens."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import hashlib
+import zlib
+from functools import lru_cache
+
+import msgspec
+
+from flight_server.execution.signing import Signer
+from flight_server.planning.tasks import Part, Task
+from shardflight.errors import InvalidRequest, NotFound
+
+# All of a plan's tickets together, beyond which they name their tasks and no longer hold them.
+INLINE_BYTES = 1 << 20
+
+
+class Terms(msgspec.Struct, frozen=True, array_like=True):
+    """A lease as every server knows it. Times are seconds; `deadline` is since the epoch."""
+
+    id: str
+    coordinator: str
+    ttl: float
+    deadline: float
+
+
+class Ticket(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
+    terms: Terms
+    part: Part | None  # None where the task gathers its own
+    task: bytes  # packed, or the digest of that
+    by_digest: bool = False
+    # If the pin is gone, a newer snapshot may be read.
+    replaceable: bool = False
+    fresh: bool = True
+    read: str = "auto"
+
+
+def pack(task: Task) -> bytes:
+    return zlib.compress(msgspec.msgpack.encode(task), 1)
+
+
+def digest(packed: bytes) -> bytes:
+    return hashlib.sha256(packed).digest()[:12]
+
+
+def unpack(packed: bytes) -> Task:
+    # The partitions of a plan share their task, and its columns remember their Arrow types.
+    return _unpack_small(packed) if len(packed) < 1 << 16 else _unpack(packed)
+
+
+def _unpack(packed: bytes) -> Task:
+    return msgspec.msgpack.decode(zlib.decompress(packed), type=Task)
+
+
+_unpack_small = lru_cache(maxsize=16)(_unpack)
+
+
+def token_of(signer: Signer, terms: Terms) -> str:
+    return base64.urlsafe_b64encode(signer.seal(terms)).decode().rstrip("=")
+
+
+def terms_of(signer: Signer, token: str) -> Terms:
+    try:
+        return signer.unseal(base64.urlsafe_b64decode(f"{token}==".encode()), Terms, "lease")
+    except (binascii.Error, InvalidRequest):
+        raise NotFound("There is no such lease: its token was not made by these servers.") from None

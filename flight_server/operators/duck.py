@@ -1,0 +1,102 @@
+"""The embedded DuckDB, locked away from files, the network, extensions and its own settings."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+
+import duckdb
+import pyarrow as pa
+
+from shardflight.errors import InvalidRequest
+
+TABLE = "t"
+
+_LOCKED: dict[str, str | bool | int | float | list[str]] = {
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "temp_directory": "",
+}
+_INTERNAL_NAME = re.compile(r'"?\bc(\d+)\b"?')
+
+
+class SqlError(InvalidRequest):
+    """DuckDB refused a statement, or failed on a value."""
+
+
+class Database:
+    def __init__(self, threads: int, memory_mib: int) -> None:
+        self._memory_mib = memory_mib
+        self._lock = threading.Lock()
+        self._database = duckdb.connect(
+            config={**_LOCKED, "threads": threads, "memory_limit": f"{memory_mib}MiB"}
+        )
+        self._database.execute("SET GLOBAL TimeZone = 'UTC'; SET lock_configuration = true")
+
+    @contextmanager
+    def session(self, tables: Mapping[str, object]) -> Iterator[duckdb.DuckDBPyConnection]:
+        """A connection that sees these Arrow tables or streams, and nothing else."""
+        with self._lock:
+            cursor = self._database.cursor()
+        try:
+            with cursor:
+                for name, table in tables.items():
+                    cursor.register(name, Unfiltered(table) if isinstance(table, pa.Table) else table)
+                yield cursor
+        except (duckdb.Error, OSError) as error:  # a streamed result fails with pyarrow's OSError
+            if "Out of Memory" in str(error):
+                raise SqlError(
+                    f"The SQL needs more than its {self._memory_mib:,} MiB of memory; narrow it, or raise "
+                    "the server's --sql-memory."
+                ) from None
+            raise SqlError(" ".join(str(error).partition("\nLINE ")[0].split())) from None
+
+    def query(self, sql: str, table: pa.Table) -> pa.Table:
+        """`sql` calls the table TABLE."""
+        with self.session({TABLE: table}) as session:
+            return session.sql(sql).to_arrow_table()
+
+
+class Unfiltered:
+    """Given a pyarrow table, DuckDB would leave its filters to pyarrow, whose comparisons differ."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table
+
+    def __arrow_c_schema__(self) -> object:
+        return self._table.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._table.__arrow_c_stream__(requested_schema)
+
+
+@cache
+def shared_database() -> Database:
+    """For work on one batch at a time, which runs in the calling thread."""
+    return Database(threads=1, memory_mib=1024)
+
+
+def internal_name(position: int) -> str:
+    """DuckDB ignores the case of names, and fields may differ by case alone."""
+    return f"c{position}"
+
+
+def evaluate(sql: str, table: pa.Table) -> pa.Table:
+    """`sql` calls each column by `internal_name`; an error calls it by its own."""
+    names = table.column_names
+    try:
+        return shared_database().query(sql, table.rename_columns([*map(internal_name, range(len(names)))]))
+    except SqlError as error:
+        raise with_own_names(error, names) from None
+
+
+def with_own_names(error: SqlError, names: list[str]) -> SqlError:
+    def own(match: re.Match[str]) -> str:
+        return f'"{names[int(match[1])]}"' if int(match[1]) < len(names) else match[0]
+
+    return SqlError(_INTERNAL_NAME.sub(own, str(error)))

@@ -1,0 +1,70 @@
+"""Cuts streams of batches by rows and by bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+
+import pyarrow as pa
+
+from flight_server.sources.snapshot import BATCH_BYTES, Batches
+
+# What a batch may have beyond the size that sources aim at, and still be sent whole.
+_LARGEST_BATCH = BATCH_BYTES + (1 << 19)
+
+
+def first_rows(batches: Batches, count: int) -> Batches:
+    with closing(batches):
+        while count > 0 and (batch := next(batches, None)) is not None:
+            yield batch.slice(0, min(count, batch.num_rows))
+            count -= batch.num_rows
+
+
+def after_rows(batches: Batches, count: int) -> Batches:
+    with closing(batches):
+        for batch in batches:
+            if batch.num_rows > count:
+                yield batch.slice(count) if count else batch
+            count = max(0, count - batch.num_rows)
+
+
+def sendable(batches: Batches) -> Batches:
+    """No empty batch, and none that a client with default limits refuses, unless it is one row."""
+    with closing(batches):
+        for batch in batches:
+            if batch.num_rows:
+                yield from _split(batch)
+
+
+def in_tables(batches: Batches, size: int) -> Generator[pa.Table, None, None]:
+    """Tables of about `size` bytes."""
+    held: list[pa.RecordBatch] = []
+    held_bytes = 0
+    with closing(batches):
+        for batch in batches:
+            held.append(batch)
+            held_bytes += batch.nbytes + batch.num_rows
+            if held_bytes >= size:
+                table, held, held_bytes = pa.Table.from_batches(held), [], 0
+                yield table
+                del table
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+def batches_of(table: pa.Table) -> Batches:
+    for batch in table.to_batches():
+        yield from _split(batch)
+
+
+def _split(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    if batch.num_rows <= 1 or batch.get_total_buffer_size() <= _LARGEST_BATCH:
+        yield batch
+        return
+    size = batch.nbytes
+    if size <= _LARGEST_BATCH:
+        yield batch
+        return
+    rows = max(1, batch.num_rows * BATCH_BYTES // size)
+    for start in range(0, batch.num_rows, rows):
+        yield from _split(batch.slice(start, rows))

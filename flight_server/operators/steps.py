@@ -1,0 +1,149 @@
+"""What a plan may do to a stream of batches. Steps are values, so that they can travel in tickets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+
+from flight_server.operators.duck import TABLE, evaluate
+from flight_server.operators.ordering import sort_batches
+from flight_server.operators.slicing import after_rows, batches_of, first_rows, in_tables
+from flight_server.sources.snapshot import Batches
+from flight_server.sources.workers import Workers
+from shardflight.request import SortKey
+
+# Larger pieces leave fewer partial results, since each has every group once.
+_AGGREGATED_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What steps work with."""
+
+    workers: Workers
+    spill_dir: Path
+
+    def each(self, batches: Batches, change: Callable[[pa.RecordBatch], pa.RecordBatch]) -> Batches:
+        with closing(batches):
+            for batch in batches:
+                yield self.workers.run(change, batch)
+
+
+class Filter(msgspec.Struct, frozen=True, tag=True):
+    """Keeps the rows where `sql` is true. It calls `columns` by their internal names."""
+
+    sql: str
+    columns: tuple[str, ...]
+
+    def apply(self, batches: Batches, bench: Bench) -> Batches:
+        return bench.each(batches, self.kept)
+
+    def kept(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        mask = evaluate(f"SELECT CAST(({self.sql}) AS BOOLEAN) FROM {TABLE}", _inputs(batch, self.columns))
+        flags = mask.column(0).combine_chunks()
+        if not batch.num_columns:
+            return batch.slice(0, flags.true_count)
+        return batch if flags.true_count == batch.num_rows else batch.filter(flags)
+
+
+class Keep(msgspec.Struct, frozen=True, tag=True):
+    columns: tuple[str, ...]
+
+    def apply(self, batches: Batches, bench: Bench) -> Batches:
+        with closing(batches):
+            for batch in batches:
+                yield batch.select(self.columns)
+
+
+class Label(msgspec.Struct, frozen=True, tag=True):
+    """Adds a column with one number in every row."""
+
+    name: str
+    number: int
+
+    def apply(self, batches: Batches, bench: Bench) -> Batches:
+        number = pa.scalar(self.number, pa.int32())
+        with closing(batches):
+            for batch in batches:
+                yield batch.append_column(self.name, pa.repeat(number, batch.num_rows))
+
+
+class Order(msgspec.Struct, frozen=True, tag=True):
+    keys: tuple[SortKey, ...]
+    limit: int | None = None
+
+    def apply(self, batches: Batches, bench: Bench) -> Batches:
+        return sort_batches(batches, self.keys, self.limit, bench.workers, bench.spill_dir)
+
+
+class Limit(msgspec.Struct, frozen=True, tag=True):
+    rows: int
+
+    def apply(self, batches: Batches, bench: Bench) -> Batches:
+        return first_rows(batches, self.rows)
+
+
+class Skip(msgspec.Struct, frozen=True, tag=True):
+    rows: int
+
+    def apply(self, batches: Batches, bench: Bench) -> Batches:
+        return after_rows(batches, self.rows)
+
+
+class Project(msgspec.Struct, frozen=True, tag=True):
+    """Each output is a name, with a column to pass on or None for the next of `expressions`."""
+
+    outputs: tuple[tuple[str, str | None], ...]
+    expressions: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+
+    def apply(self, batches: Batches, bench: Bench) -> Batches:
+        return bench.each(batches, self.projected)
+
+    def projected(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        computed: Iterator[tuple[pa.Field, pa.Array]] = iter(())
+        if self.expressions:
+            table = evaluate(
+                f"SELECT {', '.join(self.expressions)} FROM {TABLE}", _inputs(batch, self.columns)
+            )
+            computed = zip(table.schema, (column.combine_chunks() for column in table.columns), strict=True)
+        pairs = [
+            next(computed) if column is None else (batch.schema.field(column), batch.column(column))
+            for _, column in self.outputs
+        ]
+        fields = [field.with_name(name) for (name, _), (field, _) in zip(self.outputs, pairs, strict=True)]
+        return pa.RecordBatch.from_arrays([values for _, values in pairs], schema=pa.schema(fields))
+
+
+class Aggregate(msgspec.Struct, frozen=True, tag=True):
+    """Runs `sql` on each piece of the stream, for a later step to combine."""
+
+    sql: str
+    columns: tuple[str, ...]
+
+    def apply(self, batches: Batches, bench: Bench) -> Batches:
+        with closing(in_tables(batches, _AGGREGATED_BYTES)) as tables:
+            for table in tables:
+                yield from batches_of(bench.workers.run(self.partials, table))
+
+    def partials(self, table: pa.Table) -> pa.Table:
+        return evaluate(self.sql, _inputs(table, self.columns)).combine_chunks()
+
+
+Step = Filter | Keep | Label | Order | Limit | Skip | Project | Aggregate
+
+
+def apply_steps(batches: Batches, steps: Iterable[Step], bench: Bench) -> Batches:
+    for step in steps:
+        batches = step.apply(batches, bench)
+    return batches
+
+
+def _inputs(rows: pa.RecordBatch | pa.Table, columns: tuple[str, ...]) -> pa.Table:
+    # DuckDB takes no table without a column.
+    return pa.table(rows.select(columns)) if columns else pa.table({"": pa.nulls(rows.num_rows, pa.bool_())})

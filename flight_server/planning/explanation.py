@@ -1,0 +1,71 @@
+"""The result of the action `explain`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from flight_server.cluster.connection import Json
+from flight_server.planning.outline import Scan
+from flight_server.planning.results import Pinned, Result
+from flight_server.schema.columns import Origin
+from shardflight.request import Request
+
+_ORIGINS = {Origin.EITHER: "doc_values", Origin.ABSENT: "unmapped"}
+
+
+def explanation(request: Request, now: int, reads: Sequence[Pinned], result: Result) -> Json:
+    scans = [read.scan for read in reads]
+    return {
+        "request": msgspec.to_builtins(request),
+        "now": now,
+        "partitions": [
+            {
+                "index": each.part.index,
+                "shard": each.part.shard,
+                "path": each.path,
+                "node": each.node,
+                "rows": each.rows,
+                "reason": each.reason,
+                **({"part": each.number} if each.number else {}),
+            }
+            for read in reads
+            for each in read.partitions
+        ],
+        "columns": [column for scan in scans for column in _columns(scan)],
+        "filters": [
+            {"condition": condition, "verdict": verdict}
+            for scan in scans
+            for condition, verdict in zip(scan.outline.where.shown(), scan.verdicts(), strict=True)
+        ],
+        "steps": result.steps,
+        "notes": [note for read in reads for note in _notes(read)],
+        "warnings": [warning for scan in scans for warning in scan.outline.choice.warnings],
+    }
+
+
+def _columns(scan: Scan) -> Iterator[Json]:
+    for name, shape in scan.shapes.items():
+        origins = dict.fromkeys(
+            _ORIGINS.get(each[name].origin, each[name].origin.value) for each in scan.columns
+        )
+        yield {"name": name, "type": str(shape.arrow_field.type), "origin": ", ".join(origins)}
+
+
+def _notes(read: Pinned) -> Iterator[str]:
+    outline = read.scan.outline
+    for column in (each for shape in read.scan.shapes.values() for each in shape.walk()):
+        mapped: dict[str, str] = {}
+        kinds = set()
+        for group in outline.groups:
+            if (field := group.mapping.by_path.get(column.path)) is not None:
+                mapped.setdefault(field.mapped_type, group.indexes[0].name)
+                kinds.add(field.kind)
+        if len(kinds) > 1:
+            places = " and ".join(f"{kind} in {index!r}" for kind, index in mapped.items())
+            yield f"{column.path!r} is {places}, so it is read as {column.value_type}."
+    kept = {(partition.part.index, partition.part.shard) for partition in read.partitions}
+    shards = [shard for index in outline.target.indexes for shard in index.shards]
+    if skipped := sum(kept.isdisjoint([(each.index, each.number), (each.index, None)]) for each in shards):
+        yield f"{skipped:,} of {len(shards):,} shards cannot match, and are skipped."

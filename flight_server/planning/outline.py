@@ -1,0 +1,210 @@
+"""A read of indexes: what is known before its shards are pinned, and its jobs once they are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import msgspec
+import pyarrow as pa
+
+from flight_server.cluster.connection import Json
+from flight_server.cluster.topology import Definition, Engine, Index, Target
+from flight_server.operators.steps import Keep, Step
+from flight_server.planning.choice import ColumnChoice, probe_for
+from flight_server.planning.clock import with_fixed_now
+from flight_server.planning.sql.parsing import Node, parse
+from flight_server.planning.sql.references import Resolver
+from flight_server.planning.sql.translation import Translator
+from flight_server.planning.sql.where import Division, Where
+from flight_server.planning.tasks import Branch, Job
+from flight_server.schema.binding import Lists
+from flight_server.schema.columns import Column, Origin, arrow_schema, separate_reads
+from flight_server.schema.kinds import DATES, FLOATS, INTEGERS, TEXTS, Kind
+from flight_server.schema.mapping import IndexMapping, parse_mapping
+from flight_server.sources.lists import Probe
+from flight_server.sources.snapshot import Selection, Top
+from shardflight.errors import InvalidRequest
+from shardflight.request import Request, SortKey
+
+_SORTABLE = TEXTS | INTEGERS | FLOATS | DATES | {Kind.BOOL, Kind.BINARY}
+_VERDICTS = ("exact", "inexact", "unsupported")
+_MOST_SORT_KEYS = 32
+
+
+@dataclass(frozen=True)
+class Group:
+    """Indexes that are defined and filtered alike, and so share their jobs."""
+
+    definition: Definition
+    mapping: IndexMapping
+    alias_filter: Json | None
+    indexes: tuple[Index, ...]
+
+
+def groups_of(target: Target, engine: Engine) -> list[Group]:
+    alike: dict[tuple[Definition, bytes | None], list[Index]] = {}
+    for index in target.indexes:
+        alike.setdefault((index.definition, index.alias_filter), []).append(index)
+    return [
+        Group(
+            definition, parse_mapping(definition, engine), msgspec.json.decode(dsl or b"null"), tuple(indexes)
+        )
+        for (definition, dsl), indexes in alike.items()
+    ]
+
+
+class Outline:
+    """`condition` stands in for the request's `where`, and has its columns resolved."""
+
+    def __init__(
+        self, request: Request, target: Target, engine: Engine, now: int, condition: Node | None = None
+    ) -> None:
+        self.request = request
+        self.target = target
+        self.now = now
+        self.groups = groups_of(target, engine)
+        mappings = [group.mapping for group in self.groups]
+        if condition is None and (request.where or "").strip():
+            condition = Resolver(mappings).resolved(parse(request.where or "", "'where'", now))
+        self.where = Where(condition)
+        self.choice = ColumnChoice(request, mappings)
+        if len(request.sort) > _MOST_SORT_KEYS:
+            raise InvalidRequest(f"'sort' has {len(request.sort)} keys, over the limit of {_MOST_SORT_KEYS}.")
+        keys = [self.choice.names.check(key.field, " to sort by") for key in request.sort]
+        self.names = list(dict.fromkeys([*self.choice.outputs, *self.where.paths, *keys]))
+        self.scored = "_score" in self.names
+        self._first = Scan(self, None, "")
+
+    def probe(self, group: int, only_sample: bool = False) -> Probe:
+        columns = self._first.columns[group].values()
+        if only_sample:
+            reads = separate_reads(columns).values()
+            return Probe((), tuple(each for each in reads if each.origin in (Origin.SOURCE, Origin.EITHER)))
+        return probe_for(columns, self.groups[group].mapping, self.request.values)
+
+    def trial(self, group: int) -> Selection:
+        """Keeps at least the rows of the read, and has a query whenever any of its jobs may."""
+        query = self._first.query(group, self._first.divisions[group].query)
+        if query is None and self.where.conditions:
+            query = {"match_all": {}}
+        return Selection(query, self.now, scored=self.scored)
+
+    def scan(self, lists: Lists, statistics: str) -> Scan:
+        return Scan(self, lists, statistics)
+
+
+class Scan:
+    """The read with its types settled. `lists` is None while they are not."""
+
+    def __init__(self, outline: Outline, lists: Lists | None, statistics: str) -> None:
+        self.outline = outline
+        self._statistics = statistics
+        self._binder = outline.choice.binder(lists or Lists())
+        self.shapes = outline.choice.shapes(self._binder, outline.names)
+        self.columns = [
+            {name: self._binder.bind(shape, group.mapping) for name, shape in self.shapes.items()}
+            for group in outline.groups
+        ]
+        if lists is not None:
+            outline.where.check(self.schema(outline.where.paths))
+        cheap_only = str(outline.target.settings.get("search.allow_expensive_queries")).lower() == "false"
+        self.divisions: list[Division] = [
+            outline.where.divide(
+                Translator(columns, group.mapping, lists_known=lists is not None, cheap_only=cheap_only)
+            )
+            for group, columns in zip(outline.groups, self.columns, strict=True)
+        ]
+
+    def schema(self, names: Iterable[str]) -> pa.Schema:
+        return arrow_schema(self.shapes.get(name) or self._binder.shape(name) for name in names)
+
+    def verdicts(self) -> list[str]:
+        """For each condition, the worst over the indexes."""
+        each_group = (division.verdicts for division in self.divisions)
+        return [max(verdicts, key=_VERDICTS.index) for verdicts in zip(*each_group, strict=True)]
+
+    def is_exact(self, group: int) -> bool:
+        return all(case.recheck is None for case in self.divisions[group].cases)
+
+    def can_sort_by(self, name: str) -> bool:
+        return self.shapes[name].kind in _SORTABLE and not self.shapes[name].is_list
+
+    def is_cheap(self, names: Sequence[str]) -> bool:
+        """Whether no stored document has to be opened for these columns."""
+        reads = (separate_reads(self._bound(group, names)).values() for group in range(len(self.columns)))
+        return all(
+            column.path in ("_index", "_seq_no", "_score")
+            or (column.origin in (Origin.EITHER, Origin.DOC_VALUES) and column.kind is not Kind.VECTOR)
+            for columns in reads
+            for column in columns
+        )
+
+    def top(self, group: int, key: SortKey, count: int) -> Top | None:
+        """The hint that lets a source skip rows, where the index orders them just as the read would."""
+        field = self.columns[group][key.field].field
+        if field is None or not self.is_exact(group) or self.shapes[key.field].kind in TEXTS:
+            return None
+        ordered = field.kind in INTEGERS | FLOATS | DATES and field.faithful and not field.may_be_unindexed
+        return (
+            Top(field, key.order == "desc", count)
+            if ordered and field.searchable and field.doc_values
+            else None
+        )
+
+    def job(
+        self,
+        group: int,
+        names: Sequence[str],
+        steps: Iterable[Step] = (),
+        *,
+        top: Top | None = None,
+        enough: int | None = None,
+    ) -> Job:
+        """Reads the rows that the request selects. The steps get the columns `names`."""
+        cases = self.divisions[group].cases
+        checked = [name for case in cases if case.recheck for name in case.recheck.columns]
+        read = list(dict.fromkeys([*names, *checked]))
+        enough = enough if self.is_exact(group) else None
+        branches = tuple(
+            Branch(self._selection(self.query(group, case.query), read, top, enough), case.recheck)
+            for case in cases
+        )
+        kept = (Keep(tuple(names)),) if len(read) > len(names) else ()
+        return Job(self._bound(group, read), branches, (*kept, *steps))
+
+    def fetch(self, group: int, names: Sequence[str]) -> Job:
+        """Reads rows that are known to be selected, once their `seq_nos` are filled in."""
+        query = self.query(group, None) if "_score" in names else None
+        return Job(self._bound(group, names), (Branch(self._selection(query, names, None, None)),))
+
+    def query(self, group: int, narrowing: Json | None) -> Json | None:
+        outline, own = self.outline, self.outline.groups[group]
+        clauses: Json = {
+            "must": [outline.request.query] if outline.request.query else [],
+            "should": outline.where.scoring_queries() if outline.scored else [],
+            "filter": [each for each in (narrowing, own.alias_filter) if each],
+        }
+        if outline.scored and not clauses["must"] and not clauses["should"]:
+            clauses["must"] = [{"match_all": {}}]
+        if not any(clauses.values()):
+            return None
+        # With a filter beside them, the clauses that only score are not required to match.
+        clauses["filter"] = clauses["filter"] or [{"match_all": {}}] * bool(clauses["should"])
+        fixed: Json = with_fixed_now({"bool": clauses}, own.mapping, outline.now)
+        return fixed
+
+    def _selection(
+        self, query: Json | None, names: Sequence[str], top: Top | None, enough: int | None
+    ) -> Selection:
+        scored = "_score" in names
+        statistics = self._statistics if scored else ""
+        return Selection(
+            query, self.outline.now, top=top, enough=enough, scored=scored, statistics=statistics
+        )
+
+    def _bound(self, group: int, names: Iterable[str]) -> tuple[Column, ...]:
+        columns, mapping = self.columns[group], self.outline.groups[group].mapping
+        return tuple(
+            columns.get(name) or self._binder.bind(self._binder.shape(name), mapping) for name in names
+        )

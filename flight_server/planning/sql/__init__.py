@@ -1,0 +1,1 @@
+"""SQL conditions and statements, divided between the index, the nodes and the coordinator."""

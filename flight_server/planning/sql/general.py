@@ -1,0 +1,158 @@
+"""Any SELECT: each table gives the columns and rows that may be needed, and DuckDB does the rest."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from sqlglot import exp
+
+from flight_server.operators.duck import SqlError
+from flight_server.planning.results import Pinned, Result, gathered, single
+from flight_server.planning.sql.parsing import Node, conjuncts, is_volatile, render
+from flight_server.planning.sql.references import Resolver, name_parts
+from flight_server.planning.sql.search import refuse_stray_searches
+from flight_server.planning.sql.tables import Read, index_name, schema_of, statement_task
+from flight_server.planning.tasks import Task
+from flight_server.schema.mapping import IndexMapping
+from shardflight.errors import InvalidRequest
+
+
+class GeneralSelect:
+    """It takes the pushed conditions out of the tree, and renames the tables in it."""
+
+    def __init__(
+        self, tree: Node, tables: Sequence[exp.Table], mappings: Mapping[str, Sequence[IndexMapping]]
+    ) -> None:
+        self._tree = tree
+        self._resolvers = {
+            id(each): Resolver(mappings[index_name(each)], each.alias_or_name) for each in tables
+        }
+        self._aliases = {each.alias_or_name.lower() for each in tree.find_all(exp.Table, exp.Subquery)}
+        conditions = [self._take_conditions(table) for table in tables]
+        refuse_stray_searches(tree)
+        self.reads = [
+            Read(index_name(table), self._columns(table), condition)
+            for table, condition in zip(tables, conditions, strict=True)
+        ]
+        for number, table in enumerate(tables):
+            if not table.alias:
+                table.set("alias", exp.TableAlias(this=exp.to_identifier(table.name, quoted=True)))
+            table.set("this", exp.to_identifier(_table_name(number), quoted=True))
+            table.set("db", None)
+            table.set("catalog", None)
+
+    def result(self, pinned: Sequence[Pinned]) -> Result:
+        tables = {
+            _table_name(i): _rows(each, read.columns)
+            for i, (each, read) in enumerate(zip(pinned, self.reads, strict=True))
+        }
+        sql = render(self._tree)
+        try:
+            schema = schema_of(sql, {name: task.schema for name, task in tables.items()})
+        except SqlError as error:
+            raise InvalidRequest(f"The SQL is invalid: {error}") from None
+        steps = ["The nodes filter and project each table; DuckDB does the rest at the coordinator."]
+        return single(statement_task(sql, tables, schema), None, steps)
+
+    def _take_conditions(self, table: exp.Table) -> Node | None:
+        select = table.parent.parent if isinstance(table.parent, exp.From | exp.Join) else None
+        if (
+            not isinstance(select, exp.Select)
+            or not select.args.get("where")
+            or not _may_filter_early(table, select)
+        ):
+            return None
+        taken, left = [], []
+        for condition in conjuncts(select.args["where"].this):
+            if self._is_about(condition, table, select):
+                taken.append(self._resolvers[id(table)].resolved(condition))
+            else:
+                left.append(condition)
+        # The same nodes go back, since the tables in subqueries are known by their identity.
+        select.set("where", exp.Where(this=exp.and_(*left, copy=False)) if left else None)
+        return exp.and_(*taken, copy=False) if taken else None
+
+    def _is_about(self, condition: Node, table: exp.Table, select: exp.Select) -> bool:
+        if condition.find(exp.Query, exp.Star, exp.Columns, exp.PositionalColumn) or is_volatile(condition):
+            return False
+        sources = [select.args["from_"].this, *(join.this for join in select.args.get("joins") or ())]
+        others = [self._resolvers.get(id(source)) for source in sources if source is not table]
+        names = [name_parts(column) or [] for column in condition.find_all(exp.Column)]
+        for parts in names:
+            qualifier = parts[0].lower() if len(parts) > 1 and parts[0].lower() in self._aliases else None
+            if self._resolvers[id(table)].find(parts) is None or qualifier not in (
+                None,
+                table.alias_or_name.lower(),
+            ):
+                return False
+            if qualifier is None and any(other is None or other.find(parts[:1]) for other in others):
+                return False
+        return bool(names) or not others
+
+    def _columns(self, table: exp.Table) -> list[str]:
+        resolver, alias = self._resolvers[id(table)], table.alias_or_name.lower()
+        dotted = [name_parts(column) or [column.table] for column in self._tree.find_all(exp.Column)]
+        joins = [*self._tree.find_all(exp.Join)]
+        written = [name for parts in dotted for name in parts[: 1 + (parts[0].lower() == alias)]]
+        written += [each.name for join in joins for each in join.args.get("using") or ()]
+        found = (resolver.find([name]) for name in dict.fromkeys(written))
+        columns = list(dict.fromkeys(each[0] for each in found if each is not None))
+        select = table.parent_select
+        stars = [
+            each for each in (select.find_all(exp.Star) if select else ()) if each.parent_select is select
+        ]
+        stars = [each for each in stars if not isinstance(each.parent, exp.Count)]
+        if (
+            stars
+            or select is None
+            or table.alias_column_names
+            or any([*map(str.lower, parts)] == [alias] for parts in dotted)
+            or any(join.method == "NATURAL" for join in joins)
+            or self._tree.find(exp.Columns, exp.PositionalColumn, exp.Pivot)
+        ):
+            unstarred = [name for name in columns if name not in resolver.names.top_level]
+            columns = [*resolver.names.top_level, *unstarred]
+            for star in stars:
+                _exclude(star, table, unstarred)
+        if clash := [name for name, count in Counter(map(str.lower, columns)).items() if count > 1]:
+            raise InvalidRequest(
+                f"Two columns are named {clash[0]!r} in different case; select one, by a plain SELECT."
+            )
+        return columns or ["_seq_no"]
+
+
+def _table_name(number: int) -> str:
+    return f"index {number}"
+
+
+def _rows(pinned: Pinned, columns: Sequence[str]) -> Task:
+    return gathered(pinned, pinned.scan.schema(columns), lambda group: pinned.scan.job(group, columns))
+
+
+def _may_filter_early(table: exp.Table, select: exp.Select) -> bool:
+    """Not where a join would put nulls or other rows in the place of those that a filter drops."""
+    if select.args.get("sample") or select.args.get("laterals") or table.alias_column_names:
+        return False
+    if any(table.args.get(key) for key in ("sample", "pivots", "joins")):
+        return False
+    joins = select.args.get("joins") or []
+    if any(join.side in ("RIGHT", "FULL") or join.method in ("ASOF", "POSITIONAL") for join in joins):
+        return False
+    own = table.parent
+    return not isinstance(own, exp.Join) or (not own.side and own.kind in ("", "INNER", "CROSS"))
+
+
+def _exclude(star: exp.Star, table: exp.Table, names: Sequence[str]) -> None:
+    """A star stands for the mapped fields, not for the other columns that the statement names."""
+    qualified = isinstance(star.parent, exp.Column)
+    if isinstance(star.parent, exp.Column) and star.parent.table.lower() != table.alias_or_name.lower():
+        return
+    listed = {
+        each.name.lower()
+        for each in star.args.get("except_") or ()
+        if each.table in ("", table.alias_or_name)
+    }
+    for name in names:
+        if name.lower() not in listed:
+            star.append("except_", exp.column(name, None if qualified else table.alias_or_name, quoted=True))

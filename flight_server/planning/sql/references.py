@@ -1,0 +1,101 @@
+"""Names in SQL as the field paths that they mean."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+
+from sqlglot import exp
+
+from flight_server.operators.duck import internal_name
+from flight_server.planning.choice import Names
+from flight_server.planning.sql.parsing import Node, render
+from flight_server.schema.kinds import Kind
+from flight_server.schema.mapping import IndexMapping
+from shardflight.errors import InvalidRequest, suggest
+
+
+class Resolver:
+    """Case counts only where it tells two fields apart. `alias` is what the statement calls the table."""
+
+    def __init__(self, mappings: Sequence[IndexMapping], alias: str = "") -> None:
+        self.names = Names(mappings)
+        self._mappings = mappings
+        self._alias = alias.lower()
+
+    def find(self, parts: Sequence[str]) -> tuple[str, Sequence[str]] | None:
+        """The path that the parts name, and the keys that they go on to name inside its JSON."""
+        qualified = len(parts) > 1 and parts[0].lower() == self._alias
+        for rest in (parts[1:], parts) if qualified else (parts,):
+            for length in range(len(rest), 0, -1):
+                path = self._path(".".join(rest[:length]))
+                if path is not None and (length == len(rest) or self._holds_json(path)):
+                    return path, rest[length:]
+        return None
+
+    def resolved(self, tree: Node) -> Node:
+        """A copy in which each column is named by its whole path alone."""
+
+        def change(node: Node) -> Node:
+            parts = name_parts(node)
+            if parts is None:
+                return node
+            found = self.find(parts)
+            if found is None:
+                raise self.unknown(parts)
+            reference: Node = exp.column(found[0], quoted=True)
+            for key in found[1]:
+                reference = exp.Dot(this=reference, expression=exp.to_identifier(key, quoted=True))
+            return reference
+
+        return tree.transform(change)
+
+    def unknown(self, parts: Sequence[str]) -> InvalidRequest:
+        name = ".".join(parts[1:] if len(parts) > 1 and parts[0].lower() == self._alias else parts)
+        return InvalidRequest(f"There is no column {name[:200]!r}.{suggest(name, self.names.paths)}")
+
+    def _path(self, name: str) -> str | None:
+        if name in self.names.paths:
+            return name
+        alike = self._by_lower_case.get(name.lower(), [])
+        if len(alike) > 1:
+            raise InvalidRequest(f"{name!r} could be {alike[0]!r} or {alike[1]!r}; write it in that case.")
+        return alike[0] if alike else None
+
+    def _holds_json(self, path: str) -> bool:
+        fields = [mapping.by_path[path] for mapping in self._mappings if path in mapping.by_path]
+        return all(field.kind is Kind.JSON for field in fields)
+
+    @cached_property
+    def _by_lower_case(self) -> dict[str, list[str]]:
+        paths = defaultdict(list)
+        for path in self.names.paths:
+            paths[path.lower()].append(path)
+        return paths
+
+
+def name_parts(node: Node) -> list[str] | None:
+    """The parts of a dotted name; None for anything else."""
+    keys: list[str] = []
+    while isinstance(node, exp.Dot) and isinstance(node.expression, exp.Identifier):
+        keys.insert(0, node.expression.name)
+        node = node.this
+    if not isinstance(node, exp.Column) or isinstance(node.this, exp.Star):
+        return None
+    return [*(part.name for part in node.parts), *keys]
+
+
+def paths_in(*trees: Node) -> tuple[str, ...]:
+    """Of resolved trees."""
+    return tuple(dict.fromkeys(column.name for tree in trees for column in tree.find_all(exp.Column)))
+
+
+def internal_sql(tree: Node, paths: Sequence[str]) -> str:
+    """A resolved tree as SQL over the internal names of `paths`."""
+    numbers = {path: number for number, path in enumerate(paths)}
+
+    def change(node: Node) -> Node:
+        return exp.column(internal_name(numbers[node.name])) if isinstance(node, exp.Column) else node
+
+    return render(tree.transform(change))

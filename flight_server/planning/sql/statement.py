@@ -1,0 +1,53 @@
+"""One SELECT: the indexes that it names, and how the work on them is divided."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from sqlglot import exp
+
+from flight_server.planning.results import Pinned, Result
+from flight_server.planning.sql.general import GeneralSelect
+from flight_server.planning.sql.parsing import Node, function_name, parse
+from flight_server.planning.sql.simple import SimpleSelect
+from flight_server.planning.sql.tables import Read, index_name, is_index
+from flight_server.schema.mapping import IndexMapping
+from shardflight.errors import InvalidRequest
+
+MAX_TABLES = 64
+
+_TABLE_FUNCTIONS = {"generate_series", "range", "unnest", "json_each", "json_tree"}
+_NOT_READING = (exp.DDL, exp.DML, exp.Command, exp.Describe, exp.Summarize, exp.Show, exp.Into, exp.Pragma)
+
+
+class Select(Protocol):
+    reads: list[Read]
+
+    def result(self, pinned: Sequence[Pinned]) -> Result:
+        """`pinned` has each of `reads`."""
+
+
+class Parsed:
+    def __init__(self, sql: str, now: int, parameters: Sequence[Node] = ()) -> None:
+        self._tree = parse(sql, "The SQL", now, parameters)
+        if not isinstance(self._tree, exp.Query) or self._tree.find(*_NOT_READING):
+            raise InvalidRequest("The SQL must be one SELECT; to write, use DoPut or ingest.")
+        for source in self._tree.find_all(exp.Table, exp.Lateral):
+            called = source.this.expression if isinstance(source.this, exp.Dot) else source.this
+            if isinstance(called, exp.Func) and function_name(called) not in _TABLE_FUNCTIONS:
+                raise InvalidRequest(
+                    f"SQL here cannot call {function_name(called)}(): it reads indexes and nothing else."
+                )
+        self._tables = [table for table in self._tree.find_all(exp.Table) if is_index(table)]
+        if len(self._tables) > MAX_TABLES:
+            raise InvalidRequest(f"The SQL names over {MAX_TABLES} tables; read several by one pattern.")
+        self.indexes = list(dict.fromkeys(map(index_name, self._tables)))
+
+    def divided(self, mappings: Mapping[str, Sequence[IndexMapping]]) -> Select:
+        """`mappings` has each of `indexes`."""
+        if len(self._tables) == 1:
+            simple = SimpleSelect.of(self._tree, self._tables[0], mappings[self.indexes[0]])
+            if simple is not None:
+                return simple
+        return GeneralSelect(self._tree, self._tables, mappings)

@@ -1,0 +1,69 @@
+"""The tables of a statement as reads of indexes, and the SQL that finishes over what they gather."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+from sqlglot import exp
+
+from flight_server.operators.duck import shared_database
+from flight_server.planning.sql.parsing import Node
+from flight_server.planning.tasks import Statement, Task
+
+# What Flight SQL's metadata calls the one catalog and schema.
+CATALOG = "shardflight"
+SCHEMA = "main"
+
+
+@dataclass(frozen=True)
+class Read:
+    index: str
+    columns: list[str]
+    condition: Node | None
+    limit: int | None = None  # so many rows, if they are any rows at all, are enough
+
+
+def is_index(table: exp.Table) -> bool:
+    if not isinstance(table.this, exp.Identifier | exp.Dot):
+        return False
+    if len(table.parts) > 1:
+        return True
+    below: Node = table
+    while (above := below.parent) is not None:
+        own = above.args.get("with_")
+        visible = own.expressions if own is not None and own is not below else []
+        if isinstance(above, exp.With):
+            visible = above.expressions[: (below.index or 0) + above.recursive]
+        if any(each.alias.lower() == table.name.lower() for each in visible):
+            return False
+        below = above
+    return True
+
+
+def index_name(table: exp.Table) -> str:
+    parts = [part.name for part in table.parts]
+    for qualifier in (CATALOG, SCHEMA):
+        if len(parts) > 1 and parts[0].lower() == qualifier:
+            del parts[0]
+    name = ".".join(parts)
+    return name if name.startswith("<") else name.lower()  # no index has a capital
+
+
+def schema_of(sql: str, tables: Mapping[str, pa.Schema]) -> pa.Schema:
+    """Also refuses a statement that DuckDB cannot bind."""
+    with shared_database().session(
+        {name: schema.empty_table() for name, schema in tables.items()}
+    ) as session:
+        relation = session.sql(sql)
+        types = relation.limit(0).to_arrow_table().schema
+        return named(types, relation.columns)
+
+
+def named(schema: pa.Schema, names: Sequence[str]) -> pa.Schema:
+    return pa.schema([field.with_name(name) for field, name in zip(schema, names, strict=True)])
+
+
+def statement_task(sql: str, tables: dict[str, Task], schema: pa.Schema) -> Task:
+    return Task.of(schema, Statement(sql, tables), repeatable=False)

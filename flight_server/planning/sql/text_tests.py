@@ -1,0 +1,85 @@
+"""Tests of a keyword or an address against literal text, as Query DSL."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from sqlglot import exp
+
+from flight_server.planning.sql.narrowing import (
+    UNSUPPORTED,
+    Narrowing,
+    all_of,
+    any_of,
+    exists,
+    terms,
+    without,
+)
+from flight_server.planning.sql.parsing import Node
+from flight_server.schema.documents.scalars import address
+from flight_server.schema.kinds import Kind
+from flight_server.schema.mapping import Field
+
+_BOUNDS: dict[type[Node], tuple[str, str]] = {
+    exp.GT: ("gt", "lt"),
+    exp.GTE: ("gte", "lte"),
+    exp.LT: ("lt", "gt"),
+    exp.LTE: ("lte", "gte"),
+}
+_PATTERNS: dict[type[Node], str] = {exp.StartsWith: "{}*", exp.EndsWith: "*{}", exp.Contains: "*{}*"}
+_WILDCARD_SIGNS = re.compile(r"[*?\\]")
+# Lucene refuses to build the automaton of a long or tangled pattern.
+_LONGEST_PATTERN = 100
+_MOST_WILDCARDS = 6
+
+
+def narrow_equal(field: Field, texts: Sequence[str], negated: bool) -> Narrowing:
+    """Whether the field holds one of the texts. `field` is the keyword or address that is searched."""
+    if field.kind is Kind.IP:
+        texts = [text for text in texts if address(text) == text]
+    limit = field.ignore_above
+    indexed = [text for text in texts if limit is None or len(text.encode("utf-16-le")) <= 2 * limit]
+    return _completed(field, terms(field.path, indexed), len(indexed) < len(texts), negated)
+
+
+def narrow_pattern(field: Field, test: Node, texts: Sequence[str], negated: bool) -> Narrowing:
+    """A comparison by order, or a match of a part."""
+    if field.kind is Kind.IP or not field.faithful or max(map(len, texts)) > _LONGEST_PATTERN:
+        return UNSUPPORTED
+    column_first = isinstance(test.this.unnest(), exp.Column)
+    if type(test) in _BOUNDS:
+        query = {"range": {field.path: {_BOUNDS[type(test)][not column_first]: texts[0]}}}
+    elif not column_first:
+        return UNSUPPORTED
+    elif isinstance(test, exp.Between):
+        query = {"range": {field.path: {"gte": texts[0], "lte": texts[1]}}}
+    elif (pattern := _wildcard_pattern(test, texts[0])) is not None:
+        query = {"wildcard": {field.path: {"value": pattern}}}
+    else:
+        return UNSUPPORTED
+    return _completed(field, Narrowing(query, True), field.ignore_above is not None, negated)
+
+
+def _wildcard_pattern(test: Node, text: str) -> str | None:
+    escaped = _WILDCARD_SIGNS.sub(r"\\\g<0>", text)
+    if type(test) in _PATTERNS:
+        return _PATTERNS[type(test)].format(escaped)
+    if not isinstance(test, exp.Like) or text.count("%") + text.count("_") > _MOST_WILDCARDS:
+        return None
+    return escaped.replace("%", "*").replace("_", "?")
+
+
+def _completed(field: Field, matches: Narrowing, misses_long: bool, negated: bool) -> Narrowing:
+    """Allows for the values that the index lacks, or has in another form."""
+    lacks_some = field.ignore_above is not None or field.may_be_unindexed
+    if not field.faithful:
+        # A doc value then proves nothing, but the value's own term is there if it was indexed at all.
+        if negated or misses_long or (field.copied_into and lacks_some):
+            return UNSUPPORTED
+        return any_of([matches, without(exists(field.path))]).loosened()
+    if negated:
+        return without(matches).loosened() if lacks_some else all_of([exists(field.path), without(matches)])
+    if misses_long or field.may_be_unindexed:
+        return any_of([matches, without(exists(field.path))]).loosened()
+    return matches

@@ -1,0 +1,190 @@
+"""One condition as the query that narrows one kind of index to it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
+from sqlglot import exp
+
+from flight_server.operators.duck import TABLE, SqlError, evaluate
+from flight_server.planning.sql.intervals import DOMAINS, true_intervals
+from flight_server.planning.sql.narrowing import (
+    EVERY_ROW,
+    NO_ROW,
+    UNSUPPORTED,
+    Narrowing,
+    all_of,
+    any_of,
+    exists,
+    terms,
+    without,
+)
+from flight_server.planning.sql.number_tests import narrow_numbers
+from flight_server.planning.sql.parsing import Node, render
+from flight_server.planning.sql.references import internal_sql, paths_in
+from flight_server.planning.sql.search import is_search, search_query, searches_in
+from flight_server.planning.sql.text_tests import narrow_equal, narrow_pattern
+from flight_server.schema.columns import Column, Origin, constant_values
+from flight_server.schema.kinds import TEXTS, Kind
+from flight_server.schema.mapping import Field, IndexMapping
+
+_COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE)
+_TEXT_TESTS = (exp.Like, exp.StartsWith, exp.EndsWith, exp.Contains)
+
+
+class Translator:
+    """`columns` are bound to `mapping`. Until `lists_known`, any of them may yet turn out to be a list."""
+
+    def __init__(
+        self, columns: Mapping[str, Column], mapping: IndexMapping, *, lists_known: bool, cheap_only: bool
+    ) -> None:
+        self._columns = columns
+        self._mapping = mapping
+        self._lists_known = lists_known
+        self._cheap_only = cheap_only
+
+    def narrow(self, condition: Node, negated: bool = False) -> Narrowing:
+        """For the rows where the condition is true or, if `negated`, false. Null is neither."""
+        node = condition.unnest()
+        if isinstance(node, exp.Not):
+            return self.narrow(node.this, not negated)
+        if isinstance(node, exp.And | exp.Or):
+            parts = [self.narrow(part, negated) for part in node.flatten()]
+            return all_of(parts) if isinstance(node, exp.And) != negated else any_of(parts)
+        if is_search(node):
+            found = Narrowing(search_query(node), True)
+            return without(found) if negated else found
+        paths = paths_in(node)
+        if searches_in(node) or (paths and not self._lists_known and _may_test_lists(node)):
+            return UNSUPPORTED
+        if all(self._columns[path].origin in (Origin.ABSENT, Origin.CONSTANT) for path in paths):
+            return self._of_constants(node, paths, negated)
+        return self._test(node, self._columns[paths[0]], negated) if len(paths) == 1 else UNSUPPORTED
+
+    def _of_constants(self, node: Node, paths: Sequence[str], negated: bool) -> Narrowing:
+        row = pa.table([constant_values(self._columns[path], 1) for path in paths] or [[0]], paths or [""])
+        try:
+            truth = evaluate(f"SELECT CAST(({internal_sql(node, paths)}) AS BOOLEAN) FROM {TABLE}", row)
+        except SqlError:
+            return UNSUPPORTED
+        return EVERY_ROW if truth.column(0)[0].as_py() is (not negated) else NO_ROW
+
+    def _test(self, node: Node, column: Column, negated: bool) -> Narrowing:
+        if (member := _list_member(node)) is not None:
+            node = exp.EQ(this=exp.column(column.path, quoted=True), expression=member.copy())
+            # A list that lacks the value may be empty, which the index cannot tell from no list.
+            usable = not negated and (column.is_list or not self._lists_known)
+            return self._compare(node, column, False).loosened() if usable else UNSUPPORTED
+        if isinstance(node, exp.Is) and isinstance(node.expression, exp.Null) and _is_column(node.this):
+            return self._null_test(column, negated != bool(node.args.get("negate")))
+        return UNSUPPORTED if column.is_list else self._compare(node, column, negated)
+
+    def _compare(self, node: Node, column: Column, negated: bool) -> Narrowing:
+        constants = _constants(node)
+        if constants is None:
+            return UNSUPPORTED
+        if column.kind in TEXTS:
+            return self._compare_text(node, column, constants, negated)
+        field = self._searched(column)
+        if field is None or field.kind not in DOMAINS or isinstance(node, _TEXT_TESTS):
+            return UNSUPPORTED
+        if isinstance(node, exp.Column) and column.kind is not Kind.BOOL:
+            return UNSUPPORTED
+        sql = f"{'NOT ' * negated}({internal_sql(node, [column.path])})"
+        wanted = true_intervals(sql, tuple(map(render, constants)), field.kind, column.kind)
+        if wanted is None or (field.may_be_unindexed and field.copied_into):
+            return UNSUPPORTED
+        found = narrow_numbers(field, wanted)
+        if field.may_be_unindexed:
+            return any_of([found, without(exists(field.path))]).loosened()
+        # Without doc values, planning may have missed a list, and only reading the column finds it.
+        return found if field.faithful and field.doc_values else found.loosened()
+
+    def _compare_text(
+        self, node: Node, column: Column, constants: Sequence[Node], negated: bool
+    ) -> Narrowing:
+        if not constants or not all(constant.is_string for constant in constants):
+            return UNSUPPORTED
+        texts = [constant.name for constant in constants]
+        negated ^= isinstance(node, exp.NEQ) or bool(node.args.get("negate"))
+        equality = isinstance(node, exp.EQ | exp.NEQ | exp.In)
+        if column.path == "_id" and equality:
+            found = terms("_id", [text for text in texts if text])
+            return without(found) if negated else found
+        if column.path == "_index" and equality and not negated:
+            return terms("_index", texts).loosened()  # the cluster also takes aliases and patterns here
+        field = self._searched(column)
+        if field is None or field.mapped_type not in ("keyword", "ip"):
+            return UNSUPPORTED
+        if equality:
+            found = narrow_equal(field, texts, negated)
+        else:
+            found = UNSUPPORTED if self._cheap_only else narrow_pattern(field, node, texts, negated)
+        return found if field.doc_values else found.loosened()
+
+    def _null_test(self, column: Column, negated: bool) -> Narrowing:
+        field = self._searched(column)
+        if field is None or not field.faithful or field.kind is Kind.VECTOR:
+            return UNSUPPORTED
+        complete = field.ignore_above is None and not field.may_be_unindexed
+        exact = complete and self._lists_known and not column.is_list
+        if negated:
+            return exists(field.path) if exact else UNSUPPORTED
+        missing = without(exists(field.path))
+        return missing if exact else missing.loosened()
+
+    def _searched(self, column: Column) -> Field | None:
+        """The field whose index stands for the column's values."""
+        field = self._mapping.by_path.get(column.path)
+        if field is None or (field.kind in TEXTS) != (column.kind in TEXTS):
+            return None
+        if column.origin is Origin.DOC_VALUES:
+            field = column.mapped
+            if field.kind in TEXTS and not field.faithful:
+                return None  # a normalizer would change the text that is asked for a second time
+        elif field.kind is Kind.STRING and field.mapped_type != "keyword":
+            field = field.indexed_twin or field
+        usable = field.searchable and not field.nested_in and "*" not in field.path
+        return field if usable and field.mapped_type != "token_count" else None
+
+
+def _is_column(node: Node) -> bool:
+    return isinstance(node.unnest(), exp.Column)
+
+
+def _may_test_lists(node: Node) -> bool:
+    """Whether the test is valid for a list too, and then means something else."""
+    if _list_member(node) is not None or (isinstance(node, exp.Is) and _is_column(node.this)):
+        return False
+    constants = _constants(node)
+    spells_list = any(each.is_string and each.name.lstrip().startswith("[") for each in constants or ())
+    return constants is None or spells_list or isinstance(node, exp.Contains)
+
+
+def _constants(node: Node) -> list[Node] | None:
+    """The other operands, where a test has one bare column and nothing else that varies."""
+    if isinstance(node, exp.Column):
+        return []
+    if isinstance(node, exp.In) and node.expressions:
+        operands = [node.this, *node.expressions]
+    elif isinstance(node, exp.Between) and not node.args.get("symmetric"):
+        operands = [node.this, node.args["low"], node.args["high"]]
+    elif isinstance(node, _COMPARISONS + _TEXT_TESTS):
+        operands = [node.this, node.expression]
+    else:
+        return None
+    if isinstance(node, _COMPARISONS) and _is_column(operands[1]):
+        operands.reverse()
+    varies = any(each.find(exp.Column, exp.Any, exp.All) for each in operands[1:] if not each.is_number)
+    return [each.unnest() for each in operands[1:]] if _is_column(operands[0]) and not varies else None
+
+
+def _list_member(node: Node) -> Node | None:
+    """The value, where a test asks whether a list column holds one."""
+    holder, member = None, None
+    if isinstance(node, exp.ArrayContains):
+        holder, member = node.this, node.expression
+    elif isinstance(node, exp.EQ) and isinstance(node.expression, exp.Any):
+        holder, member = node.expression.this, node.this
+    return member if holder is not None and _is_column(holder) else None

@@ -1,0 +1,128 @@
+"""A whole `where` as what the index is asked and what the node then checks."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+from sqlglot import exp
+
+from flight_server.cluster.connection import Json
+from flight_server.operators.duck import TABLE, SqlError, evaluate
+from flight_server.operators.steps import Filter
+from flight_server.planning.sql.narrowing import MOST_CLAUSES, UNSUPPORTED, Narrowing, all_of, without
+from flight_server.planning.sql.parsing import MATCH, Node, conjuncts, is_volatile, render
+from flight_server.planning.sql.references import internal_sql, paths_in
+from flight_server.planning.sql.search import is_search, search_query, searches_in
+from flight_server.planning.sql.translation import Translator
+from shardflight.errors import InvalidRequest
+
+_MOST_MIXED_SEARCHES = 4
+_SHOWN_LETTERS = 300
+_ORDERED = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.In, exp.Between)
+
+
+@dataclass(frozen=True)
+class Case:
+    """Rows that the query finds and the recheck keeps. No row is in two cases."""
+
+    query: Json | None
+    recheck: Filter | None
+
+
+@dataclass(frozen=True)
+class Division:
+    query: Json | None  # finds the rows of every case
+    cases: list[Case]
+    verdicts: list[str]  # one for each of the conditions
+
+
+class Where:
+    """The conditions that AND joins, with their columns resolved."""
+
+    def __init__(self, condition: Node | None) -> None:
+        self.conditions = conjuncts(condition)
+        if condition is not None and condition.find(exp.Query, exp.Table, exp.Star, exp.Columns):
+            raise InvalidRequest("'where' is a condition on one row; for a subquery, use 'sql'.")
+        if condition is not None and is_volatile(condition):
+            raise InvalidRequest("A random condition would give other rows at each try; use hash(_id).")
+        searches = [each for node in self.conditions for each in searches_in(node)]
+        self._queries = {search: search_query(search) for search in searches}
+        self._plain = [_assuming(node, dict.fromkeys(searches, True)) for node in self.conditions]
+        self.paths = paths_in(*self._plain)
+
+    def scoring_queries(self) -> list[Json]:
+        return [query for search, query in self._queries.items() if not search.find_ancestor(exp.Not)]
+
+    def shown(self) -> list[str]:
+        texts = (render(node).replace(f"{MATCH.upper()}(", "MATCH(") for node in self.conditions)
+        return [text if len(text) <= _SHOWN_LETTERS else f"{text[:_SHOWN_LETTERS]}..." for text in texts]
+
+    def check(self, schema: pa.Schema) -> None:
+        """Refuses what DuckDB would. `schema` has the columns of `paths`, in that order."""
+        if not self.conditions:
+            return
+        sql = " AND ".join(f"({internal_sql(node, self.paths)})" for node in self._plain)
+        # With a row, a literal that cannot be converted fails here and not in a stream.
+        fields = [*schema, pa.field("", pa.bool_())]
+        row = pa.table([pa.nulls(1, field.type) for field in fields], schema=pa.schema(fields))
+        try:
+            evaluate(f"SELECT count(*) FROM {TABLE} WHERE {sql}", row)
+            for literal_check in self._literal_checks():
+                evaluate(f"SELECT {literal_check} FROM {TABLE}", row)
+        except SqlError as error:
+            lists = [field.name for field in schema if pa.types.is_list(field.type)]
+            hint = f" {lists[0]!r} is a list: try list_contains." if lists and "[]" in str(error) else ""
+            raise InvalidRequest(f"The condition is invalid: {error}{hint}") from None
+
+    def divide(self, translator: Translator) -> Division:
+        narrowings, budget = [], MOST_CLAUSES
+        for node in self.conditions:
+            found = translator.narrow(node)
+            narrowings.append(found if found.clauses <= budget or is_search(node) else UNSUPPORTED)
+            budget -= narrowings[-1].clauses
+        left = [node for node, found in zip(self.conditions, narrowings, strict=True) if not found.exact]
+        whole = all_of(narrowings)
+        return Division(whole.query, self._cases(whole, left), [found.verdict for found in narrowings])
+
+    def _cases(self, whole: Narrowing, left: Sequence[Node]) -> list[Case]:
+        """A node cannot judge a search, so each way that the searches may come out is read apart."""
+        searches = list(dict.fromkeys(each for node in left for each in searches_in(node)))
+        if len(searches) > _MOST_MIXED_SEARCHES:
+            raise InvalidRequest(
+                f"More than {_MOST_MIXED_SEARCHES} searches are mixed, by OR or NOT, with conditions that "
+                "the index cannot judge; join the searches in one dsl() or query_string()."
+            )
+        cases = []
+        for outcomes in itertools.product((True, False), repeat=len(searches)):
+            assumed = dict(zip(searches, outcomes, strict=True))
+            found = [Narrowing(self._queries[search], True) for search in searches]
+            parts = [
+                each if outcome else without(each) for each, outcome in zip(found, outcomes, strict=True)
+            ]
+            checks = [_assuming(node, assumed) for node in left]
+            paths = paths_in(*checks)
+            sql = " AND ".join(f"({internal_sql(node, paths)})" for node in checks)
+            cases.append(Case(all_of([whole, *parts]).query, Filter(sql, paths) if checks else None))
+        return cases
+
+    def _literal_checks(self) -> list[str]:
+        """DuckDB skips a comparison with a null, so text compared with a column is converted by itself."""
+        checks = []
+        for node in self._plain:
+            for test in node.find_all(exp.Predicate):
+                operands = [each.unnest() for each in test.iter_expressions()][:100]
+                columns = [each for each in operands if isinstance(each, exp.Column)]
+                if len(columns) == 1 and isinstance(test, _ORDERED) and not test.args.get("field"):
+                    name = internal_sql(columns[0], self.paths)
+                    checks += [f"cast_to_type({render(each)}, {name})" for each in operands if each.is_string]
+        return [", ".join(checks[:500])] if checks else []
+
+
+def _assuming(node: Node, outcomes: dict[Node, bool]) -> Node:
+    if not outcomes:
+        return node
+    changed: Node = node.transform(lambda each: exp.Boolean(this=outcomes[each]) if is_search(each) else each)
+    return changed

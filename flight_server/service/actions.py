@@ -1,0 +1,110 @@
+"""DoAction: each action's name, what it does, and its handler."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+import pyarrow as pa
+from google.protobuf import wrappers_pb2
+from google.protobuf.message import DecodeError
+from pyarrow import flight
+
+from flight_server.execution.doctor import diagnose
+from flight_server.execution.messages import Held, PeerCall
+from flight_server.execution.runtime import Runtime
+from flight_server.execution.tickets import Terms, Ticket, terms_of, token_of
+from flight_server.service import put
+from flight_server.service.reads import expiration
+from flight_server.telemetry.logs import REQUEST_ID
+from shardflight.errors import InvalidRequest, NotFound
+from shardflight.protocol import LeaseBody, LeaseList, LeaseState, PlanMetadata
+from shardflight.request import Request, decode_body
+
+# CancelFlightInfoResult with the status CANCELLED.
+_CANCELLED = b"\x08\x01"
+
+
+@dataclass(frozen=True)
+class Action:
+    description: str
+    run: Callable[[Runtime, bytes], bytes]
+    coordinates: bool = False  # a server with --role data refuses it
+
+
+def _explain(runtime: Runtime, body: bytes) -> bytes:
+    with runtime.coordinator.trying(decode_body(body, Request)) as plan:
+        return msgspec.json.encode(plan.explanation())
+
+
+def _renew_lease(runtime: Runtime, body: bytes) -> bytes:
+    terms = terms_of(runtime.signer, decode_body(body, LeaseBody).lease)
+    return msgspec.json.encode(_state(runtime, _renewed(runtime, terms)))
+
+
+def _release_lease(runtime: Runtime, body: bytes) -> bytes:
+    terms = terms_of(runtime.signer, decode_body(body, LeaseBody).lease)
+    return msgspec.json.encode({"released": runtime.keeper.release(terms)})
+
+
+def _list_leases(runtime: Runtime, body: bytes) -> bytes:
+    return msgspec.json.encode(LeaseList([_state(runtime, held) for held in runtime.keeper.everywhere()]))
+
+
+def _renew_endpoint(runtime: Runtime, body: bytes) -> bytes:
+    try:
+        endpoint = flight.FlightEndpoint.deserialize(wrappers_pb2.BytesValue.FromString(body).value)
+    except (DecodeError, pa.ArrowException):
+        raise InvalidRequest("The body is not a RenewFlightEndpointRequest.") from None
+    held = _renewed(runtime, runtime.signer.unseal(endpoint.ticket.ticket, Ticket, "ticket").terms)
+    renewed = flight.FlightEndpoint(
+        endpoint.ticket, endpoint.locations, expiration(held.expires), endpoint.app_metadata
+    )
+    return bytes(renewed.serialize())
+
+
+def _cancel_info(runtime: Runtime, body: bytes) -> bytes:
+    try:
+        info = flight.FlightInfo.deserialize(wrappers_pb2.BytesValue.FromString(body).value)
+        token = msgspec.json.decode(info.app_metadata, type=PlanMetadata).lease
+    except (DecodeError, pa.ArrowException, msgspec.DecodeError):
+        raise InvalidRequest("The body is not a CancelFlightInfoRequest for a plan of this server.") from None
+    runtime.keeper.release(terms_of(runtime.signer, token))
+    return _CANCELLED
+
+
+def answer_peer(runtime: Runtime, body: bytes) -> bytes:
+    call = runtime.signer.unseal(body, PeerCall, "call")
+    REQUEST_ID.set(call.request)
+    return msgspec.msgpack.encode(runtime.answer(call.message))
+
+
+def _renewed(runtime: Runtime, terms: Terms) -> Held:
+    held = runtime.keeper.renew(terms)
+    if held is None:
+        raise NotFound("The lease has ended; plan the read again.")
+    return held
+
+
+def _state(runtime: Runtime, held: Held) -> LeaseState:
+    return LeaseState(token_of(runtime.signer, held.terms), held.nodes, held.expires)
+
+
+ACTIONS = {
+    "explain": Action("Tell how a request would be read, and why.", _explain, coordinates=True),
+    "renew_lease": Action("Keep a plan's snapshots for another TTL.", _renew_lease),
+    "release_lease": Action("Free a plan's snapshots.", _release_lease),
+    "list_leases": Action("List the leases of all servers.", _list_leases),
+    "RenewFlightEndpoint": Action("Renew the lease of an endpoint.", _renew_endpoint),
+    "CancelFlightInfo": Action("Cancel a plan's streams and free its snapshots.", _cancel_info),
+    "doctor": Action(
+        "Tell for each node whether it is read from disk.",
+        lambda runtime, _: msgspec.json.encode(diagnose(runtime.discovery, runtime.peers)),
+    ),
+    "describe_index": Action(
+        "Give an index's mapping and settings, to copy it.",
+        lambda runtime, body: put.describe_index(runtime.connection, body),
+        coordinates=True,
+    ),
+}

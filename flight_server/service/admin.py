@@ -1,0 +1,63 @@
+"""HTTP for operators: metrics, probes, and whether the node still holds leases."""
+
+from __future__ import annotations
+
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from flight_server.execution.runtime import Runtime
+from shardflight.errors import InvalidRequest
+
+
+class Admin(ThreadingHTTPServer):
+    """Not ready until it is given the runtime."""
+
+    runtime: Runtime | None = None
+
+    def __init__(self, address: str) -> None:
+        try:
+            parts = urlsplit(f"//{address}")
+            if parts.port is None:
+                raise ValueError("it has no port")
+            self.address_family = socket.AF_INET6 if ":" in (parts.hostname or "") else socket.AF_INET
+            super().__init__((parts.hostname or "", parts.port), _Handler)
+        except (ValueError, OSError) as error:
+            raise InvalidRequest(
+                f"Cannot listen on --admin {address} ({error}); give a free HOST:PORT, or off."
+            ) from None
+        threading.Thread(target=self.serve_forever, name="admin", daemon=True).start()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Admin
+    timeout = 10
+
+    def do_GET(self) -> None:
+        runtime = self.server.runtime
+        match urlsplit(self.path).path:
+            case "/metrics":
+                self._answer(200, generate_latest(), CONTENT_TYPE_LATEST)
+            case "/healthz":
+                self._answer(200, b"alive\n")
+            case "/readyz" if runtime is None or runtime.leases.draining:
+                self._answer(503, b"starting\n" if runtime is None else b"draining\n")
+            case "/readyz":
+                self._answer(200, b"ready\n")
+            case "/leases":
+                self._answer(200, b"%d\n" % (0 if runtime is None else runtime.leases_on_node()))
+            case _:
+                self._answer(404, b"There are /metrics, /healthz, /readyz and /leases.\n")
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass
+
+    def _answer(self, status: int, body: bytes, content_type: str = "text/plain") -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)

@@ -1,0 +1,62 @@
+"""What every Flight call has: its headers, its request id, and the translation of its errors."""
+
+from __future__ import annotations
+
+import logging
+import re
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from pyarrow import flight
+
+from flight_server.telemetry import metrics
+from flight_server.telemetry.logs import REQUEST_HEADER, REQUEST_ID, fields
+from shardflight import errors
+from shardflight.errors import Cancelled, ShardflightError, to_flight
+
+_log = logging.getLogger(__name__)
+
+MIDDLEWARE = "call"
+_REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
+
+
+class Call(flight.ServerMiddleware):  # type: ignore[misc]
+    def __init__(self, headers: Mapping[str, Sequence[str]]) -> None:
+        self._headers = headers
+        given = self.header(REQUEST_HEADER) or ""
+        self.id = given if _REQUEST_ID.fullmatch(given) else secrets.token_hex(8)
+
+    def header(self, name: str) -> str | None:
+        return next(iter(self._headers.get(name, ())), None)
+
+    def sending_headers(self) -> dict[str, str]:
+        return {REQUEST_HEADER: self.id}
+
+
+class Calls(flight.ServerMiddlewareFactory):  # type: ignore[misc]
+    def start_call(self, info: flight.CallInfo, headers: Mapping[str, Sequence[str]]) -> Call:
+        return Call(headers)
+
+
+@contextmanager
+def serving(call: Call, verb: str) -> Iterator[None]:
+    token = REQUEST_ID.set(call.id)
+    try:
+        yield
+    except NotImplementedError:
+        raise
+    except ShardflightError as error:
+        kind = next(each for each in type(error).__mro__ if each.__module__ == errors.__name__).__name__
+        metrics.ERRORS.labels(kind).inc()
+        level = logging.DEBUG if isinstance(error, Cancelled) else logging.INFO
+        _log.log(level, "A call failed", extra=fields(verb=verb, error=kind, cause=str(error)[:500]))
+        raise to_flight(error) from None
+    except Exception:
+        metrics.ERRORS.labels("Internal").inc()
+        _log.exception("A call failed unexpectedly", extra=fields(verb=verb))
+        raise to_flight(
+            ShardflightError(f"The server failed; its log has the cause under the request {call.id}.")
+        ) from None
+    finally:
+        REQUEST_ID.reset(token)

@@ -1,0 +1,103 @@
+"""A server from its start to its end."""
+
+from __future__ import annotations
+
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from queue import Empty, SimpleQueue
+from typing import NoReturn
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+
+from flight_server.cluster.connection import Connection
+from flight_server.execution.runtime import Runtime
+from flight_server.execution.settings import Settings
+from flight_server.service.admin import Admin
+from flight_server.service.server import FlightService
+from flight_server.telemetry.logs import fields
+from shardflight.errors import InvalidRequest
+
+_log = logging.getLogger(__name__)
+
+
+def serve(
+    settings: Settings,
+    connection: Connection,
+    admin_address: str | None,
+    drain_seconds: float,
+    exit_with_stdin: bool,
+) -> NoReturn:
+    """SIGTERM lets leases finish; a second one, or SIGINT, ends them."""
+    sys.tracebacklimit = 0  # pyarrow would send tracebacks to clients
+    sys.setrecursionlimit(10_000)  # the SQL parser takes some thirty frames for each level of nesting
+    signals: SimpleQueue[int] = SimpleQueue()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda caught, _: signals.put(caught))
+    if exit_with_stdin:
+        threading.Thread(target=_await_end_of_input, args=(signals,), name="stdin", daemon=True).start()
+    _check_free(settings.listen)
+    admin = None if admin_address is None else Admin(admin_address)
+    runtime = Runtime(settings, connection)
+    try:
+        service = FlightService(runtime)
+    except (pa.ArrowException, OSError) as error:
+        raise InvalidRequest(f"Cannot listen on {settings.listen} ({error}); check --listen.") from None
+    gc.freeze()
+    if admin is not None:
+        admin.runtime = runtime
+    _log.info(
+        "Serving",
+        extra=fields(listen=settings.listen, port=service.port, disk=settings.engine_home is not None),
+    )
+    if _next_signal(signals, None) == signal.SIGTERM:
+        _drain(runtime, signals, drain_seconds)
+    runtime.close()
+    _log.info("Stopped")
+    # Neither gRPC, with a stalled client, nor the JVM can be relied on to wind down.
+    logging.shutdown()
+    os._exit(0)
+
+
+def _drain(runtime: Runtime, signals: SimpleQueue[int], seconds: float) -> None:
+    runtime.leases.draining = True
+    _log.info("Draining", extra=fields(leases=len(runtime.leases.all()), seconds=seconds))
+    deadline = time.monotonic() + seconds
+    while not runtime.is_idle() and time.monotonic() < deadline and _next_signal(signals, 0.05) is None:
+        pass
+    _next_signal(signals, 0.1)  # for the last replies to leave
+
+
+def _next_signal(signals: SimpleQueue[int], seconds: float | None) -> int | None:
+    # A signal may land on any thread, and its handler runs only when this one wakes.
+    while True:
+        try:
+            return signals.get(timeout=seconds or 0.1)
+        except Empty:
+            if seconds is not None:
+                return None
+
+
+def _await_end_of_input(signals: SimpleQueue[int]) -> None:
+    while os.read(0, 1024):
+        pass
+    signals.put(signal.SIGINT)
+
+
+def _check_free(listen: str) -> None:
+    """gRPC would log its failure at length, and say less."""
+    parts = urlsplit(listen)
+    if parts.port and parts.hostname:
+        family = socket.AF_INET6 if ":" in parts.hostname else socket.AF_INET
+        try:
+            socket.create_server((parts.hostname, parts.port), family=family).close()
+        except OSError as error:
+            raise InvalidRequest(
+                f"Cannot listen on {listen} ({os.strerror(error.errno or 0)}); check --listen."
+            ) from None

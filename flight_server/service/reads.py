@@ -1,0 +1,118 @@
+"""GetFlightInfo, DoGet and ListFlights, between Flight's objects and the server's own."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from functools import partial
+
+import msgspec
+import pyarrow as pa
+from pyarrow import flight
+
+from flight_server.cluster.listing import Dataset, list_datasets
+from flight_server.execution.messages import FORWARDED_HEADER
+from flight_server.execution.reading import Opening, Resume
+from flight_server.execution.runtime import Runtime
+from flight_server.execution.tickets import token_of
+from flight_server.planning.choice import ColumnChoice
+from flight_server.planning.sql.parsing import Node
+from flight_server.schema.binding import Lists
+from flight_server.schema.columns import arrow_schema
+from flight_server.schema.mapping import parse_mapping
+from flight_server.service.calls import Call, serving
+from shardflight.errors import InvalidRequest
+from shardflight.protocol import RESUME_HEADER, BatchMetadata, PlanMetadata
+from shardflight.request import MAX_REQUEST_BYTES, Request, convert_body, decode_body
+
+
+def request_of(descriptor: flight.FlightDescriptor) -> Request:
+    if descriptor.descriptor_type == flight.DescriptorType.PATH:
+        return convert_body({"index": b",".join(descriptor.path).decode(errors="replace")}, Request)
+    command: bytes = descriptor.command
+    if len(command) > MAX_REQUEST_BYTES or command.lstrip()[:1] in (b"{", b"[", b'"', b""):
+        return decode_body(command, Request)
+    try:
+        return Request(sql=command.decode())
+    except UnicodeDecodeError:
+        raise InvalidRequest("The command is not JSON, SQL text or Flight SQL.") from None
+
+
+def flight_info(
+    runtime: Runtime, descriptor: flight.FlightDescriptor, request: Request, parameters: Sequence[Node] = ()
+) -> flight.FlightInfo:
+    plan = runtime.coordinator.plan(request, parameters)
+    terms, result = plan.lease.terms, plan.result
+    expires = expiration(plan.lease.expires)
+    locations: dict[str, flight.Location] = {}
+    endpoints = [
+        flight.FlightEndpoint(
+            each.ticket,
+            [locations.get(uri) or locations.setdefault(uri, flight.Location(uri)) for uri in each.locations],
+            expires,
+            each.metadata,
+        )
+        for each in runtime.coordinator.endpoints(plan)
+    ]
+    metadata = msgspec.json.encode(PlanMetadata(token_of(runtime.signer, terms), terms.ttl))
+    rows = -1 if result.rows is None else result.rows
+    return flight.FlightInfo(result.schema, descriptor, endpoints, rows, -1, len(endpoints) == 1, metadata)
+
+
+def expiration(seconds: float) -> pa.Scalar:
+    return pa.scalar(int(seconds * 1e9), pa.timestamp("ns", "UTC"))
+
+
+def stream(
+    runtime: Runtime, context: flight.ServerCallContext, call: Call, ticket: bytes
+) -> flight.GeneratorStream:
+    resume = call.header(RESUME_HEADER)
+    forwarded = call.header(FORWARDED_HEADER) is not None
+    redeem = partial(
+        runtime.reading.redeem, ticket, None if resume is None else Resume.parse(resume), forwarded
+    )
+    rows = runtime.streams.serve(redeem, context.is_cancelled)
+    opening = next(rows)
+    assert isinstance(opening, Opening)
+    # Clients try another location only for an error that comes before the schema.
+    first = [next(rows, None)]
+    metadata = pa.py_buffer(msgspec.json.encode(BatchMetadata(opening.snapshot)))
+    return flight.GeneratorStream(opening.schema, _sent(first, rows, metadata, call))
+
+
+def _sent(
+    first: list[pa.RecordBatch | None],
+    rest: Generator[pa.RecordBatch, None, None],
+    metadata: pa.Buffer,
+    call: Call,
+) -> Iterator[tuple[pa.RecordBatch, pa.Buffer]]:
+    with closing(rest):
+        batch = first.pop()
+        while batch is not None:
+            yield batch, metadata
+            with serving(call, "DoGet"):
+                batch = next(rest, None)
+
+
+def listing(runtime: Runtime, pattern: str) -> list[flight.FlightInfo]:
+    return [
+        flight.FlightInfo(
+            mapped_schema(runtime, name, dataset),
+            flight.FlightDescriptor.for_path(name),
+            [],
+            -1 if dataset.documents is None else dataset.documents,
+            app_metadata=msgspec.json.encode({"kind": dataset.kind}),
+        )
+        for name, dataset in list_datasets(runtime.discovery, pattern).items()
+    ]
+
+
+def mapped_schema(runtime: Runtime, name: str, dataset: Dataset) -> pa.Schema:
+    """As far as the mappings tell: only a plan looks for lists."""
+    mappings = [
+        parse_mapping(each, runtime.discovery.engine()) for each in dict.fromkeys(dataset.definitions)
+    ]
+    with suppress(InvalidRequest):
+        choice = ColumnChoice(Request(index=name), mappings)
+        return arrow_schema(choice.shapes(choice.binder(Lists()), choice.outputs).values())
+    return pa.schema([])
