@@ -78,12 +78,12 @@ class IndexMapping:
 @lru_cache(maxsize=128)
 def parse_mapping(definition: Definition, engine: Engine) -> IndexMapping:
     mapping = msgspec.json.decode(definition.mapping)
-    parser = _Parser(mapping, msgspec.json.decode(definition.settings), engine)
+    meta = mapping.get("_meta")
+    hints = meta.get("shardflight") if isinstance(meta, dict) else None
+    parser = _Parser(mapping, msgspec.json.decode(definition.settings), engine, _names(hints, "order"))
     undynamic = parser.is_undynamic(mapping, inherited=False, path="")
     fields = parser.properties(mapping, _Scope("", "", undynamic))
     fields = _resolve_aliases(fields, dict(_walk(fields, "")))
-    meta = mapping.get("_meta")
-    hints = meta.get("shardflight") if isinstance(meta, dict) else None
     return IndexMapping(
         fields=fields,
         by_path=dict(_walk(fields, "")),
@@ -107,7 +107,9 @@ class _Scope:
 
 
 class _Parser:
-    def __init__(self, mapping: Mapping[str, Any], settings: Mapping[str, Any], engine: Engine) -> None:
+    def __init__(
+        self, mapping: Mapping[str, Any], settings: Mapping[str, Any], engine: Engine, order: tuple[str, ...]
+    ) -> None:
         source = mapping.get("_source", {})
         self.has_source = _flag(source.get("enabled", True))
         self.undynamic: list[str] = []
@@ -116,6 +118,7 @@ class _Parser:
         self._copy_targets = set(_copy_targets(mapping))
         self._settings = settings
         self._engine = engine
+        self._ranks = {path: rank for rank, path in enumerate(order)}
 
     def is_undynamic(self, options: Mapping[str, Any], inherited: bool, path: str) -> bool:
         if "dynamic" not in options:
@@ -126,8 +129,14 @@ class _Parser:
         return undynamic
 
     def properties(self, options: Mapping[str, Any], scope: _Scope) -> dict[str, Field]:
-        members = options.get("properties", {})
-        return {name: self._field(scope.prefix + name, member, scope) for name, member in members.items()}
+        # A star-tree is listed among the fields, but holds none of a document's values.
+        members = {
+            name: each
+            for name, each in options.get("properties", {}).items()
+            if each.get("type") != "star_tree"
+        }
+        names = sorted(members, key=lambda name: self._ranks.get(scope.prefix + name, len(self._ranks)))
+        return {name: self._field(scope.prefix + name, members[name], scope) for name in names}
 
     def _field(self, path: str, options: Mapping[str, Any], scope: _Scope) -> Field:
         mapped_type = options.get("type", "object")

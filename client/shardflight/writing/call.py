@@ -17,6 +17,7 @@ from shardflight.errors import Cancelled, ShardflightError, TimedOut, Unavailabl
 from shardflight.write_protocol import WriteReport, WriteRequest
 
 _POLL_SECONDS = 0.1
+_PARTING_SECONDS = 2.0
 
 
 class PutCall:
@@ -33,9 +34,10 @@ class PutCall:
         self._heard = time.monotonic()
         self._lock = threading.RLock()
         connection.running.add(self)
-        threading.Thread(
+        self._thread = threading.Thread(
             target=self._run, args=(request, schema), name="shardflight-put", daemon=True
-        ).start()
+        )
+        self._thread.start()
 
     @property
     def takes_rows(self) -> bool:
@@ -45,6 +47,7 @@ class PutCall:
         """Raises a refusal before any row has left, which makes sure that none was written."""
         while not self._answered.wait(_POLL_SECONDS):
             if self.wait(0):
+                self.wind_down()
                 raise self.failure or Unavailable("The server ended the write without a word.")
 
     def offer(self, batch: pa.RecordBatch | None) -> bool:
@@ -68,6 +71,15 @@ class PutCall:
             advice = "if it is only slow, raise the timeout"
             self._end(TimedOut(f"{settings.uri} was silent for {settings.timeout:g} s; {advice}."))
         return self.ended.wait(seconds)
+
+    def wind_down(self) -> None:
+        """Sends no more rows, and gives those that have left a moment to be reported.
+
+        A thread that is still inside pyarrow when Python exits aborts the process, so this joins it.
+        """
+        self._no_more_rows.set()
+        with suppress(KeyboardInterrupt):
+            self._thread.join(_PARTING_SECONDS)
 
     def close(self) -> None:
         self._end(Cancelled("The write was cancelled before its end."))

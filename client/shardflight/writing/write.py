@@ -94,6 +94,7 @@ class _Write:
                     yield from self._absorb(call)
             except (KeyboardInterrupt, SystemExit) as interruption:
                 self._cause = interruption
+            call.wind_down()
             yield from self._absorb(call)
             self._cause = self._cause or call.failure
         if self._failed is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -21,6 +21,7 @@ from flight_server.operators.write.arrow_types import (
 )
 from flight_server.operators.write.dates import TICKS_PER_SECOND
 from flight_server.operators.write.json_values import decoded
+from flight_server.schema.mapping import ancestors
 from shardflight.errors import InvalidRequest
 from shardflight.write_protocol import KEYWORD_MAPPING, METADATA_COLUMNS, IndexDefinition
 
@@ -54,7 +55,7 @@ def define_index(sample: pa.RecordBatch, templates: Sequence[Json] = ()) -> Inde
     fields = [field for field in sample.schema if field.name not in METADATA_COLUMNS]
     mapper = _Mapper()
     properties = mapper.properties(fields, [sample[field.name] for field in fields], ())
-    order = list(dict.fromkeys(field.name.partition(".")[0] for field in fields))
+    order = list(dict.fromkeys(_paths(properties, "")))
     meta = {"shardflight": {"version": 1, "arrays": mapper.arrays, "order": order}}
     for template in templates:
         decides_alone = template.get("dynamic_templates") or str(template.get("dynamic", "true")) != "true"
@@ -136,6 +137,13 @@ def _wants_nanos(values: pa.Array) -> bool:
     ticks = values.view(pa.int64()).drop_null()
     outside = pc.or_(pc.less(ticks, 0), pc.greater(ticks, (2**63 - 1) // (10**9 // rate)))
     return not outside.true_count or bool((ticks.to_numpy() % (rate // 1000)).any())
+
+
+def _paths(properties: Json, prefix: str) -> Iterator[str]:
+    """Every field's path, in the table's order, which the cluster would not keep."""
+    for name, mapping in properties.items():
+        yield from (prefix + it for it in [*ancestors(name), name])
+        yield from _paths(mapping.get("properties", {}), f"{prefix}{name}.")
 
 
 def _without(properties: Json, taken: Json) -> Json:

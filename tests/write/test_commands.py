@@ -1,0 +1,129 @@
+"""`shardflight load` and `shardflight copy`."""
+
+import json
+import re
+from contextlib import closing
+
+import pytest
+
+from tests.support.indexes import Indexes, unique_name
+from tests.support.nodes import VERSIONS
+from tests.write.stored import field_types, hits, sources, values
+
+
+def test_several_csv_files_share_one_set_of_types(command, missing3, tmp_path):
+    (tmp_path / "a.csv").write_bytes(b"\xef\xbb\xbfOrders;;;\r\nsku;n;code;day\r\n007;1;5;\r\n")
+    (tmp_path / "b.tsv").write_text("day\tsku\tn\tcode\n31/01/2024\t8\t1.5\tx\n")
+    done = command("load", missing3.name, "a.csv", "b.tsv", "--id", "sku")
+    assert "the header is on line 2" in done.stderr and "2 rows were written" in done.stderr
+    assert field_types(missing3) == {"sku": "keyword", "n": "double", "code": "keyword", "day": "date"}
+    assert sources(missing3) == {
+        "007": {"sku": "007", "n": 1.0, "code": "5"},
+        "8": {"sku": "8", "n": 1.5, "code": "x", "day": "2024-01-31T00:00:00.000Z"},
+    }
+
+
+def test_a_bad_file_stops_the_load_before_any_row(command, missing3, tmp_path):
+    (tmp_path / "a.csv").write_text("name,day\nx,2024-01-01\n")
+    (tmp_path / "b.csv").write_text("name,day\nx,2024-13-01\n")
+    assert "b.csv: '2024-13-01'" in command("load", missing3.name, "a.csv", "b.csv", code=2).stderr
+    assert missing3.node.http.head(f"/{missing3.name}").status_code == 404
+
+
+def test_failed_rows_are_named_saved_mended_and_loaded(command, make_index3, tmp_path):
+    index = make_index3({"price": "keyword", "n": "long"})
+    (tmp_path / "a.csv").write_text("Price,N\n1.50,1\n2.50,heavy\n3.50,3\n")
+    done = command("load", index.name, "a.csv", "--on-error=collect", "--failed-rows=failed.ndjson", code=6)
+    assert (
+        re.search(r"a.csv, row 2: 400 .*heavy", done.stderr)
+        and "2 rows were written, 1 failed" in done.stderr
+    )
+    mended = (tmp_path / "failed.ndjson").read_text().replace('"heavy"', "2")
+    assert (
+        json.loads(command("load", index.name, "-", "-f", "ndjson", "--json", stdin=mended).stdout)["written"]
+        == 1
+    )
+    assert values(index, "price") == ["1.50", "2.50", "3.50"]
+
+
+def test_a_stopped_load_resumes_without_duplicates(command, make_index3, tmp_path):
+    index = make_index3({"n": "long"})
+    (tmp_path / "a.ndjson").write_text('{"n": 0}\n{"n": "heavy"}\n{"n": 2}\n')
+    report = json.loads(command("load", index.name, "a.ndjson", "--json", code=6).stdout)
+    assert [error["row"] for error in report["errors"]] == [1]
+    with (tmp_path / "a.ndjson").open("a") as file:
+        file.write('{"n": 3}\n')
+    command("load", index.name, "a.ndjson", "--resume", report["resume"])
+    assert values(index) == [0, 2, 3]
+
+
+def test_documents_are_stored_as_they_are_written(command, missing3, tmp_path):
+    documents = ['{"k": {"id": 9007199254740993}, "n": 1, "x": null}', '{"k": {"id": 2}, "n": 1.50}']
+    (tmp_path / "a.jsonl").write_text("\n".join(documents))
+    command("load", missing3.name, "a.jsonl", "--id", "k.id")
+    assert field_types(missing3) == {"k": "object", "n": "double", "x": "keyword"}
+    stored = [missing3.node.http.get(f"/{missing3.name}/_source/{id}").text for id in (9007199254740993, 2)]
+    assert stored == documents
+
+
+def test_search_hits_load_as_their_documents(command, missing3, tmp_path):
+    found = [{"_index": "other", "_id": "a", "_routing": "r", "_score": 1, "_source": {"n": 1}}]
+    (tmp_path / "hits.json").write_text(json.dumps(found, indent=2))
+    command("load", missing3.name, "hits.json")
+    assert [(hit["_id"], hit["_routing"], hit["_source"]) for hit in hits(missing3)] == [("a", "r", {"n": 1})]
+
+
+@pytest.mark.parametrize("path", ["out.parquet", "out.arrow", "out.ndjson", "out/"])
+def test_an_export_loads_back_equal(command, client3, make_index3, missing3, path):
+    fields = {"at": "date", "n": "long", "place": "geo_point", "tags": "keyword", "o.x": "double"}
+    document = {
+        "at": "2024-01-31T10:20:30.123Z",
+        "n": 2**62 + 1,
+        "place": [1.5, 2],
+        "tags": ["a", "b"],
+        "o": {"x": 0.1},
+    }
+    index = make_index3(fields, {"a": document, "b": {"tags": "c"}}, shards=2)
+    command("export", index.name, path)
+    command("load", missing3.name, path)
+    before, after = (
+        client3.scan(it.name, columns=["_id", "*"]).to_table().sort_by("_id") for it in (index, missing3)
+    )
+    assert after.select(before.column_names).equals(before)
+
+
+def test_copy_keeps_ids_routing_versions_and_every_byte(command, make_index3, node_of, server_of):
+    analysis = {"analysis": {"analyzer": {"own": {"tokenizer": "whitespace"}}}}
+    index = make_index3(
+        {"code": "keyword", "body": {"type": "text", "analyzer": "own"}}, shards=3, settings=analysis
+    )
+    text = '{ "code": 1.50,  "body": "\\u00e9", "z": null }'
+    index.add({"a": text, "b": {}}, routing="r")
+    index.add({"c": {"code": "old"}})
+    index.add({"c": {"code": "new"}})
+    other = node_of(min(VERSIONS))
+    with closing(Indexes(other)) as indexes:
+        copied = indexes.adopt(unique_name())
+        command("copy", index.name, copied.name, "--to", server_of(other, local=False).uri, "--keep-versions")
+        assert {hit["_id"]: (hit.get("_routing"), hit["_version"]) for hit in hits(copied)} == {
+            "a": ("r", 1),
+            "b": ("r", 1),
+            "c": (None, 2),
+        }
+        assert other.http.get(f"/{copied.name}/_source/a?routing=r").text == text
+        definition = copied.call("GET")[copied.name]
+        assert definition["mappings"] == index.call("GET")[index.name]["mappings"]
+        assert definition["settings"]["index"]["number_of_shards"] == "3"
+
+
+def test_copy_of_several_indexes_can_report_shared_ids(command, make_index3, missing3):
+    first = make_index3({"n": "long"}, {1: {"n": 1}, 2: {"n": 2}, 3: {"n": -1}})
+    both = f"{first.name},{make_index3({'n': 'long'}, {2: {'n': 2}}).name}"
+    done = command("copy", both, missing3.name, "-w", "n > 0", "--op=create", "--on-error=collect", code=6)
+    assert "id '2': 409" in done.stderr and values(missing3) == [1, 2]
+    assert "overwrite each other" in command("copy", both, missing3.name).stderr
+
+
+def test_copy_refuses_an_index_without_source(command, make_index3, missing3):
+    index = make_index3(documents=[{"n": 1}], mappings={"_source": {"enabled": False}})
+    assert "keeps no _source" in command("copy", index.name, missing3.name, code=2).stderr
