@@ -130,7 +130,7 @@ def _doc_values(fields: Sequence[Field], hits: Sequence[Hit]) -> dict[str, tuple
     for field in fields:
         lists = table.column(field.path).combine_chunks()
         one_each = not lists.null_count and len(lists.values) == len(lists)
-        found[field.path] = (_decoded(field, lists.values), None if one_each else lists.offsets.to_numpy())
+        found[field.path] = (_decoded(field, lists), None if one_each else lists.offsets.to_numpy())
     return found
 
 
@@ -140,12 +140,18 @@ def _printed_type(field: Field) -> pa.DataType:
     return pa.float64() if field.kind in FLOATS else LEAF_TYPES[field.kind]
 
 
-def _decoded(field: Field, printed: pa.Array) -> pa.Array:
+def _decoded(field: Field, lists: pa.ListArray) -> pa.Array:
+    printed = lists.values
     if field.kind is Kind.DATE:
         return printed.cast(pa.int64()).view(LEAF_TYPES[Kind.DATE])
     if field.kind is Kind.POINT:
         halves = pc.split_pattern(printed, ", ").flatten().cast(pa.float64()).to_numpy()
-        return points_from_coordinates(halves[1::2], halves[::2], None)
+        lat, lon, rows = halves[::2], halves[1::2], pc.list_parent_indices(lists).to_numpy()
+        if (rows[1:] == rows[:-1]).any():
+            # The cluster sorts a document's points as text; Lucene keeps them in the order of their bits.
+            order = np.lexsort((lon, lon < 0, lat, rows))
+            lat, lon = lat[order], lon[order]
+        return points_from_coordinates(lon, lat, None)
     if field.mapped_type == "scaled_float":
         # Some versions multiply by the factor's inverse, which can differ from dividing in the last bit.
         return pa.array(np.rint(printed.to_numpy() * field.scaling_factor) / field.scaling_factor)
