@@ -13,6 +13,7 @@ from tests.support.http_proxy import HttpProxy
 from tests.support.indexes import Indexes
 from tests.support.kept import keep_directory, kept_node
 from tests.support.nodes import VERSIONS, own_nodes
+from tests.support.s3 import running_s3
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
@@ -166,3 +167,9 @@ def make_cluster_index(cluster):
     with closing(Indexes(cluster.nodes[0])) as indexes:
         yield indexes
         cluster.heal()
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with running_s3() as store:
+        yield store
