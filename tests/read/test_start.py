@@ -49,5 +49,5 @@ def test_a_server_outlives_an_unreachable_cluster(node3, make_index3, start_serv
 
 
 def test_local_fails_without_a_disk_and_says_why(rest_server3, make_index3):
-    with pytest.raises(shardflight.Unavailable, match="cannot be read from disk: .* --engine-home"):
+    with pytest.raises(shardflight.Unavailable, match=r"cannot be read from disk: .* --engine-home"):
         read(rest_server3, make_index3({"n": "long"}), read="local")
