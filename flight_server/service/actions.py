@@ -16,6 +16,7 @@ from flight_server.execution.messages import Held, PeerCall
 from flight_server.execution.runtime import Runtime
 from flight_server.execution.tickets import Terms, Ticket, terms_of, token_of
 from flight_server.service import put
+from flight_server.service.flight_sql.verbs import create_prepared_statement
 from flight_server.service.reads import expiration
 from flight_server.telemetry.logs import REQUEST_ID
 from shardflight.errors import InvalidRequest, NotFound
@@ -29,7 +30,7 @@ _CANCELLED = b"\x08\x01"
 @dataclass(frozen=True)
 class Action:
     description: str
-    run: Callable[[Runtime, bytes], bytes]
+    run: Callable[[Runtime, bytes], bytes | None]
     coordinates: bool = False  # a server with --role data refuses it
 
 
@@ -98,6 +99,10 @@ ACTIONS = {
     "list_leases": Action("List the leases of all servers.", _list_leases),
     "RenewFlightEndpoint": Action("Renew the lease of an endpoint.", _renew_endpoint),
     "CancelFlightInfo": Action("Cancel a plan's streams and free its snapshots.", _cancel_info),
+    "CreatePreparedStatement": Action(
+        "Prepare a statement of Flight SQL.", create_prepared_statement, coordinates=True
+    ),
+    "ClosePreparedStatement": Action("Accepted: a prepared statement holds nothing.", lambda *_: None),
     "doctor": Action(
         "Tell for each node whether it is read from disk.",
         lambda runtime, _: msgspec.json.encode(diagnose(runtime.discovery, runtime.peers)),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import pyarrow as pa
 from pyarrow import flight
 
 from flight_server.execution.messages import PEER_ACTION
@@ -12,7 +13,8 @@ from flight_server.execution.runtime import Runtime
 from flight_server.service import put, reads
 from flight_server.service.actions import ACTIONS, answer_peer
 from flight_server.service.calls import MIDDLEWARE, Call, Calls, serving
-from shardflight.errors import InvalidRequest, suggest
+from flight_server.service.flight_sql import messages, verbs
+from shardflight.errors import InvalidRequest, Unavailable, suggest
 
 
 class FlightService(flight.FlightServerBase):  # type: ignore[misc]
@@ -28,19 +30,24 @@ class FlightService(flight.FlightServerBase):  # type: ignore[misc]
         self, context: flight.ServerCallContext, descriptor: flight.FlightDescriptor
     ) -> flight.FlightInfo:
         with self._serving(context, "GetFlightInfo", coordinates=True):
+            if verbs.is_command(descriptor):
+                return verbs.flight_info(self._runtime, descriptor)
             return reads.flight_info(self._runtime, descriptor, reads.request_of(descriptor))
 
     def get_schema(
         self, context: flight.ServerCallContext, descriptor: flight.FlightDescriptor
     ) -> flight.SchemaResult:
-        with (
-            self._serving(context, "GetSchema", coordinates=True),
-            self._runtime.coordinator.trying(reads.request_of(descriptor)) as plan,
-        ):
-            return flight.SchemaResult(plan.result.schema)
+        with self._serving(context, "GetSchema", coordinates=True):
+            if verbs.is_command(descriptor):
+                return flight.SchemaResult(verbs.schema(self._runtime, descriptor))
+            with self._runtime.coordinator.trying(reads.request_of(descriptor)) as plan:
+                return flight.SchemaResult(plan.result.schema)
 
     def do_get(self, context: flight.ServerCallContext, ticket: flight.Ticket) -> flight.FlightDataStream:
-        with self._serving(context, "DoGet") as call:
+        is_listing = messages.is_packed(ticket.ticket)
+        with self._serving(context, "DoGet", coordinates=is_listing) as call:
+            if is_listing:
+                return verbs.stream(self._runtime, ticket.ticket)
             return reads.stream(self._runtime, context, call, ticket.ticket)
 
     def do_put(
@@ -51,7 +58,10 @@ class FlightService(flight.FlightServerBase):  # type: ignore[misc]
         writer: flight.FlightMetadataWriter,
     ) -> None:
         with self._serving(context, "DoPut", coordinates=True):
-            put.handle_put(self._runtime.connection, context, descriptor, reader, writer)
+            if verbs.is_command(descriptor):
+                writer.write(pa.py_buffer(verbs.do_put(self._runtime, descriptor, reader)))
+            else:
+                put.handle_put(self._runtime.connection, context, descriptor, reader, writer)
 
     def list_actions(self, context: flight.ServerCallContext) -> list[tuple[str, str]]:
         return [(name, action.description) for name, action in ACTIONS.items()]
@@ -61,11 +71,14 @@ class FlightService(flight.FlightServerBase):  # type: ignore[misc]
         with self._serving(context, action.type if known else "DoAction", bool(known and known.coordinates)):
             if action.type == PEER_ACTION:
                 return [answer_peer(self._runtime, action.body.to_pybytes())]
+            if action.type in verbs.UNSUPPORTED_ACTIONS:
+                raise messages.unsupported(action.type)
             if known is None:
                 raise InvalidRequest(
                     f"There is no action {action.type[:200]!r}.{suggest(action.type, ACTIONS)}"
                 )
-            return [known.run(self._runtime, action.body.to_pybytes())]
+            result = known.run(self._runtime, action.body.to_pybytes())
+            return [] if result is None else [result]
 
     @contextmanager
     def _serving(
@@ -77,4 +90,6 @@ class FlightService(flight.FlightServerBase):  # type: ignore[misc]
                 raise InvalidRequest(
                     "This server has --role data and only serves partitions; ask a coordinator."
                 )
+            if coordinates and self._runtime.leases.draining:
+                raise Unavailable("This server is shutting down; ask another.")
             yield call

@@ -31,17 +31,7 @@ class Select(Protocol):
 class Parsed:
     def __init__(self, sql: str, now: int, parameters: Sequence[Node] = ()) -> None:
         self._tree = parse(sql, "The SQL", now, parameters)
-        if not isinstance(self._tree, exp.Query) or self._tree.find(*_NOT_READING):
-            raise InvalidRequest("The SQL must be one SELECT; to write, use DoPut or ingest.")
-        for source in self._tree.find_all(exp.Table, exp.Lateral):
-            called = source.this.expression if isinstance(source.this, exp.Dot) else source.this
-            if isinstance(called, exp.Func) and function_name(called) not in _TABLE_FUNCTIONS:
-                raise InvalidRequest(
-                    f"SQL here cannot call {function_name(called)}(): it reads indexes and nothing else."
-                )
-        self._tables = [table for table in self._tree.find_all(exp.Table) if is_index(table)]
-        if len(self._tables) > MAX_TABLES:
-            raise InvalidRequest(f"The SQL names over {MAX_TABLES} tables; read several by one pattern.")
+        self._tables = index_tables(self._tree)
         self.indexes = list(dict.fromkeys(map(index_name, self._tables)))
 
     def divided(self, mappings: Mapping[str, Sequence[IndexMapping]]) -> Select:
@@ -51,3 +41,19 @@ class Parsed:
             if simple is not None:
                 return simple
         return GeneralSelect(self._tree, self._tables, mappings)
+
+
+def index_tables(tree: Node) -> list[exp.Table]:
+    """Refuses any statement but a SELECT that reads nothing else."""
+    if not isinstance(tree, exp.Query) or tree.find(*_NOT_READING):
+        raise InvalidRequest("The SQL must be one SELECT; to write, use DoPut or ingest.")
+    for source in tree.find_all(exp.Table, exp.Lateral):
+        called = source.this.expression if isinstance(source.this, exp.Dot) else source.this
+        if isinstance(called, exp.Func) and function_name(called) not in _TABLE_FUNCTIONS:
+            raise InvalidRequest(
+                f"SQL here cannot call {function_name(called)}(): it reads indexes and nothing else."
+            )
+    tables = [table for table in tree.find_all(exp.Table) if is_index(table)]
+    if len(tables) > MAX_TABLES:
+        raise InvalidRequest(f"The SQL names over {MAX_TABLES} tables; read several by one pattern.")
+    return tables

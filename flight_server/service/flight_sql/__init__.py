@@ -1,0 +1,1 @@
+"""Flight SQL on the same port, for ADBC and JDBC."""
