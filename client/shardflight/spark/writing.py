@@ -41,8 +41,6 @@ def write(
 ) -> WriteResult:
     """Writes every partition, and returns their totals. A task that Spark runs again reuses its ids."""
     require("pyspark", extra="spark")
-    from pyspark.sql.pandas.types import to_arrow_schema
-
     request = build_write_request(index, options)
     with connect(uri, user=user, password=password, ca=ca, timeout=timeout) as client:
         connection = client._connection
@@ -58,9 +56,16 @@ def write(
         result = _total([pickle.loads(row.outcome) for row in rows])
         if one_target and (request.refresh or not rows):
             # No rows: this refreshes once for all tasks, and creates the index of an empty frame.
-            empty = to_arrow_schema(frame.schema).empty_table()
-            write_data(connection, index, empty, cast(WriteOptions, options))
+            write_data(connection, index, _no_rows(frame), cast(WriteOptions, options))
     return result
+
+
+def _no_rows(frame: DataFrame) -> pa.Table:
+    if hasattr(type(frame), "toArrow"):  # from Spark 4
+        return frame.limit(0).toArrow()
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    return to_arrow_schema(frame.schema).empty_table()
 
 
 def _task(
