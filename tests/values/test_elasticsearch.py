@@ -1,0 +1,90 @@
+"""No Elasticsearch node runs here: these follow its documentation, with OpenSearch posing as one."""
+
+import base64
+import struct
+
+import pyarrow as pa
+import pytest
+
+from flight_server.cluster.topology import Engine
+from shardflight.errors import DataError
+from tests.support.conversion import converted
+from tests.support.elasticsearch import pose_as_elasticsearch
+from tests.support.reading import read
+from tests.support.waiting import eventually
+
+ELASTICSEARCH = Engine(elasticsearch=True, major=9, minor=2)
+
+
+@pytest.mark.parametrize("version", ["7.17.28", "8.19.4", "9.2.0"])
+def test_a_read_uses_its_points_in_time(proxy3, start_server, make_index3, version):
+    documents = {f"{n:03}": {"k": f"k{n}", "n": [n, 0], "t": f"text {n}"} for n in range(500)}
+    properties = {"k": "keyword", "n": "long", "t": "text"}
+    index = make_index3(properties, documents, shards=2, settings={"max_result_window": 100})
+    opened = pose_as_elasticsearch(proxy3, version)
+    server = start_server(proxy3.url)
+
+    table = read(server, index, columns=["_id", "*"])
+    assert table.drop_columns("_id").to_pylist() == list(documents.values())
+    indexed = read(server, index, columns=["_id", "n"], values="indexed")
+    assert indexed["n"].to_pylist() == [[0, n] for n in range(500)]
+
+    assert proxy3.count("POST /.*/_pit") >= 2
+    assert not proxy3.count("point_in_time|/scroll")
+    eventually(lambda: not opened)
+    sources = {str(each.json().get("_source")) for each in proxy3.seen("^POST /_search$")}
+    assert ("{'exclude_vectors': False}" in sources) == version.startswith("9")
+
+
+@pytest.mark.parametrize(
+    ("mapping", "written", "kind", "expected"),
+    [
+        ("flattened", {"k": {"j": "v"}}, pa.json_(), '{"k":{"j":"v"}}'),
+        ("version", "1.2.3-beta", pa.string(), "1.2.3-beta"),
+        ("histogram", {"values": [0.1], "counts": [3]}, pa.json_(), '{"values":[0.1],"counts":[3]}'),
+        ("sparse_vector", {"a": 0.5}, pa.json_(), '{"a":0.5}'),
+        ("dense_vector", [1, 2], pa.json_(), "[1,2]"),
+        ({"type": "dense_vector", "dims": 2}, [0.5, 10], pa.list_(pa.float32(), 2), [0.5, 10]),
+        (
+            {"type": "dense_vector", "dims": 2},
+            base64.b64encode(struct.pack(">2f", 0.5, 10)).decode(),
+            pa.list_(pa.float32(), 2),
+            [0.5, 10],
+        ),
+        (
+            {"type": "dense_vector", "dims": 2, "element_type": "byte"},
+            "7f80",
+            pa.list_(pa.float32(), 2),
+            [127, -128],
+        ),
+        (
+            {"type": "dense_vector", "dims": 16, "element_type": "bit"},
+            [1, -1],
+            pa.list_(pa.float32(), 2),
+            [1, -1],
+        ),
+        (
+            {"type": "passthrough", "properties": {"id": {"type": "keyword"}}},
+            {"id": "x"},
+            pa.struct({"id": pa.string()}),
+            {"id": "x"},
+        ),
+    ],
+)
+def test_its_own_types(mapping, written, kind, expected):
+    values = converted({"f": mapping}, [{"f": written}, {}], engine=ELASTICSEARCH)["f"]
+    assert (values.type, values.to_pylist()) == (kind, [expected, None])
+
+
+def test_a_vector_of_another_length_is_an_error():
+    with pytest.raises(DataError, match="not a list of 3 numbers"):
+        converted({"f": {"type": "dense_vector", "dims": 3}}, [{"f": "AAAA AAAA"}], engine=ELASTICSEARCH)
+
+
+def test_dots_in_names_where_there_are_no_subobjects():
+    members = {"time": {"type": "long"}, "time.max": {"type": "long"}}
+    documents = [{"metrics.time": 1, "metrics.time.max": 2}, {"metrics": {"time.max": 3}}]
+    batch = converted(
+        {"metrics": {"subobjects": False, "properties": members}}, documents, engine=ELASTICSEARCH
+    )
+    assert batch["metrics"].to_pylist() == [{"time": 1, "time.max": 2}, {"time": None, "time.max": 3}]

@@ -1,0 +1,57 @@
+"""Very wide mappings and very large documents, in batches that clients accept with their default limits."""
+
+import json
+import random
+
+import pyarrow as pa
+import pytest
+from pyarrow import flight
+
+from tests.support.reading import PATHS, read_both
+
+GRPC_LIMIT = 4 << 20
+ADBC_LIMIT = 16 << 20
+
+
+def read_within(limit, server, index, path):
+    """Through a gRPC channel that refuses a larger message."""
+    command = json.dumps({"index": index.name, "columns": ["_id", "*"], "read": path})
+    with flight.connect(server.uri, generic_options=[("grpc.max_receive_message_length", limit)]) as client:
+        info = client.get_flight_info(flight.FlightDescriptor.for_command(command))
+        return pa.concat_tables(client.do_get(each.ticket).read_all() for each in info.endpoints).sort_by(
+            "_id"
+        )
+
+
+def test_a_thousand_sparse_fields(server, make_index):
+    kinds = ["long", "keyword", "double", "text"]
+    names = [f"field{number:04}" for number in range(1000)]
+    rng = random.Random(1)
+    documents = {
+        f"{row:04}": {
+            names[n]: [row, f"k{row}", row / 2, f"t {row}"][n % 4] for n in rng.sample(range(1000), 5)
+        }
+        for row in range(4000)
+    }
+    index = make_index({name: kinds[n % 4] for n, name in enumerate(names)}, documents)
+    expected = {name: [document.get(name) for document in documents.values()] for name in names}
+    for path in PATHS:
+        table = read_within(GRPC_LIMIT, server, index, path)
+        assert table.nbytes > 4 * GRPC_LIMIT
+        assert all(table[name].to_pylist() == expected[name] for name in names)
+    without_text = [name for n, name in enumerate(names) if n % 4 < 3]
+    assert read_both(server, index, without_text, values="indexed").equals(
+        table.select(["_id", *without_text])
+    )
+
+
+@pytest.mark.parametrize(("size", "limit"), [(10_000_000, ADBC_LIMIT), (1_500_000, GRPC_LIMIT)])
+def test_large_documents_after_small_ones(server3, make_index3, size, limit):
+    index = make_index3(
+        {"body": {"type": "text", "index": False}}, {f"a{n:03}": {"body": "x"} for n in range(400)}
+    )
+    bodies = [f'{n}: a "line"\n'.ljust(100, "é") * (size // 188) for n in range(5)]
+    for n, body in enumerate(bodies):
+        index.add({f"b{n}": json.dumps({"body": body}, ensure_ascii=False)})
+    for path in PATHS:
+        assert read_within(limit, server3, index, path)["body"].to_pylist() == ["x"] * 400 + bodies
