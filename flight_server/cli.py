@@ -100,7 +100,7 @@ def serve(
 
     configure_logging(log_level)
     secret = os.environ.get("SHARDFLIGHT_SECRET") or None
-    peers = dict(map(_peer, peer or ()))
+    peers = dict(_peer(pair) for each in peer or () for pair in each.split(",") if pair)
     if peers and secret is None:
         raise InvalidRequest("--peer needs SHARDFLIGHT_SECRET, the same on every server.")
     settings = Settings(
@@ -150,20 +150,24 @@ def wait_drained(
     timeout: Annotated[float, typer.Option(help="Seconds to wait at most.", min=0)] = 300,
 ) -> None:
     """Wait until no lease is held on a node. Exits with 1 if some still are at the timeout."""
-    deadline = time.monotonic() + timeout
+    url, deadline = _admin_url(admin), time.monotonic() + timeout
     while True:
         try:
-            leases = int(httpx.get(f"http://{admin}/leases", timeout=10, trust_env=False).text)
-        except httpx.ConnectError:
+            patience = max(2.0, deadline - time.monotonic())
+            leases = int(httpx.get(f"{url}/leases", timeout=patience, trust_env=False).text)
+            if not leases:
+                return print("The node holds no lease.")
+            state = f"The node still holds {leases} lease(s)"
+        except httpx.ConnectError as error:
+            if not _was_refused(error):
+                raise InvalidRequest(f"Cannot reach --admin {admin} ({error}); check it.") from None
             return print(f"No server answers at {admin}, so it holds no lease.")
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-            raise InvalidRequest(
-                f"{admin} did not answer as a server's admin address does ({error})."
-            ) from None
-        if not leases:
-            return print("The node holds no lease.")
+        except httpx.TransportError as error:  # it is busy, or has just exited
+            state = f"The server at {admin} has not answered ({error})"
+        except ValueError:
+            raise InvalidRequest(f"{admin} did not answer as a server's admin address does.") from None
         if time.monotonic() >= deadline:
-            sys.exit(f"The node still holds {leases} lease(s) after {timeout:g} s.")
+            sys.exit(f"{state} after {timeout:g} s.")
         time.sleep(0.25)
 
 
@@ -186,6 +190,22 @@ def _uri(text: str, flag: str) -> str:
     except ValueError:
         pass
     raise InvalidRequest(f"{flag} {text!r} is not an address such as grpc://HOST:8815.")
+
+
+def _admin_url(text: str) -> str:
+    """The flag may be the server's own, which listens on every address."""
+    host, _, port = text.removeprefix("http://").rstrip("/").rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise InvalidRequest(f"--admin {text!r} is not an address such as {_DEFAULT_ADMIN}.")
+    host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host)
+    return f"http://{host}:{port}"
+
+
+def _was_refused(error: BaseException | None) -> bool:
+    return error is not None and (
+        isinstance(error, ConnectionRefusedError | ConnectionResetError)
+        or _was_refused(error.__cause__ or error.__context__)
+    )
 
 
 def _peer(text: str) -> tuple[str, str]:

@@ -7,8 +7,12 @@ and have been tried against a fake alone.
 from __future__ import annotations
 
 import logging
+import math
+import threading
 from collections.abc import Sequence
 from urllib.parse import quote
+
+import msgspec
 
 from flight_server.cluster.connection import BadRequest, Connection, Forbidden, Missing
 from shardflight.errors import ShardflightError
@@ -26,6 +30,7 @@ class DrainLeases:
         self._connection = connection
         self.enabled = enabled
         self._known_to_work = False
+        self._lock = threading.Lock()
 
     def acquire(self, node_ids: Sequence[str], ttl_seconds: float) -> str | None:
         if not self.enabled:
@@ -35,15 +40,16 @@ class DrainLeases:
                 "POST", _ROUTE, body={"node_ids": node_ids, "ttl": _ttl(ttl_seconds)}
             )
         except ShardflightError as error:
-            absent = isinstance(error, BadRequest | Missing | Forbidden) and not self._known_to_work
-            if not absent:
+            if isinstance(error, BadRequest | Missing | Forbidden) and not self._known_to_work:
+                self._turn_off(str(error))
+            else:
                 _log.warning("A drain lease could not be taken: %s", error)
-            elif self.enabled:
-                self.enabled = False
-                _log.warning("This cluster gives no autoscale drain leases, so none will be taken: %s", error)
             return None
+        token = next((str(reply[name]) for name in _TOKEN_FIELDS if reply.get(name)), None)
+        if token is None:
+            self._turn_off(f"Its reply has none of the fields {', '.join(_TOKEN_FIELDS)}.")
         self._known_to_work = True
-        return next((str(reply[name]) for name in _TOKEN_FIELDS if name in reply), None)
+        return token
 
     def renew(self, token: str, ttl_seconds: float) -> None:
         self._call("POST", f"{_ROUTE}/{quote(token, safe='')}/renew", {"ttl": _ttl(ttl_seconds)})
@@ -51,12 +57,18 @@ class DrainLeases:
     def release(self, token: str) -> None:
         self._call("DELETE", f"{_ROUTE}/{quote(token, safe='')}", None)
 
+    def _turn_off(self, cause: str) -> None:
+        with self._lock:
+            if self.enabled:
+                self.enabled = False
+                _log.warning("This cluster gives no autoscale drain leases, so none will be taken: %s", cause)
+
     def _call(self, method: str, path: str, body: object) -> None:
         try:
-            self._connection.json(method, path, body=body)
+            self._connection.send(method, path, content=None if body is None else msgspec.json.encode(body))
         except ShardflightError as error:
             _log.warning("A drain lease could not be renewed or released: %s", error)
 
 
 def _ttl(seconds: float) -> str:
-    return f"{max(1, round(seconds))}s"
+    return f"{math.ceil(seconds)}s"

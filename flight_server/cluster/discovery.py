@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -28,6 +29,10 @@ _READING_SETTINGS = re.compile(
     r"composite_index|append_only|percolator\.)"
 )
 _BACKING_INDEX = re.compile(r"\.ds-(.+?)(-\d{4}\.\d\d\.\d\d)?-\d{6,}")
+
+
+class _Changed(Unavailable):
+    pass
 
 
 def checked_expression(expression: str) -> str:
@@ -80,7 +85,16 @@ class Discovery:
         return {**reply.get("persistent", {}), **reply.get("transient", {})}
 
     def resolve(self, expression: str, only_shard: int | None = None) -> Target:
+        """Its calls run side by side, so a rollover or a relocation between them makes it ask again."""
         expression = checked_expression(expression)
+        with suppress(_Changed):
+            target = self._resolve(expression, only_shard)
+            copies = (copy for index in target.indexes for shard in index.shards for copy in shard.copies)
+            if target.undiscovered or all(copy.commit for copy in copies):
+                return target
+        return self._resolve(expression, only_shard)
+
+    def _resolve(self, expression: str, only_shard: int | None) -> Target:
         path = f"/{segment(expression)}"
         routing_call = self._pool.submit(self._routing, path, only_shard)
         stats_call = self._pool.submit(self._stats, path)
@@ -97,7 +111,7 @@ class Discovery:
         nodes = {id_: nodes.get(id_) or _node(id_, node) for id_, node in routing.nodes.items()}
         return Target(
             expression,
-            _indexes(described, routing, stats),
+            _indexes(described, routing, stats, only_shard),
             nodes,
             settings_call.result(),
             "" if stats else "the cluster does not let this server see index statistics",
@@ -204,10 +218,11 @@ def _indexes(
     described: Mapping[str, replies.Described],
     routing: replies.Routing,
     stats: Mapping[str, replies.IndexStats],
+    only_shard: int | None,
 ) -> tuple[Index, ...]:
     by_index: dict[str, list[Shard]] = {name: [] for name in sorted(routing.indices)}
     if by_index.keys() - described.keys():
-        raise Unavailable("The indexes changed while the read was planned; try again.")
+        raise _Changed("The indexes changed while the read was planned; try again.")
     unassigned = False
     for copies in routing.shards:
         active = [copy for copy in copies if copy.state in ("STARTED", "RELOCATING")]
@@ -221,19 +236,23 @@ def _indexes(
             name, described[name], name, alias_filter, tuple(sorted(shards, key=lambda s: s.number))
         )
         if name in stats and index.uuid not in (None, stats[name].uuid):
-            raise Unavailable(f"The index {name!r} was replaced while the read was planned; try again.")
+            raise _Changed(f"The index {name!r} was replaced while the read was planned; try again.")
         indexes.append(msgspec.structs.replace(index, uuid=stats[name].uuid) if name in stats else index)
     if unassigned:
-        raise _unassigned(described, by_index)
+        raise _unassigned(described, by_index, only_shard)
     return tuple(indexes)
 
 
-def _unassigned(described: Mapping[str, replies.Described], found: Mapping[str, list[Shard]]) -> Exception:
+def _unassigned(
+    described: Mapping[str, replies.Described], found: Mapping[str, list[Shard]], only_shard: int | None
+) -> Exception:
     for name, shards in found.items():
         settings = described[name].settings
         if settings.get("index.verified_before_close") == "true":
             return InvalidRequest(f"The index {name!r} is closed; open it first.")
-        numbers = range(int(settings.get("index.number_of_shards", 0)))
+        numbers = [
+            n for n in range(int(settings.get("index.number_of_shards", 0))) if only_shard in (None, n)
+        ]
         if missing := sorted(set(numbers) - {shard.number for shard in shards}):
             return Unavailable(
                 f"Shard {missing[0]} of {name!r} has no active copy, so its rows cannot be read; "

@@ -36,6 +36,7 @@ class Server(Service):
         self.node = beside
         self.flags = list(flags)
         self.env = dict(env or {})
+        self.wrapper: list[str | Path] = []  # a command that ends by executing its arguments
         self.secret = secret or secrets.token_hex(32)
         self.port = free_port()
         self.uri = f"grpc://{LOOPBACK}:{self.port}"
@@ -54,7 +55,7 @@ class Server(Service):
         # Every flag is also a variable, so the caller's own settings would configure this server too.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("SHARDFLIGHT_")}
         env = {**inherited, "no_proxy": LOOPBACK, "SHARDFLIGHT_SECRET": self.secret, **self.env}
-        self._child = Child([*command, *self.flags], log=self.log_path, env=env)
+        self._child = Child([*self.wrapper, *command, *self.flags], log=self.log_path, env=env)
 
     def wait_ready(self) -> None:
         self.child.wait_until(self.is_ready, what="The server", timeout=180)

@@ -6,7 +6,7 @@ import itertools
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from flight_server.cluster.connection import Json
 from flight_server.cluster.discovery import Discovery
 from flight_server.cluster.freshness import Freshener
+from flight_server.cluster.topology import Target
 from flight_server.execution.keeper import Keeper
 from flight_server.execution.leases import Lease, LeaseTable
 from flight_server.execution.messages import KeepTasks
@@ -26,7 +27,7 @@ from flight_server.execution.tickets import INLINE_BYTES, Ticket, digest, pack
 from flight_server.execution.watch import Watch
 from flight_server.planning.explanation import explanation
 from flight_server.planning.outline import Outline, groups_of
-from flight_server.planning.results import Pinned, Result, rows_of
+from flight_server.planning.results import Partition, Pinned, Result, rows_of
 from flight_server.planning.sql.parsing import Node
 from flight_server.planning.sql.statement import Parsed
 from flight_server.schema.saved import saved_schema
@@ -37,6 +38,9 @@ from shardflight.protocol import EndpointMetadata
 from shardflight.request import Request
 
 _log = logging.getLogger(__name__)
+
+# Other servers named for an endpoint that brings partitions together, in case its coordinator dies.
+_STAND_INS = 2
 
 
 @dataclass(frozen=True)
@@ -112,28 +116,32 @@ class Coordinator:
     def pin(self, wanted: Wanted, lease: Lease, numbers: Iterator[int]) -> Pins:
         return Pinning(wanted, lease, numbers, self.peers, self.freshener, self.rest).run()
 
+    def hold_nodes(self, lease: Lease, partitions: Iterable[Partition], targets: Iterable[Target]) -> None:
+        read = {partition.node for partition in partitions}
+        known = (node for target in targets for node in target.nodes.values())
+        self.keeper.hold_nodes(lease, {node.name: node.id for node in known if node.name in read})
+
     def endpoints(self, plan: Plan) -> list[Endpoint]:
         request, lease = plan.request, plan.lease
-        read_nodes = {partition.node for read in plan.reads for partition in read.partitions}
-        known = (node for read in plan.reads for node in read.scan.outline.target.nodes.values())
-        self.keeper.hold_nodes(lease, {node.name: node.id for node in known if node.name in read_nodes})
+        self.hold_nodes(
+            lease,
+            (partition for read in plan.reads for partition in read.partitions),
+            (read.scan.outline.target for read in plan.reads),
+        )
         packed = {
             id(task): pack(task) for task in {id(task): task for task, _ in plan.result.endpoints}.values()
         }
         by_digest = sum(len(packed[id(task)]) for task, _ in plan.result.endpoints) > INLINE_BYTES
         if by_digest:
-            self.peers.tell(
-                [self.peers.own_uri, *(lease.holders or ())],
-                KeepTasks(lease.terms.id, [*packed.values()]),
-                bool,
-            )
+            self._keep_tasks(plan, packed)
             packed = {key: digest(each) for key, each in packed.items()}
         scored = any(read.scan.outline.scored for read in plan.reads)
         endpoints = []
         for task, partition in plan.result.endpoints:
             if partition is None:
                 indexes = ",".join(dict.fromkeys(read.scan.outline.target.expression for read in plan.reads))
-                part, locations = None, [self.peers.own_location]
+                stand_ins = self.peers.coordinators_among(() if by_digest else lease.holders or ())
+                part, locations = None, [*dict.fromkeys([self.peers.own_location, *stand_ins[:_STAND_INS]])]
                 metadata = EndpointMetadata(indexes, None, [], rows=plan.result.rows)
             else:
                 part, locations = partition.part, [*partition.locations]
@@ -158,6 +166,18 @@ class Coordinator:
             )
             endpoints.append(Endpoint(self.signer.seal(ticket), locations, msgspec.json.encode(metadata)))
         return endpoints
+
+    def _keep_tasks(self, plan: Plan, packed: dict[int, bytes]) -> None:
+        """Leaves all of them here, and with each holder those of its pins."""
+        wanted = {self.peers.own_uri: set(packed)}
+        for task, partition in plan.result.endpoints:
+            if partition is not None:
+                wanted.setdefault(partition.part.holder, set()).add(id(task))
+
+        def keep(uri: str) -> None:
+            self.peers.tell([uri], KeepTasks(plan.lease.terms.id, [packed[key] for key in wanted[uri]]), bool)
+
+        self.peers.each(keep, list(wanted))
 
     def _outline(
         self, request: Request, now: int, parameters: Sequence[Node]

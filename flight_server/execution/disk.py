@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -30,14 +32,12 @@ class Disk:
 
     def nodes(self) -> dict[str, Node]:
         """The data nodes whose files are read here. If there is none, `problem` says why."""
-        if self._installation is not None and (
-            not self._nodes or time.monotonic() > self._seen + _KEPT_SECONDS
-        ):
-            try:
-                self._nodes = self._identify(self._installation)
-                self._seen = time.monotonic()
-            except ShardflightError as error:
-                self.problem = (f"its server cannot see the cluster ({error})", "Check its --cluster.")
+        if not self._nodes:
+            self._look()
+        elif time.monotonic() > self._seen + _KEPT_SECONDS:
+            # A server that waited for a slow cluster would be taken for dead by its peers.
+            self._seen = float("inf")
+            threading.Thread(target=self._look, name="identify", daemon=True).start()
         return self._nodes
 
     def folder(self, reported: str) -> str:
@@ -53,7 +53,7 @@ class Disk:
         if not watermarks.enabled:
             return False
         # The shard's own folder may be gone while its pin still holds the space.
-        existing = next(each for each in (Path(folder), *Path(folder).parents) if each.exists())
+        existing = next(each for each in (Path(folder), *Path(folder).parents) if os.path.exists(each))
         usage = shutil.disk_usage(existing)
         return watermarks.is_past(getattr(watermarks, mark), usage.total, usage.free)
 
@@ -71,6 +71,15 @@ class Disk:
         if self.is_past("low", str(root), node.name, self._discovery.settings()):
             return "the node's disk is past the low watermark", "Free some space."
         return "", ""
+
+    def _look(self) -> None:
+        try:
+            if self._installation is not None:
+                self._nodes = self._identify(self._installation)
+        except ShardflightError as error:
+            self.problem = (f"its server cannot see the cluster ({error})", "Check its --cluster.")
+        finally:
+            self._seen = time.monotonic()
 
     def _identify(self, installation: Installation) -> dict[str, Node]:
         nodes = [node for node in self._discovery.nodes().values() if node.holds_data]
@@ -93,7 +102,9 @@ class Disk:
                     "Give it the node's own installation, and restart it.",
                 )
                 return {}
-        return {node.id: node for node in own}
+        # A node that is down is still this server's: its pins are read on, and it may come back.
+        away = {id_: node for id_, node in self._nodes.items() if all(id_ != each.id for each in nodes)}
+        return {node.id: node for node in own} or away
 
     def _holds_state_of(self, node: Node) -> bool:
         """In containers all nodes have the same path, but each writes its id into its own state."""

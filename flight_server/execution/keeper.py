@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import logging
 import secrets
+import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from msgspec.structs import replace
 
 from flight_server.cluster.autoscale import DrainLeases
 from flight_server.cluster.discovery import Discovery
@@ -35,27 +39,37 @@ class Keeper:
         self._discovery = discovery
         self._disk = disk
         self._drain_leases = DrainLeases(discovery.connection, settings.drain_leases)
-        self._pool = ThreadPoolExecutor(16, "leases")
-        self._busy: dict[tuple[str, str], Future[object]] = {}
+        # A pool for each kind of work, so that a slow cluster holds up no renewal.
+        self._pools = {name: ThreadPoolExecutor(16, "leases") for name in ("renew", "keep", "end", "disk")}
+        self._lock = threading.Lock()
+        self._busy: set[tuple[str, str]] = set()
         self._disk_checked = 0.0
 
-    def acquire(self, deadline: float | None = None) -> Lease:
+    def acquire(self, stands_in_for: Terms | None = None) -> Lease:
         settings = self._settings
-        deadline = deadline or time.time() + settings.lease_max
-        lease = self._leases.open(
-            Terms(secrets.token_urlsafe(9), self._peers.own_uri, settings.lease_ttl, deadline)
-        )
-        lease.holders = set()
+        id_, own = secrets.token_urlsafe(9), self._peers.own_uri
+        terms = Terms(id_, own, settings.lease_ttl, time.time() + settings.lease_max)
+        lease = self._leases.open(replace(stands_in_for, id=id_, coordinator=own) if stands_in_for else terms)
+        lease.holders, lease.stands_in_for = set(), stands_in_for
+        if stands_in_for is not None:
+            self._in_background("renew", stands_in_for.id, partial(self.renew, stands_in_for))
         return lease
 
     def hold_nodes(self, lease: Lease, nodes: dict[str, str]) -> None:
         """Keeps an autoscaler from removing these nodes, given by name and id, while the lease lives."""
         lease.nodes |= nodes.keys()
-        if nodes:
-            lease.drain_token = self._drain_leases.acquire(sorted(nodes.values()), lease.terms.ttl)
+        self._take_drain_lease(lease, sorted(nodes.values()))
 
     def renew(self, terms: Terms) -> Held | None:
-        return _merged(self._spread(terms, Renew(terms.id, relay=True), Renew(terms.id)))
+        return _merged(self._spread(terms, Renew(terms.id, relay=True), Renew(terms.id, orphaned=True)))
+
+    def renew_if_due(self, lease: Lease) -> None:
+        """For a lease that is being read. Returns at once."""
+        terms = lease.terms
+        if lease.expires < min(time.time() + terms.ttl * 2 / 3, terms.deadline):
+            self._leases.renew(terms.id)
+            for each in filter(None, (terms, lease.stands_in_for)):
+                self._in_background("renew", each.id, partial(self.renew, each))
 
     def release(self, terms: Terms) -> bool:
         return bool(self._spread(terms, Release(terms.id, relay=True), Release(terms.id)))
@@ -69,38 +83,41 @@ class Keeper:
 
     def answer(self, message: Renew | Release) -> list[Held]:
         """Acts on this server's share of a lease and, if asked to, on those of its holders."""
+        lease = self._leases.get(message.lease)
+        # The coordinator's address may lead to another server, which does not know the holders.
+        if lease is None or (message.relay and lease.holders is None):
+            return []
         if isinstance(message, Renew):
-            lease = self._leases.renew(message.lease)
-            if lease is not None:
-                self._in_background("keep", lease, self._keep_alive)
-            held = [] if lease is None else [describe(lease)]
+            self._leases.renew(message.lease)
+            self._in_background("keep", message.lease, partial(self._keep_alive, lease, message.orphaned))
+            held = describe(lease)
+            # Every holder that has a stream asks at about the same time.
+            if message.relay and time.monotonic() > lease.relayed + min(1.0, lease.terms.ttl / 10):
+                lease.relayed = time.monotonic()
+                self._peers.tell(list(lease.holders or ()), Renew(message.lease), list[Held])
         else:
-            lease = self._leases.get(message.lease)
-            held = [] if lease is None else [describe(lease)]
-            self.end(message.lease, "The read's lease has been released; plan it again.")
-        if lease is not None and message.relay and lease.holders:
-            self._peers.tell(list(lease.holders), type(message)(message.lease), list[Held])
-        return held
+            held = describe(lease)
+            self.end(message.lease, SnapshotLost("The read's lease has been released; plan it again."))
+            if message.relay:
+                self._peers.tell(list(lease.holders or ()), Release(message.lease), list[Held])
+        return [held]
 
-    def end(self, id_: str, cause: str) -> None:
-        lease = self._leases.end(id_, SnapshotLost(cause))
-        if lease is not None and lease.drain_token is not None:
-            self._drain_leases.release(lease.drain_token)
+    def end(self, id_: str, failure: ShardflightError) -> None:
+        """Ends this server's share. Its streams fail with `failure`."""
+        if (lease := self._leases.end(id_, failure)) is not None:
+            self._give_drain_lease_back(lease)
 
     def sweep(self) -> None:
         """Returns at once; whatever may wait runs beside it."""
         now = time.time()
-        self._busy = {key: future for key, future in self._busy.items() if not future.done()}
         for lease in self._leases.all():
-            terms = lease.terms
-            if now >= terms.deadline or (now >= lease.expires and not lease.users):
-                self._in_background("end", lease, self._lapse)
-            elif lease.users and lease.expires < min(now + terms.ttl * 2 / 3, terms.deadline):
-                self._leases.renew(terms.id)
-                self._in_background("renew", lease, lambda each: self.renew(each.terms))
-        if time.monotonic() > self._disk_checked + _DISK_CHECK_SECONDS and ("disk", "") not in self._busy:
+            if now >= lease.terms.deadline or (now >= lease.expires and not lease.users):
+                self._in_background("end", lease.terms.id, partial(self._lapse, lease))
+            elif lease.users:
+                self.renew_if_due(lease)
+        if time.monotonic() > self._disk_checked + _DISK_CHECK_SECONDS:
             self._disk_checked = time.monotonic()
-            self._busy["disk", ""] = self._pool.submit(self._end_on_full_disks)
+            self._in_background("disk", "", self._end_on_full_disks)
 
     def _spread(self, terms: Terms, relayed: Renew | Release, plain: Renew | Release) -> list[Held]:
         """The coordinator knows the holders. Without it, every server is told."""
@@ -113,29 +130,63 @@ class Keeper:
         if not self._settings.secret:
             return []
         try:
-            return self._peers.others(node for node in self._discovery.nodes().values() if node.holds_data)
+            nodes = [node for node in self._discovery.nodes().values() if node.holds_data]
         except ShardflightError:
-            return [uri for uri in self._settings.peers.values() if uri != self._peers.own_uri]
+            nodes = []
+        return self._peers.others(nodes)
 
-    def _in_background(self, name: str, lease: Lease, work: Callable[[Lease], object]) -> None:
-        running = self._busy.get((name, lease.terms.id))
-        if running is None or running.done():
-            self._busy = {**self._busy, (name, lease.terms.id): self._pool.submit(work, lease)}
+    def _in_background(self, kind: str, id_: str, work: Callable[[], object]) -> None:
+        """Unless the same work is waiting or running."""
 
-    def _keep_alive(self, lease: Lease) -> None:
+        def run() -> None:
+            try:
+                work()
+            except ShardflightError as error:
+                _log.warning("The upkeep of leases failed: %s", error)
+            except Exception:
+                _log.exception("The upkeep of leases failed")
+            finally:
+                self._busy.discard((kind, id_))
+
+        with self._lock:
+            if (kind, id_) not in self._busy:
+                self._busy.add((kind, id_))
+                self._pools[kind].submit(run)
+
+    def _keep_alive(self, lease: Lease, orphaned: bool) -> None:
         if lease.drain_token is not None:
             self._drain_leases.renew(lease.drain_token, lease.terms.ttl)
-        if time.monotonic() > lease.kept_alive + _KEEP_ALIVE_SECONDS:
+        elif orphaned and lease.holders is None:
+            # The drain lease is the coordinator's, and would lapse with it.
+            names = lease.node_names()
+            self._take_drain_lease(lease, [n.id for n in self._disk.nodes().values() if n.name in names])
+        else:
+            self._take_drain_lease(lease, lease.drain_nodes)
+        if time.monotonic() > lease.kept_alive + min(_KEEP_ALIVE_SECONDS, lease.terms.ttl / 4):
             lease.kept_alive = time.monotonic()
             for pin in list(lease.pins.values()):
-                pin.snapshot.keep_alive()
+                if not lease.ended:
+                    pin.snapshot.keep_alive()
+
+    def _take_drain_lease(self, lease: Lease, node_ids: list[str]) -> None:
+        if node_ids and not lease.ended:
+            lease.drain_token = self._drain_leases.acquire(node_ids, lease.terms.ttl)
+            lease.drain_nodes = node_ids  # from now on, a renewal tries again if that failed
+            if lease.ended:
+                self._give_drain_lease_back(lease)
+
+    def _give_drain_lease_back(self, lease: Lease) -> None:
+        with self._lock:
+            token, lease.drain_token = lease.drain_token, None
+        if token is not None:
+            self._drain_leases.release(token)
 
     def _lapse(self, lease: Lease) -> None:
         capped = time.time() >= lease.terms.deadline
         if capped or time.time() >= lease.expires:
             _log.info("A lease ended", extra=fields(lease=lease.terms.id, at="cap" if capped else "ttl"))
             why = "reached the server's --lease-max" if capped else "was not renewed"
-            self.end(lease.terms.id, f"The read's lease {why}; plan it again.")
+            self.end(lease.terms.id, SnapshotLost(f"The read's lease {why}; plan it again."))
 
     def _end_on_full_disks(self) -> None:
         places = {
@@ -150,7 +201,9 @@ class Keeper:
                 _log.warning("A lease ended at the high disk watermark", extra=fields(lease=lease.terms.id))
                 self.end(
                     lease.terms.id,
-                    "The node's disk is past its high watermark, which ends leases; plan again.",
+                    SnapshotLost(
+                        "The node's disk is past its high watermark, which ends leases; plan again."
+                    ),
                 )
 
 

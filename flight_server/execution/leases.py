@@ -41,6 +41,10 @@ class Lease:
     # Known to the coordinator alone: the other servers that hold pins, and every node that is read.
     holders: set[str] | None = None
     nodes: set[str] = field(default_factory=set)
+    relayed: float = float("-inf")
+    # The plan for whose lost pin this lease holds a newer one.
+    stands_in_for: Terms | None = None
+    drain_nodes: list[str] = field(default_factory=list)
     drain_token: str | None = None
     kept_alive: float = field(default_factory=time.monotonic)
     ended: bool = False

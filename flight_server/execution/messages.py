@@ -16,7 +16,7 @@ FORWARDED_HEADER = "shardflight-forwarded"
 
 
 class Hello(msgspec.Struct, tag=True):
-    pass
+    sender: str = ""  # so that a server beside no node becomes known too
 
 
 class Greeting(msgspec.Struct):
@@ -24,6 +24,7 @@ class Greeting(msgspec.Struct):
     advertise: str | None
     draining: bool
     pinned_bytes: int
+    coordinates: bool
     problem: str = ""  # why it reads no disk
     remedy: str = ""
 
@@ -92,6 +93,7 @@ class FetchTask(msgspec.Struct, tag=True):
 class Renew(msgspec.Struct, tag=True):
     lease: str
     relay: bool = False  # asks the coordinator to pass it on to the holders
+    orphaned: bool = False  # its coordinator is gone
 
 
 class Release(msgspec.Struct, tag=True):

@@ -8,6 +8,7 @@ import time
 import pyarrow as pa
 
 from flight_server.execution.watch import Watch
+from shardflight.errors import ShardflightError
 
 
 class Pace:
@@ -20,6 +21,12 @@ class Pace:
         if self._rate is None:
             return
         with self._lock:
-            now = time.monotonic()
-            self._free_at = free_at = max(self._free_at, now) + batch.nbytes / self._rate
-        watch.sleep(free_at - now)
+            now, cost = time.monotonic(), batch.nbytes / self._rate
+            self._free_at = free_at = max(self._free_at, now) + cost
+        try:
+            watch.sleep(free_at - now)
+        except ShardflightError:
+            # Otherwise clients that give up and try again would push every later turn further off.
+            with self._lock:
+                self._free_at -= min(cost, max(0.0, free_at - time.monotonic()))
+            raise

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextvars
 import socket
+import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -28,10 +30,11 @@ _R = TypeVar("_R")
 
 FLIGHT_ERRORS = (flight.FlightError, pa.ArrowException, OSError)
 
-SHORT_CALL_SECONDS = 3.0
+SHORT_CALL_SECONDS = 5.0
 _GREETING_KEPT_SECONDS = 2.0
-# Waiting for a server that never answers would slow every plan.
-_SILENCE_KEPT_SECONDS = 15.0
+_FAILURE_KEPT_SECONDS = 0.2
+# A gRPC server hangs up on pings that no call lies between, so a quiet stream is accompanied by calls.
+_ACCOMPANY_SECONDS = 15.0
 _CHANNEL_OPTIONS = [
     ("grpc.min_reconnect_backoff_ms", 2000),  # gRPC's time limit for connecting
     ("grpc.keepalive_time_ms", 30_000),
@@ -56,6 +59,16 @@ class Neighbour:
     remedy: str = ""
 
 
+@dataclass(frozen=True)
+class _Heard:
+    greeting: Greeting | ShardflightError
+    until: float
+    silent: bool = False  # it failed slowly; waiting for it again would slow every plan
+
+
+_UNHEARD = _Heard(PeerDown("it has not answered yet"), 0.0)
+
+
 class Peers:
     """A call to this server's own address is answered in place."""
 
@@ -64,41 +77,59 @@ class Peers:
         self._signer = signer
         self._answer = answer
         self._pool = ThreadPoolExecutor(64, "peers")
+        # Renewals must not queue behind plans.
+        self._short_calls = ThreadPoolExecutor(64, "tell")
+        self._lock = threading.Lock()
         self._channels: dict[str, flight.FlightClient] = {}
-        self._greetings: dict[str, tuple[float, Greeting | ShardflightError]] = {}
+        self._streaming: list[flight.FlightClient] = []
+        self._accompanied = time.monotonic()
+        self._heard: dict[str, _Heard] = {}
+        self._greeting: dict[str, Future[None]] = {}
         reachable = _reachable(settings.listen)
         self.own_uri = settings.peers.get(settings.node or "") or (
             settings.listen if reachable == settings.listen else settings.advertise or reachable
         )
         self.own_location = settings.advertise or self.own_uri
 
-    def neighbours(self, nodes: Iterable[Node], *, anew: bool = False) -> dict[str, Neighbour]:
-        if anew:
-            self._greetings.clear()
+    def neighbours(
+        self, nodes: Iterable[Node], *, anew: bool = False, wait: bool = True
+    ) -> dict[str, Neighbour]:
+        """Without `wait`, as they were last heard."""
         own = self.call(self.own_uri, Hello(), Greeting)
         uris = {node.id: self._uri_of(node, own) for node in nodes}
-        now = time.monotonic()
-        unknown = {uri for uri in uris.values() if uri and self._greetings.get(uri, (0.0,))[0] < now}
-        self.each(self._greet, list(unknown - {self.own_uri}))
-        found = {}
-        for id_, uri in uris.items():
-            known = self._greetings.get(uri or "", (0.0, PeerDown("it has just failed")))[1]
-            found[id_] = self._neighbour(id_, uri, own if uri == self.own_uri else known)
-        return found
+        heard = self._greetings({uri for uri in uris.values() if uri}, anew, wait) | {self.own_uri: own}
+        return {id_: self._neighbour(id_, uri, heard.get(uri or "", own)) for id_, uri in uris.items()}
 
     def others(self, nodes: Iterable[Node]) -> list[str]:
-        """Every other server that answers."""
-        beside = [each.uri for each in self.neighbours(nodes).values() if each.uri and each.location]
-        return [uri for uri in dict.fromkeys(beside) if uri != self.own_uri]
+        """Every other server that answers, also one whose node has left or that has none."""
+        named = {each.uri for each in self.neighbours(nodes).values() if each.uri}
+        named.update(self._settings.peers.values())
+        heard = self._greetings(named | set(self._heard), False, True)
+        answering = [uri for uri, greeting in heard.items() if isinstance(greeting, Greeting)]
+        for uri in heard.keys() - named - set(answering):
+            self._heard.pop(uri, None)
+        return answering
+
+    def note(self, uri: str) -> None:
+        """Of a server that has called this one."""
+        if uri and uri != self.own_uri:
+            self._heard.setdefault(uri, _UNHEARD)
+
+    def coordinators_among(self, uris: Iterable[str]) -> list[str]:
+        """Where clients find those of these servers that can bring partitions together."""
+        greetings = ((uri, self._heard.get(uri, _UNHEARD).greeting) for uri in sorted(uris))
+        return [
+            each.advertise or uri
+            for uri, each in greetings
+            if isinstance(each, Greeting) and each.coordinates
+        ]
 
     def call(self, uri: str, message: Message, kind: type[_T], timeout: float = SHORT_CALL_SECONDS) -> _T:
         if uri == self.own_uri:
             reply: Any = self._answer(message)
             return reply  # type: ignore[no-any-return]
-        action = flight.Action(PEER_ACTION, self._signer.seal(PeerCall(message, REQUEST_ID.get())))
         try:
-            results = list(self.channel(uri).do_action(action, flight.FlightCallOptions(timeout)))
-            return msgspec.msgpack.decode(results[0].body, type=kind)
+            return msgspec.msgpack.decode(self._send(self.channel(uri), message, timeout)[0].body, type=kind)
         except (IndexError, msgspec.DecodeError):
             raise PeerDown(f"{uri} does not answer as this version of Shardflight does") from None
         except FLIGHT_ERRORS as error:
@@ -113,18 +144,30 @@ class Peers:
             except ShardflightError:
                 return []
 
-        return [reply for replies in self.each(ask, list(uris)) for reply in replies]
+        return [reply for replies in _side_by_side(self._short_calls, ask, list(uris)) for reply in replies]
 
     def each(self, work: Callable[[_T], _R], items: Sequence[_T]) -> list[_R]:
         """Side by side. `work` must not call this in turn. All have ended when it returns or raises."""
-        if len(items) <= 1:
-            return [*map(work, items)]
-        futures: list[Future[_R]] = [
-            self._pool.submit(contextvars.copy_context().run, work, each) for each in items
-        ]
-        for future in futures:
-            future.exception()
-        return [future.result() for future in futures]
+        return _side_by_side(self._pool, work, items)
+
+    @contextmanager
+    def streaming(self, uri: str) -> Iterator[flight.FlightClient]:
+        """The channel for a call that may stay quiet for minutes."""
+        self._streaming.append(channel := self.channel(uri))
+        try:
+            yield channel
+        finally:
+            self._streaming.remove(channel)
+
+    def sweep(self) -> None:
+        def accompany(channel: flight.FlightClient) -> None:
+            with suppress(*FLIGHT_ERRORS):
+                self._send(channel, Hello(), SHORT_CALL_SECONDS)
+
+        if time.monotonic() > self._accompanied + _ACCOMPANY_SECONDS:
+            self._accompanied = time.monotonic()
+            for channel in set(self._streaming):
+                self._short_calls.submit(accompany, channel)
 
     def channel(self, uri: str) -> flight.FlightClient:
         if (channel := self._channels.get(uri)) is None:
@@ -137,20 +180,39 @@ class Peers:
         if not isinstance(error, flight.FlightError) or error.extra_info:
             return translated
         self._channels.pop(uri, None)  # a failed channel refuses calls until its back-off ends
-        self._greetings.pop(uri, None)
-        return PeerDown(f"the server at {uri} does not answer ({str(translated)[:200]})")
+        failure = PeerDown(f"the server at {uri} does not answer ({str(translated)[:200]})")
+        if uri in self._heard:
+            self._heard[uri] = _Heard(failure, 0.0, self._heard.get(uri, _UNHEARD).silent)
+        return failure
+
+    def _send(self, channel: flight.FlightClient, message: Message, timeout: float) -> list[flight.Result]:
+        action = flight.Action(PEER_ACTION, self._signer.seal(PeerCall(message, REQUEST_ID.get())))
+        return list(channel.do_action(action, flight.FlightCallOptions(timeout)))
+
+    def _greetings(self, uris: set[str], anew: bool, wait: bool) -> dict[str, Greeting | ShardflightError]:
+        uris, awaited = uris - {self.own_uri}, []
+        with self._lock:
+            for uri in uris:
+                last = self._heard.get(uri, _UNHEARD)
+                if anew or last.until < time.monotonic():
+                    if uri not in self._greeting:
+                        self._greeting[uri] = self._short_calls.submit(self._greet, uri)
+                    awaited += [self._greeting[uri]] * (anew or (wait and not last.silent))
+        for future in awaited:
+            future.result()
+        return {uri: self._heard.get(uri, _UNHEARD).greeting for uri in uris}
 
     def _greet(self, uri: str) -> None:
         began = time.monotonic()
-        greeting: Greeting | ShardflightError
         try:
-            greeting = self.call(uri, Hello(), Greeting)
+            greeting = self.call(uri, Hello(self.own_uri), Greeting)
+            self._heard[uri] = _Heard(greeting, time.monotonic() + _GREETING_KEPT_SECONDS)
         except ShardflightError as error:
-            greeting = error
-        kept = _GREETING_KEPT_SECONDS
-        if isinstance(greeting, ShardflightError):
-            kept = _SILENCE_KEPT_SECONDS if time.monotonic() - began > 1 else 0.2
-        self._greetings[uri] = (time.monotonic() + kept, greeting)
+            now = time.monotonic()
+            self._heard[uri] = _Heard(PeerDown(str(error)), now + _FAILURE_KEPT_SECONDS, now - began > 1)
+        finally:
+            with self._lock:
+                del self._greeting[uri]
 
     def _uri_of(self, node: Node, own: Greeting) -> str | None:
         settings = self._settings
@@ -185,6 +247,15 @@ class Peers:
                 uri, location, 0, Fallback.DRAINING, "its server is shutting down", "Start it again."
             )
         return Neighbour(uri, location, greeting.pinned_bytes)
+
+
+def _side_by_side(pool: ThreadPoolExecutor, work: Callable[[_T], _R], items: Sequence[_T]) -> list[_R]:
+    if len(items) <= 1:
+        return [*map(work, items)]
+    futures: list[Future[_R]] = [pool.submit(contextvars.copy_context().run, work, each) for each in items]
+    for future in futures:
+        future.exception()
+    return [future.result() for future in futures]
 
 
 def _reachable(listen: str) -> str:

@@ -132,9 +132,10 @@ class Pinning:
 
     def _slots(self) -> list[Slot]:
         target = self._target
-        if self._request.read != "rest" and not target.undiscovered:
-            self._neighbours = self._peers.neighbours(target.nodes.values())
-        loads = {node: each.pinned_bytes for node, each in self._neighbours.items() if each.refusal is None}
+        on_disk = self._request.read != "rest" and not target.undiscovered
+        self._neighbours = self._peers.neighbours(target.nodes.values(), wait=on_disk)
+        usable = {node: each for node, each in self._neighbours.items() if on_disk and each.refusal is None}
+        loads = {node: each.pinned_bytes for node, each in usable.items()}
         choices = place(target, self._request.prefer, loads)
         places = {
             index.name: (index, n) for n, group in enumerate(self._wanted.groups) for index in group.indexes
@@ -169,7 +170,7 @@ class Pinning:
         deadline = time.monotonic() + FRESH_SECONDS
         stale = [slot for slot in slots if self._is_behind(slot)]
         while slots:
-            flushed = self._flush(stale)
+            flushed = self._flush(stale, deadline)
             by_server: dict[str, list[Slot]] = {}
             for slot in slots:
                 slot.pin = next(self._numbers)
@@ -194,10 +195,10 @@ class Pinning:
         highest = slot.choice.shard.max_seq_no
         return highest if self._fresh and highest is not None else -1
 
-    def _flush(self, slots: Sequence[Slot]) -> str | None:
+    def _flush(self, slots: Sequence[Slot], deadline: float) -> str | None:
         """Why it failed, if it did."""
         try:
-            self._freshener.flush(dict.fromkeys(slot.index.name for slot in slots))
+            self._freshener.flush({slot.index.name for slot in slots}, deadline - time.monotonic())
         except ShardflightError as error:
             return f"its last writes could not be flushed ({error})"
         return None
@@ -260,13 +261,13 @@ class Pinning:
         reply, shard, index = slot.reply, slot.choice.shard, slot.index
         if reply is None or not reply.may_match:
             return
-        holder, locations = self._peers.own_uri, [self._peers.own_location]
+        holder, own = self._peers.own_uri, self._peers.own_location
+        locations = [*self._locations(slot), own] if slot.held_by else [own, *self._locations(slot)]
         hosts: tuple[str, ...] = ()
         copy = slot.held_by or next(iter(slot.choice.copies), None)
         node = None if copy is None else self._target.nodes[copy.node]
         if slot.held_by is not None and node is not None:
-            holder = self._neighbours[node.id].uri or ""
-            locations, hosts = [*self._locations(slot, slot.held_by), *locations], (node.host,)
+            holder, hosts = self._neighbours[node.id].uri or "", (node.host,)
         firsts = [_LOWEST, *(each for each in reply.splits if each > _LOWEST)]
         for number, (first, following) in enumerate(zip(firsts, [*firsts[1:], _HIGHEST], strict=True)):
             is_part = len(firsts) > 1
@@ -293,10 +294,10 @@ class Pinning:
                 slot.frozen,
             )
 
-    def _locations(self, slot: Slot, held_by: Copy) -> Iterator[str]:
+    def _locations(self, slot: Slot) -> Iterator[str]:
         def rank(copy: Copy) -> tuple[bool, bool]:
             leaving = copy.node in slot.choice.leaving or self._neighbours[copy.node].refusal is not None
-            return copy is not held_by, leaving
+            return copy is not slot.held_by, leaving
 
         for copy in sorted(slot.choice.copies, key=rank):
             if (location := self._neighbours[copy.node].location) is not None:

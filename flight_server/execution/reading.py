@@ -7,6 +7,7 @@ from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import msgspec
 import pyarrow as pa
@@ -29,7 +30,7 @@ from flight_server.planning.tasks import Job, Part, Task
 from flight_server.sources.snapshot import Batches
 from flight_server.telemetry import metrics
 from flight_server.telemetry.logs import REQUEST_HEADER, REQUEST_ID
-from shardflight.errors import InvalidRequest, SnapshotLost
+from shardflight.errors import InvalidRequest, SnapshotLost, Unavailable
 from shardflight.protocol import RESUME_HEADER, BatchMetadata
 
 _ALIGNED = pa.ipc.IpcReadOptions(ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False)
@@ -77,11 +78,22 @@ class Reading:
             raise SnapshotLost("The ticket is older than the server's --lease-max; plan the read again.")
         with self._leases.using(terms.id, watch) as lease:
             pin = None if lease is None or part is None else lease.pins.get(part.pin)
+            if lease is not None:
+                self._coordinator.keeper.renew_if_due(lease)  # the sweep misses a short stream
             if part is not None and pin is not None:
                 task = self._task(ticket)
                 snapshot = f"{terms.id}.{part.pin}" if pin.resumable else None
-                yield from _opened(task, snapshot, resume, self._from_pin(pin, part, task, watch))
-                return
+                with closing(_opened(task, snapshot, resume, self._from_pin(pin, part, task, watch))) as rows:
+                    try:
+                        opening = next(rows)
+                    except SnapshotLost:
+                        # A point in time dies with its node, and is then a lost pin like any other.
+                        if watch.is_cancelled or resume or not (pin.resumable and ticket.replaceable):
+                            raise
+                    else:
+                        yield opening
+                        yield from rows
+                        return
             if part is None and self._database is not None and (lease is not None or not ticket.by_digest):
                 task = self._task(ticket)
                 gathering = Gathering(partial(self._read_part, terms), self._bench, self._database)
@@ -90,12 +102,15 @@ class Reading:
                 )
                 return
             holder = terms.coordinator if part is None else part.holder
-            if not forwarded and holder != self._peers.own_uri:
+            if pin is None and not forwarded and holder != self._peers.own_uri:
                 with closing(self._forward(holder, sealed, resume, watch)) as rows:
                     try:
                         opening = next(rows)
-                    except PeerDown:
-                        pass
+                    except PeerDown as error:
+                        if part is None and not ticket.by_digest:
+                            raise Unavailable(
+                                f"This server has --role data, and {error}; read at another coordinator."
+                            ) from None
                     else:
                         yield opening
                         for batch in rows:
@@ -173,7 +188,9 @@ class Reading:
         options = flight.FlightCallOptions(headers=pairs, read_options=_ALIGNED)
         try:
             with ExitStack() as stack:
-                reader = self._peers.channel(uri).do_get(flight.Ticket(sealed), options)
+                reader = stack.enter_context(self._peers.streaming(uri)).do_get(
+                    flight.Ticket(sealed), options
+                )
                 stack.callback(reader.cancel)
                 stack.enter_context(watch.on_cancel(reader.cancel))
                 first = next(iter(reader), None)
@@ -192,6 +209,9 @@ class Reading:
 def _opened(task: Task, snapshot: str | None, resume: Resume | None, batches: Batches) -> Rows:
     if resume is not None and resume.snapshot != snapshot:
         raise lost("")
-    with closing(batches):
+    with closing(batches), closing(sendable(after_rows(batches, resume.rows) if resume else batches)) as sent:
+        first = list(islice(sent, 1))  # a snapshot shows only now whether it is still there
         yield Opening(task.schema, snapshot)
-        yield from sendable(batches if resume is None else after_rows(batches, resume.rows))
+        while first:
+            yield first.pop()
+        yield from sent

@@ -60,12 +60,15 @@ def replacement(
     _check_mapping(job, groups[0])
     consistency = "fresh" if ticket.fresh else "committed"
     request = Request(index=part.index, consistency=consistency, read=cast(ReadPath, ticket.read))  # type: ignore[arg-type]
-    lease = coordinator.keeper.acquire(ticket.terms.deadline)
+    lease = coordinator.keeper.acquire(stands_in_for=ticket.terms)
     try:
         with coordinator.leases.using(lease.terms.id, watch):
             partitions = coordinator.pin(
                 _OneShard(request, target, groups, job), lease, itertools.count()
             ).partitions
+            coordinator.hold_nodes(lease, partitions, [target])
+            if part.seq_range is not None and not all(each.frozen for each in partitions):
+                raise lost(", and the cluster gives no new one for a part of a shard")
             # Asked after pinning, so that no write can lie between the answer and the snapshot.
             if (
                 part.seq_range is not None

@@ -21,6 +21,9 @@ from flight_server.sources.rest.snapshot import RestAccess, RestPlace, RestSnaps
 # A node allows 300 points in time. Past these budgets, a shard's is opened when it is read.
 _FROZEN_PER_PLAN = 64
 _FROZEN_PER_SERVER = 192
+_LEAST_KEEP_SECONDS = 10.0
+# One that is opened when it is read is renewed only by its pages, so it must outlast a stall.
+_UNRENEWED_KEEP_SECONDS = 660.0
 # Up to this many documents, lists are sought in all of them, whatever the read selects.
 _PROFILED_WHOLE = 1_000_000
 _SHORT_READ_ROWS = 100_000
@@ -87,7 +90,8 @@ class RestPinning:
             )
         else:
             place = RestPlace(index.name, index.uuid, index.reached_by, slot.choice.shard.number, preference)
-        snapshot = RestSnapshot(self._access, place, max(60.0, 3 * lease.terms.ttl))
+        keep = max(_LEAST_KEEP_SECONDS, 3 * lease.terms.ttl) if freezes else _UNRENEWED_KEEP_SECONDS
+        snapshot = RestSnapshot(self._access, place, keep)
         if freezes:
             snapshot.freeze()
         slot.frozen = snapshot.is_frozen

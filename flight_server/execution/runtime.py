@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
+from collections.abc import Callable
 
 from flight_server.cluster.connection import Connection
 from flight_server.cluster.discovery import Discovery
@@ -37,6 +38,7 @@ from shardflight.errors import Unavailable
 _log = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 0.1
+_CLOSE_SECONDS = 10.0
 # Pages that are being fetched at once; the cluster's own queues are not ours to fill.
 _REST_FETCHERS = 32
 
@@ -71,16 +73,19 @@ class Runtime:
         database = Database(1, settings.sql_memory_mib) if settings.coordinates else None
         bench = Bench(workers, settings.state_dir / "spill")
         self.reading = Reading(self.coordinator, bench, Pace(settings.max_read_rate), database)
-        threading.Thread(target=self._sweep, name="sweeper", daemon=True).start()
+        _keep_running(self.streams.sweep, self.keeper.sweep, self.peers.sweep)
+        if self._readers is not None:
+            _keep_running(self._readers.close_idle)  # apart, as it waits for the kernel
 
     def answer(self, message: messages.Message) -> object:
         match message:
             case messages.Hello():
-                nodes = list(self.disk.nodes())
+                self.peers.note(message.sender)
+                nodes, settings = list(self.disk.nodes()), self.settings
                 pinned = sum(pin.size for pin in self.leases.pins())
                 problem = ("", "") if nodes else self.disk.problem
                 return messages.Greeting(
-                    nodes, self.settings.advertise, self.leases.draining, pinned, *problem
+                    nodes, settings.advertise, self.leases.draining, pinned, settings.coordinates, *problem
                 )
             case messages.Examine():
                 return messages.Finding(*self.disk.examine(message.node))
@@ -112,19 +117,29 @@ class Runtime:
     def close(self) -> None:
         """Frees the cluster's search contexts, which would otherwise outlive this process."""
         self.leases.draining = True
-        for lease in self.leases.all():
-            self.keeper.end(lease.terms.id, "The server has shut down; plan the read again.")
-        deadline = time.monotonic() + 3
-        while len(self.streams) and time.monotonic() < deadline:
+        # Not SnapshotLost: a stream whose pin lies elsewhere can go on through another server.
+        failure = Unavailable("The server has shut down; read from another.")
+        self.streams.cancel_all(failure)
+
+        def end_leases() -> None:
+            for lease in self.leases.all():
+                self.keeper.end(lease.terms.id, failure)
+
+        ending = threading.Thread(target=end_leases, name="closing", daemon=True)
+        ending.start()
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        while (ending.is_alive() or len(self.streams)) and time.monotonic() < deadline:
             time.sleep(0.02)
 
-    def _sweep(self) -> None:
+
+def _keep_running(*sweeps: Callable[[], None]) -> None:
+    def run() -> None:
         while True:
             time.sleep(_SWEEP_SECONDS)
-            try:
-                self.streams.sweep()
-                self.keeper.sweep()
-                if self._readers is not None:
-                    self._readers.close_idle()
-            except Exception:
-                _log.exception("The sweep of leases and streams failed")
+            for sweep in sweeps:
+                try:
+                    sweep()
+                except Exception:
+                    _log.exception("A sweep failed")
+
+    threading.Thread(target=run, name="sweeper", daemon=True).start()

@@ -13,7 +13,7 @@ import pyarrow as pa
 from flight_server.execution.reading import Opening, Rows
 from flight_server.execution.watch import Watch
 from flight_server.telemetry import metrics
-from shardflight.errors import Cancelled, Unavailable
+from shardflight.errors import Cancelled, ShardflightError, Unavailable
 
 
 class _Stream:
@@ -49,6 +49,9 @@ class Streams:
         self._running: set[_Stream] = set()
         self._closers = ThreadPoolExecutor(16, "cancel")
         metrics.STREAMS.set_function(self.__len__)
+        metrics.GATHER_THREADS.set_function(
+            lambda: sum(thread.name.startswith("gather") for thread in threading.enumerate())
+        )
 
     def __len__(self) -> int:
         return len(self._running)
@@ -82,6 +85,12 @@ class Streams:
             stream.watch.cancel(
                 Cancelled(f"The stream was not read for {self._stall_seconds:g} s; read it again.")
             )
+
+    def cancel_all(self, failure: ShardflightError) -> None:
+        with self._lock:
+            running = list(self._running)
+        for stream in running:
+            stream.watch.cancel(failure)
 
     def _close_soon(self, stream: _Stream) -> None:
         self._closers.submit(self._close, stream)

@@ -27,7 +27,11 @@ class Choice:
 def place(target: Target, prefer: Prefer | None, loads: Mapping[str, int]) -> list[Choice]:
     """In the order of the shards. `loads` has the bytes pinned at each node whose disk can be read."""
     everywhere = cluster_exclusions(target.settings)
-    excluded = frozenset(id_ for id_, node in target.nodes.items() if is_excluded(node, everywhere))
+    excluded = frozenset(
+        id_
+        for id_, node in target.nodes.items()
+        if is_excluded(node, cluster_exclusions(node.settings) | everywhere)
+    )
     preferred = {id_ for id_, node in target.nodes.items() if prefer and _is_preferred(node, prefer)}
     leaving_by_rule: dict[str, frozenset[str]] = {}
     shards = []

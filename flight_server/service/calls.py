@@ -13,7 +13,7 @@ from pyarrow import flight
 from flight_server.telemetry import metrics
 from flight_server.telemetry.logs import REQUEST_HEADER, REQUEST_ID, fields
 from shardflight import errors
-from shardflight.errors import Cancelled, ShardflightError, to_flight
+from shardflight.errors import Cancelled, ShardflightError, Unavailable, to_flight
 
 _log = logging.getLogger(__name__)
 
@@ -39,10 +39,25 @@ class Calls(flight.ServerMiddlewareFactory):  # type: ignore[misc]
         return Call(headers)
 
 
+class _Writes:
+    """They hold no lease, and a drain waits for them too."""
+
+    def __init__(self) -> None:
+        self.running: set[Call] = set()
+        self.refused = False
+
+
+WRITES = _Writes()
+
+
 @contextmanager
 def serving(call: Call, verb: str) -> Iterator[None]:
     token = REQUEST_ID.set(call.id)
     try:
+        if verb == "DoPut":
+            WRITES.running.add(call)
+            if WRITES.refused:
+                raise Unavailable("This server is shutting down; write at another.")
         yield
     except NotImplementedError:
         raise
@@ -59,4 +74,5 @@ def serving(call: Call, verb: str) -> Iterator[None]:
             ShardflightError(f"The server failed; its log has the cause under the request {call.id}.")
         ) from None
     finally:
+        WRITES.running.discard(call)
         REQUEST_ID.reset(token)

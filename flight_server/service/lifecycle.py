@@ -20,6 +20,7 @@ from flight_server.cluster.connection import Connection
 from flight_server.execution.runtime import Runtime
 from flight_server.execution.settings import Settings
 from flight_server.service.admin import Admin
+from flight_server.service.calls import WRITES
 from flight_server.service.server import FlightService
 from flight_server.telemetry.logs import fields
 from shardflight.errors import InvalidRequest
@@ -34,7 +35,7 @@ def serve(
     drain_seconds: float,
     exit_with_stdin: bool,
 ) -> NoReturn:
-    """SIGTERM lets leases finish; a second one, or SIGINT, ends them."""
+    """SIGTERM lets leases and writes finish; a second one, or SIGINT, ends them."""
     sys.tracebacklimit = 0  # pyarrow would send tracebacks to clients
     sys.setrecursionlimit(10_000)  # the SQL parser takes some thirty frames for each level of nesting
     signals: SimpleQueue[int] = SimpleQueue()
@@ -66,11 +67,12 @@ def serve(
 
 
 def _drain(runtime: Runtime, signals: SimpleQueue[int], seconds: float) -> None:
-    runtime.leases.draining = True
+    runtime.leases.draining = WRITES.refused = True
     _log.info("Draining", extra=fields(leases=len(runtime.leases.all()), seconds=seconds))
     deadline = time.monotonic() + seconds
-    while not runtime.is_idle() and time.monotonic() < deadline and _next_signal(signals, 0.05) is None:
-        pass
+    while (WRITES.running or not runtime.is_idle()) and time.monotonic() < deadline:
+        if _next_signal(signals, 0.05) is not None:
+            break
     _next_signal(signals, 0.1)  # for the last replies to leave
 
 

@@ -14,7 +14,7 @@ from flight_server.service import put, reads
 from flight_server.service.actions import ACTIONS, answer_peer
 from flight_server.service.calls import MIDDLEWARE, Call, Calls, serving
 from flight_server.service.flight_sql import messages, verbs
-from shardflight.errors import InvalidRequest, Unavailable, suggest
+from shardflight.errors import InvalidRequest, suggest
 
 
 class FlightService(flight.FlightServerBase):  # type: ignore[misc]
@@ -90,6 +90,4 @@ class FlightService(flight.FlightServerBase):  # type: ignore[misc]
                 raise InvalidRequest(
                     "This server has --role data and only serves partitions; ask a coordinator."
                 )
-            if coordinates and self._runtime.leases.draining:
-                raise Unavailable("This server is shutting down; ask another.")
             yield call
