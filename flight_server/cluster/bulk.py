@@ -72,18 +72,23 @@ class BulkSender:
         self._urls: dict[str, str] | None = None
         self._confirmed: set[str] = set()
 
-    def send(self, node: str | None, body: bytes, items: int) -> list[Rejection]:
+    def send(self, node: str | None, index: str, body: bytes, items: int) -> list[Rejection]:
         """Deleting a missing document is no rejection. After `Unreachable`, nothing was applied."""
         if node is not None and (url := self._direct_url(node)) is not None:
             try:
-                return _rejections(self._post(body, url), items)
+                return _rejections(self._post(index, body, url), items)
             except Unreachable:
                 self._avoid(node, url)
-        return _rejections(self._post(body, None), items)
+        return _rejections(self._post(index, body, None), items)
 
-    def _post(self, body: bytes, url: str | None) -> bytes:
+    def _post(self, index: str, body: bytes, url: str | None) -> bytes:
         return self._connection.send(
-            "POST", "/_bulk", self._params, body, content_type="application/x-ndjson", url=url
+            "POST",
+            f"/{segment(index)}/_bulk",
+            self._params,
+            body,
+            content_type="application/x-ndjson",
+            url=url,
         )
 
     def _direct_url(self, node: str) -> str | None:

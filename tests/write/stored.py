@@ -8,7 +8,7 @@ import pyarrow as pa
 from tests.support.http_proxy import Reply, Request
 from tests.support.indexes import Index, unique_name
 
-BULK = "POST /_bulk"
+BULK = "POST /.*_bulk"
 NUMBERS = pa.schema({"n": pa.int64()})
 
 

@@ -174,7 +174,7 @@ class Delivery:
         lines = self._rows["lines"]
         body = bytes_of(lines if len(positions) == len(lines) else lines.take(positions)).tobytes()
         metrics.BULK_BYTES.inc(len(body))
-        return self._channel.sender.send(self._node, body, len(positions))
+        return self._channel.sender.send(self._node, self._target.name, body, len(positions))
 
     def _judge(self, positions: Positions, rejections: list[Rejection]) -> dict[int, tuple[int, str]]:
         passing = {}

@@ -92,7 +92,7 @@ class Lanes:
         try:
             while (request := self._next_request(lane)) is not None:
                 target, parts = request
-                rows = pa.concat_batches(parts)
+                rows = parts[0] if len(parts) == 1 else pa.concat_batches(parts)
                 errors = Delivery(self._channel, target, lane.node, rows, lane.patience).run()
                 ledger.settle(np.asarray(rows["row"]), errors, _size(rows))
         except ShardflightError as error:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import secrets
 from dataclasses import dataclass
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -94,8 +93,7 @@ class BulkEncoder:
         faults = _faults(
             _has_bytes(ids, MAX_ID_BYTES), f"The id is null, empty or over {MAX_ID_BYTES} bytes."
         )
-        name = msgspec.json.encode(target.name).decode()
-        parts = [f'{{"{self.action(target)}":{{"_index":{name},"_id":"', escape(ids), '"']
+        parts = [f'{{"{self.action(target)}":{{"_id":"', ids if self.generates_ids else escape(ids), '"']
         routings = pa.nulls(len(batch), TEXT)
         if self._routing is not None:
             routings = _key_text(self._routing, batch)
@@ -125,13 +123,15 @@ class BulkEncoder:
         partial = op in ("update", "upsert")
         root = Place("", target.mappings, np.arange(len(batch)))
         if self._has_source:
-            documents = encoder.whole_documents(batch["_source"], root.child("_source"), embedded=partial)
+            documents = [encoder.whole_documents(batch["_source"], root.child("_source"), embedded=partial)]
         else:
-            documents = encoder.object(self._fields, [batch[field.name] for field in self._fields], root)
+            documents = encoder.object_parts(
+                self._fields, [batch[field.name] for field in self._fields], root
+            )
         if not partial:
-            return ["}}\n", documents, "\n"]
+            return ["}}\n", *documents, "\n"]
         closing = ',"doc_as_upsert":true}\n' if op == "upsert" else "}\n"
-        return [',"retry_on_conflict":10}}\n{"doc":', documents, closing]
+        return [',"retry_on_conflict":10}}\n{"doc":', *documents, closing]
 
 
 def _key_column(schema: pa.Schema, key: str, name: str | None, default: str | None = None) -> pa.Field | None:

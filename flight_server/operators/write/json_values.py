@@ -67,7 +67,10 @@ class JsonEncoder:
         self.faults: dict[int, str] = {}
         self._write_nulls = write_nulls
 
-    def object(self, fields: Sequence[pa.Field], columns: Sequence[pa.Array], place: Place) -> pa.Array:
+    def object_parts(
+        self, fields: Sequence[pa.Field], columns: Sequence[pa.Array], place: Place
+    ) -> list[pa.Array | str]:
+        """Joined with their nulls skipped, these are the objects. The caller joins, to copy only once."""
         parts: list[pa.Array | str] = []
         for field, column in zip(fields, columns, strict=True):
             key = f",{msgspec.json.encode(field.name).decode()}:"
@@ -79,11 +82,10 @@ class JsonEncoder:
             else:
                 parts.append(concat(key + quote, texts, quote))
         if not parts:
-            return pa.repeat(literal("{}"), len(place.rows))
+            return [pa.repeat(literal("{}"), len(place.rows))]
         if isinstance(parts[0], str):
-            return concat("{" + parts[0][1:], *_joined([*parts[1:], "}"]), skip_nulls=True)
-        members = concat(*_joined(parts), skip_nulls=True)
-        return concat("{", pc.binary_replace_slice(members, 0, 1, ""), "}")
+            return ["{" + parts[0][1:], *parts[1:], "}"]
+        return ["{", pc.binary_replace_slice(concat(*parts, skip_nulls=True), 0, 1, ""), "}"]
 
     def value(self, field: pa.Field, values: pa.Array, place: Place) -> pa.Array:
         quote, texts = self._unquoted(field, values, place)
@@ -117,7 +119,8 @@ class JsonEncoder:
             numeric = decimal_field_type(kind) != "keyword" or place.mapping.get("type") in _NUMERIC_FIELDS
             return "" if numeric else '"', decimal_text(values)
         if pa.types.is_struct(kind):
-            return "", keep(self.object(list(kind), values.flatten(), place), values.is_valid())
+            objects = concat(*self.object_parts(list(kind), values.flatten(), place), skip_nulls=True)
+            return "", keep(objects, values.is_valid())
         if pa.types.is_map(kind):
             return "", self._map(values, place)
         if is_list(kind):
@@ -192,17 +195,6 @@ def _grouped(items: pa.Array, lengths: NDArray[np.int64], owners: pa.Array) -> p
     offsets = np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
     lists = pa.LargeListArray.from_arrays(offsets, items, mask=owners.is_null())
     return pc.binary_join(lists, literal(","))
-
-
-def _joined(parts: list[pa.Array | str]) -> list[pa.Array | str]:
-    """Neighbouring constants as one, since each part costs time in every row."""
-    joined: list[pa.Array | str] = []
-    for part in parts:
-        if isinstance(part, str) and joined and isinstance(joined[-1], str):
-            joined[-1] += part
-        else:
-            joined.append(part)
-    return joined
 
 
 @cache

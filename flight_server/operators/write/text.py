@@ -19,9 +19,20 @@ def literal(text: str) -> pa.Scalar:
 
 def concat(*parts: pa.Array | str, skip_nulls: bool = False) -> pa.Array:
     """Joins row by row. A null part makes the row null, unless nulls are skipped."""
-    arguments = [literal(part) if isinstance(part, str) else part for part in parts]
+    arguments = [literal(part) if isinstance(part, str) else part for part in _joined(parts)]
     handling = "replace" if skip_nulls else "emit_null"
     return pc.binary_join_element_wise(*arguments, literal(""), null_handling=handling)
+
+
+def _joined(parts: tuple[pa.Array | str, ...]) -> list[pa.Array | str]:
+    """Neighbouring constants as one, since each part costs time in every row."""
+    joined: list[pa.Array | str] = []
+    for part in parts:
+        if isinstance(part, str) and joined and isinstance(joined[-1], str):
+            joined[-1] += part
+        else:
+            joined.append(part)
+    return joined
 
 
 def offsets_of(texts: pa.Array) -> NDArray[np.int64]:
