@@ -2,13 +2,18 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: test test-full lint demo bench
+.PHONY: test test-full test-spark3 lint demo bench
 
 test: lint
 	$(BIN)/pytest -m "not full" $(ARGS)
 
 test-full: $(VENV)/.installed-dev
 	$(BIN)/pytest -m full $(ARGS)
+
+test-spark3: test-spark-3.5 test-spark-3.4
+
+test-spark-%: $(VENV)/.installed-dev $(VENV)/spark-%/.installed
+	PYTHONPATH=$(abspath $(VENV))/spark-$* $(BIN)/pytest tests/client/test_spark.py $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -28,4 +33,10 @@ $(BIN)/python:
 # One stamp an extra, so that the demo does not wait for the developers' tools.
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	touch $@
+
+# An older PySpark, in a folder that hides the environment's own while it is on PYTHONPATH.
+.PRECIOUS: $(VENV)/spark-%/.installed
+$(VENV)/spark-%/.installed: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --upgrade --target $(@D) "pyspark==$*.*"
 	touch $@

@@ -11,10 +11,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from shardflight.errors import TimedOut, Unavailable
+from shardflight.errors import InvalidRequest, TimedOut, Unavailable
 
 _STOP_SECONDS = 5.0
 _START_SECONDS = 60.0
+_REFUSED_SETTINGS = 2  # the server's exit status
 
 
 class PrivateServer:
@@ -55,9 +56,9 @@ class PrivateServer:
                 raise TimedOut(f"The private server did not start within {_START_SECONDS:g} seconds.")
             time.sleep(0.01)
         lines = (self._folder / "log").read_text(errors="replace").strip().splitlines()
-        raise Unavailable(
-            lines[-1] if lines else f"The private server ended with {self._process.returncode}."
-        )
+        status = self._process.returncode
+        kind = InvalidRequest if status == _REFUSED_SETTINGS else Unavailable
+        raise kind(lines[-1] if lines else f"The private server ended with {status}.")
 
     def close(self) -> None:
         if os.getpid() != self._owner:

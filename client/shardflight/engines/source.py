@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 from msgspec.structs import replace
 
+from shardflight.arrow_types import type_name
 from shardflight.connection import Connection
 from shardflight.engines.conditions import ANY_ROW, UNKNOWN, Condition
 from shardflight.errors import DataError, InvalidRequest
@@ -41,18 +42,43 @@ class Source:
             limits = [each for each in (request.limit, limit) if each is not None]
             limit = min(limits, default=None)
             request = replace(request, columns=schema.names, schema=encode_schema(schema), limit=limit)
-        plan = self._open(request, condition.if_true)
-        if not plan.schema.equals(schema):
+        try:
+            plan = self._open(request, condition.if_true)
+        except InvalidRequest:
+            # The server would blame a saved schema, which the user never gave.
+            if self.request.schema is None and request.sql is None:
+                with open_plan(self.connection, replace(request, schema=None, limit=0)) as current:
+                    _check_unchanged(schema, current.schema)
+            raise
+        try:
+            _check_unchanged(schema, plan.schema)
+        except DataError:
             plan.close()
-            raise DataError("The schema has changed since the scan was made; make a new scan.")
+            raise
         return plan
 
     def _open(self, request: Request, condition: str) -> Plan:
-        if condition != ANY_ROW and request.sql is None and request.limit is None:
-            # The line break ends any comment in the user's condition.
-            where = f"({request.where}\n) AND {condition}" if request.where else condition
-            try:
-                return open_plan(self.connection, replace(request, where=where))
-            except InvalidRequest as error:  # such as a condition past the server's limits
-                _log.warning("A filter is applied in the client, as the server refused it: %s", error)
-        return open_plan(self.connection, request)
+        if condition == ANY_ROW or request.sql is not None or request.limit is not None:
+            return open_plan(self.connection, request)
+        # The line break ends any comment in the user's condition.
+        where = f"({request.where}\n) AND {condition}" if request.where else condition
+        try:
+            return open_plan(self.connection, replace(request, where=where))
+        except InvalidRequest as error:  # such as a condition past the server's limits
+            plan = open_plan(self.connection, request)
+            _log.warning("A filter is applied in the client, as the server refused it: %s", error)
+            return plan
+
+
+def _check_unchanged(known: pa.Schema, found: pa.Schema) -> None:
+    if found.equals(known):
+        return
+    changes = (
+        f"{old.name!r} has changed from {type_name(old)} to {type_name(new)}"
+        for old, new in zip(known, found, strict=False)
+        if old.name == new.name and old != new
+    )
+    raise DataError(
+        f"{next(changes, 'The columns have changed')} since the scan was made; make a new scan, and name "
+        "in 'arrays' any field that may come to hold lists."
+    ) from None

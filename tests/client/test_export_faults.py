@@ -1,0 +1,168 @@
+"""What a failed export leaves behind, and how a folder goes on from there."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.json
+import pyarrow.parquet as pq
+import pytest
+
+import shardflight
+from shardflight import DataError, InvalidRequest, SnapshotLost, UnforeseenList
+from shardflight.export.job import Tally
+from shardflight.export.run import run_export
+from tests.support.waiting import eventually
+
+
+def export(server, destination, *, where=None, **options):
+    """One partition at a time, so that a fault leaves the same files on every run."""
+    warnings = []
+    with shardflight.connect(server.uri, parallelism=1) as client:
+        scan = client.scan("numbers", where=where)
+        run_export(scan, str(destination), warn=warnings.append, tally=Tally(), **options)
+    return warnings
+
+
+def numbers(path):
+    return sorted(pq.read_table(path)["n"].to_pylist())
+
+
+@pytest.fixture
+def unfinished(scripted, tmp_path):
+    """A server, whose export to `tmp_path` failed in the second part of the second of three shards."""
+    server = scripted(shards=3, parts=2)
+    server.fail_once(3, 1, DataError("bad value"))
+    with pytest.raises(DataError):
+        export(server, tmp_path)
+    server.gets.clear()
+    return server
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "arrow", "ndjson", "csv"])
+def test_a_failure_leaves_the_earlier_file_and_nothing_else(scripted, tmp_path, suffix):
+    server = scripted()
+    path = tmp_path / f"out.{suffix}"
+    path.write_text("earlier")
+    server.fail_once(1, 3, DataError("bad value"))
+    with pytest.raises(DataError):
+        export(server, path)
+    assert list(tmp_path.iterdir()) == [path]
+    assert path.read_text() == "earlier"
+    assert not server.leases
+
+
+@pytest.mark.parametrize("error", [UnforeseenList("a list", ["n"]), SnapshotLost("gone")])
+@pytest.mark.parametrize("name", ["out.parquet", "out/"])
+def test_an_export_plans_again_without_repeating_a_row(scripted, tmp_path, name, error):
+    server = scripted()
+    server.fail_once(1, 2, error)
+    export(server, f"{tmp_path}/{name}")
+    assert numbers(tmp_path / name) == server.rows
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("parquet", pq.read_table),
+        ("arrow", lambda source: pa.ipc.open_stream(source).read_all()),
+        ("ndjson", pyarrow.json.read_json),
+        ("csv", lambda source: pyarrow.csv.read_csv(source)),
+    ],
+)
+def test_broken_standard_output_cannot_be_read(scripted, command, name, read):
+    server = scripted(shards=1)
+    server.schema = pa.schema({"n": pa.int64(), "m": pa.int64()})
+    server.fail_once(0, 3, UnforeseenList("a list", ["n"]))
+    output = command(server.uri, "export", "numbers", "-", "--format", name, code=6, text=False).stdout
+    assert output
+    with pytest.raises((pa.ArrowInvalid, OSError)):
+        read(pa.BufferReader(output))
+
+
+def test_resuming_redoes_unfinished_shards_whole_at_the_same_now(unfinished, tmp_path):
+    assert sorted(os.listdir(tmp_path)) == [
+        "_manifest.json",
+        "part-numbers-0000-0000-of-0002.parquet",
+        "part-numbers-0000-0001-of-0002.parquet",
+        "part-numbers-0001-0000-of-0002.parquet",
+    ]
+    unfinished.now += 1
+    export(unfinished, tmp_path)
+    assert [partition for partition, _ in unfinished.gets] == [2, 3, 4, 5]
+    assert numbers(tmp_path) == unfinished.rows
+    assert [request["now"] for request in unfinished.requests] == [1000, 1000]
+    assert json.loads((tmp_path / "_manifest.json").read_text())["now"] == 1000
+    assert (tmp_path / "_SUCCESS").exists()
+
+
+def test_resuming_with_shards_divided_another_way(unfinished, tmp_path):
+    unfinished.parts, unfinished.batches = 1, 8
+    export(unfinished, tmp_path)
+    assert [partition for partition, _ in unfinished.gets] == [1, 2]
+    assert numbers(tmp_path) == unfinished.rows
+
+
+def test_resuming_is_refused_where_the_files_would_not_fit_together(unfinished, tmp_path):
+    before = sorted(os.listdir(tmp_path))
+    with pytest.raises(InvalidRequest, match="another request"):
+        export(unfinished, tmp_path, where="n > 1")
+    with pytest.raises(InvalidRequest, match="another request"):
+        export(unfinished, tmp_path, format_name="csv")
+    unfinished.uuid = "another"
+    with pytest.raises(InvalidRequest, match="was replaced"):
+        export(unfinished, tmp_path)
+    unfinished.shards = 0
+    with pytest.raises(InvalidRequest, match="no longer"):
+        export(unfinished, tmp_path)
+    assert sorted(os.listdir(tmp_path)) == before
+
+
+def test_a_schema_that_no_longer_fits_starts_over(unfinished, tmp_path):
+    unfinished.schema = pa.schema({"n": pa.float64()})
+    assert "starts over" in export(unfinished, tmp_path)[-1]
+    assert {pq.read_schema(path).field("n").type for path in tmp_path.glob("part-*")} == {pa.float64()}
+    assert numbers(tmp_path) == unfinished.rows
+
+
+def test_a_folder_is_replaced_only_when_asked_and_only_if_it_is_an_export(scripted, tmp_path):
+    server = scripted(shards=3)
+    export(server, tmp_path)
+    with pytest.raises(InvalidRequest, match="--overwrite"):
+        export(server, tmp_path)
+    server.shards = 0
+    export(server, tmp_path, overwrite=True)
+    assert pq.read_table(tmp_path) == server.schema.empty_table()
+
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(InvalidRequest, match=r"notes\.txt"):
+        export(server, tmp_path, overwrite=True)
+
+
+@pytest.mark.parametrize(("number", "name"), [(signal.SIGINT, "out.csv"), (signal.SIGTERM, "out/")])
+def test_an_interrupted_export_cleans_up(scripted, tmp_path, number, name):
+    server = scripted()
+    server.fault = lambda _, batch: batch == 2 and server.closing.wait()
+    arguments = [sys.executable, "-m", "shardflight", "export", "numbers", name, "--uri", server.uri]
+    # A shell's background jobs inherit an ignored SIGINT.
+    hear_interrupts = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
+    with subprocess.Popen(arguments, cwd=tmp_path, preexec_fn=hear_interrupts) as process:
+        eventually(lambda: server.sent == 4)
+        process.send_signal(number)
+        assert process.wait(30) == 128 + number
+    assert {path.name for path in tmp_path.rglob("*")} <= {"out", "_manifest.json"}
+    assert not server.leases
+
+
+def test_a_closed_pipe_ends_the_export_quietly(scripted):
+    server = scripted(batches=100_000, size=1000)
+    arguments = [sys.executable, "-m", "shardflight", "export", "numbers", "-", "--uri", server.uri]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert "n" in json.loads(process.stdout.readline())
+        process.stdout.close()
+        assert (process.wait(30), process.stderr.read()) == (141, b"")
+    assert not server.leases

@@ -1,0 +1,140 @@
+"""The column-wise JSON and CSV writers, against Python's own parsers."""
+
+import base64
+import csv
+import io
+import json
+import random
+import struct
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+
+from shardflight.export.text import csv_header, csv_lines, json_lines
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+CHARACTERS = 'ab "\\,\n\r\t\x00\x1f\x7fé日🙂\u2028'
+
+
+def draw_text(chance):
+    return "".join(chance.choices(CHARACTERS, k=chance.randint(0, 5)))
+
+
+def draw_time(chance):
+    moment = EPOCH + timedelta(milliseconds=chance.randint(-(10**13), 10**13))
+    return moment, moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def twice(value):
+    return value, value
+
+
+def draw_type(chance, depth):
+    """A type, and a function that draws a value with what its JSON must parse to."""
+    if depth and (shape := chance.random()) < 0.6:
+        if shape < 0.3:
+            members = {
+                f"{draw_text(chance)}{n}".replace("\0", ""): draw_type(chance, depth - 1) for n in range(2)
+            }
+
+            def draw_struct():
+                pairs = {name: draw() for name, (_, draw) in members.items()}
+                return tuple({name: pair[side] for name, pair in pairs.items()} for side in (0, 1))
+
+            kind, draw = pa.struct({name: kind for name, (kind, _) in members.items()}), draw_struct
+        else:
+            item, draw_item = draw_type(chance, depth - 1)
+            fixed = shape < 0.4
+
+            def draw_list():
+                pairs = [draw_item() for _ in range(2 if fixed else chance.randint(0, 3))]
+                return tuple([pair[side] for pair in pairs] for side in (0, 1))
+
+            kind, draw = pa.list_(item, 2 if fixed else -1), draw_list
+    else:
+        kind, draw = chance.choice(
+            [
+                (pa.int64(), lambda: twice(chance.randint(-(2**63), 2**63 - 1))),
+                (pa.uint64(), lambda: twice(chance.getrandbits(64))),
+                (pa.float64(), lambda: twice(chance.uniform(-1, 1) * 10.0 ** chance.randint(-30, 5))),
+                (pa.bool_(), lambda: twice(chance.random() < 0.5)),
+                (pa.string(), lambda: twice(draw_text(chance))),
+                (
+                    pa.binary(),
+                    lambda: (raw := chance.randbytes(chance.randint(0, 4)), base64.b64encode(raw).decode()),
+                ),
+                (pa.timestamp("ms", "UTC"), lambda: draw_time(chance)),
+            ]
+        )
+    return kind, lambda: (None, None) if chance.random() < 0.2 else draw()
+
+
+def parse_lines(batch):
+    return [json.loads(line) for line in json_lines(batch).to_pybytes().split(b"\n")[:-1]]
+
+
+def parse_csv(batch, guard):
+    text = bytes(csv_header(batch.schema, guard_formulas=guard)) + bytes(
+        csv_lines(batch, guard_formulas=guard)
+    )
+    return list(csv.reader(io.StringIO(text.decode(), newline="")))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_columns_parse_back_to_their_values(seed):
+    chance = random.Random(seed)
+    kind, draw = draw_type(chance, 3)
+    values, expected = zip(*(draw() for _ in range(40)), strict=True)
+    batch = pa.record_batch({"v": pa.array(values, kind), "n": range(40)}).slice(3, 30)
+    assert parse_lines(batch) == [{"v": expected[n], "n": n} for n in range(3, 33)]
+    for (cell, _), value in zip(parse_csv(batch, False)[1:], expected[3:33], strict=True):
+        assert (cell if isinstance(value, str) else json.loads(cell or "null")) == value
+
+
+def test_values_that_other_writers_change():
+    shape = pa.field("shape", pa.binary(), metadata={"ARROW:extension:name": "geoarrow.wkb"})
+    batch = pa.record_batch(
+        {
+            "single": pa.array([0.1], pa.float32()),
+            "infinite": [float("inf")],
+            "nanos": pa.array([1], pa.timestamp("ns", "UTC")),
+            "far": pa.array([2**60], pa.timestamp("ms", "UTC")),
+            "json": pa.array(['{\r\n "a": 1.50}'], pa.json_()),
+            "decimal": [Decimal("1.25")],
+            "day": [date(2024, 2, 29)],
+            "map": pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int8())),
+            "choice": pa.array(["x"]).dictionary_encode(),
+            "nothing": pa.nulls(1),
+            "span": [pa.MonthDayNano([1, 2, 5])],
+        }
+    ).append_column(shape, pa.array([struct.pack("<BIdd", 1, 1, 0.1234567890123456, -2)]))
+    assert parse_lines(batch) == [
+        {
+            "single": 0.1,
+            "infinite": None,
+            "nanos": "1970-01-01T00:00:00.000000001Z",
+            "far": "36536627-11-20T03:54:06.976Z",
+            "json": {"a": 1.5},
+            "decimal": 1.25,
+            "day": "2024-02-29",
+            "map": [{"key": "k", "value": 1}],
+            "choice": "x",
+            "nothing": None,
+            "span": "P1M2DT0.000000005S",
+            "shape": {"type": "Point", "coordinates": [0.1234567890123456, -2]},
+        }
+    ]
+    assert parse_csv(batch, True)[1][-1] == "POINT (0.1234567890123456 -2)"
+
+
+def test_csv_text_cannot_become_a_formula_unless_that_is_switched_off():
+    risky = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", "  =1", "＝1"]
+    batch = pa.record_batch({"=name": [*risky, "a=1"], "number": [-1] * 9})
+    assert parse_csv(batch, True) == [
+        ["'=name", "number"],
+        *([f"'{each}", "-1"] for each in risky),
+        ["a=1", "-1"],
+    ]
+    assert [row[0] for row in parse_csv(batch, False)] == ["=name", *risky, "a=1"]
