@@ -68,9 +68,10 @@ class Installation:
 
     def class_path(self) -> list[Path]:
         folders = [self.home / "lib", *self.query_plugins, *self.codec_plugins]
-        if self.codec_plugins:
-            # The k-NN plugin's classes refer to those of the module that it extends.
-            folders.append(self.home / "modules" / "lang-painless")
+        # A plugin's classes refer to those of the modules that it extends.
+        for plugin in self.codec_plugins:
+            extended = _described(plugin, "extended.plugins").split(",")
+            folders += [self.home / "modules" / name.partition(";")[0] for name in extended if name]
         return [jar for folder in folders for jar in sorted(folder.glob("*.jar"))]
 
     def javac_command(self, output: Path) -> list[str]:
@@ -125,9 +126,11 @@ class Installation:
 
 
 def plugin_class(folder: Path) -> str:
-    found = re.search(
-        r"^classname=(\S+)", (folder / "plugin-descriptor.properties").read_text(), re.MULTILINE
-    )
+    return _described(folder, "classname")
+
+
+def _described(folder: Path, key: str) -> str:
+    found = re.search(rf"^{key}=(\S+)", (folder / "plugin-descriptor.properties").read_text(), re.MULTILINE)
     return found[1] if found else ""
 
 
