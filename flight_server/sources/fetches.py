@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from flight_server.schema.buffers import Positions
 from flight_server.schema.columns import Column, Origin, assemble, separate_reads
 from flight_server.schema.documents.converter import Converted, convert_documents, source_column
+from flight_server.schema.documents.picked import Picked
 from flight_server.schema.shaping import from_doc_values, unforeseen_list
 
 
@@ -52,7 +53,7 @@ class Fetches:
         size: int,
         *,
         doc_values: Sequence[tuple[pa.Array, Positions | None]],
-        documents: pa.Array | None,
+        documents: pa.Array | Picked | None,
         stored: pa.Array | None,
         metadata: Mapping[str, pa.Array],
         id_of: Callable[[int], str],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
@@ -16,7 +16,8 @@ from flight_server.schema.columns import Column, Origin, constant_values
 from flight_server.schema.documents import scalars
 from flight_server.schema.documents.cells import NO_CELLS, Cells, flattened, members_by_name
 from flight_server.schema.documents.leaves import convert_leaves, vectors
-from flight_server.schema.documents.repair import minified, valid_json, without_lone_surrogates
+from flight_server.schema.documents.picked import Picked, top_level_names
+from flight_server.schema.documents.repair import valid_json, without_lone_surrogates
 from flight_server.schema.kinds import Kind
 from flight_server.schema.mapping import Field
 from flight_server.schema.shaping import as_lists, as_scalars, widened
@@ -36,17 +37,16 @@ class Converted:
         self.lists |= other.lists
 
 
-def convert_documents(columns: Sequence[Column], documents: pa.Array) -> Converted:
-    """`documents` is a string array of `_source` texts."""
+def convert_documents(columns: Sequence[Column], documents: pa.Array | Picked) -> Converted:
+    """`documents` is a string array of `_source` texts, unless their members have been picked already."""
     if not columns:
         return Converted()
-    rows = np.arange(len(documents))
+    picked = documents if isinstance(documents, Picked) else Picked.nothing_of(documents)
     paths = [tuple(column.mapped.written_at.split(".")) for column in columns]
-    whole = Cells(minified(documents), rows, rows, np.zeros(len(rows), np.bool_)) if len(rows) else NO_CELLS
-    found = _gather(whole, paths)
+    found = _below(picked.cells(top_level_names(columns)), paths)
     converted = Converted()
     for column, path in zip(columns, paths, strict=True):
-        converted.arrays[column.path] = _build(column, found[path], len(rows), converted.lists)
+        converted.arrays[column.path] = _build(column, found[path], picked.size, converted.lists)
     return converted
 
 
@@ -55,15 +55,19 @@ def source_column(documents: pa.Array) -> pa.Array:
     return pa.ExtensionArray.from_storage(pa.json_(), valid_json(documents) if len(documents) else documents)
 
 
-def _gather(objects: Cells, paths: Iterable[_Path]) -> dict[_Path, Cells]:
+def _gather(objects: Cells, paths: Collection[_Path]) -> dict[_Path, Cells]:
     """The cells at each path below the objects, through any lists on the way."""
     if not len(objects):
         return dict.fromkeys(paths, NO_CELLS)
+    return _below(members_by_name(objects, list(dict.fromkeys(path[0] for path in paths))), paths)
+
+
+def _below(members: Mapping[str, Cells], paths: Iterable[_Path]) -> dict[_Path, Cells]:
     rests: dict[str, set[_Path]] = defaultdict(set)
     for path in paths:
         rests[path[0]].add(path[1:])
     found: dict[_Path, Cells] = {}
-    for name, cells in members_by_name(objects, list(rests)).items():
+    for name, cells in members.items():
         found[(name,)] = cells
         if deeper := rests[name] - {()}:
             inner = flattened(cells)

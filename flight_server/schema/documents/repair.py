@@ -74,13 +74,17 @@ def without_lone_surrogates(texts: pa.Array) -> pa.Array:
     return _repaired(texts, escaped[as_mask(pc.match_substring_regex(unsound, _SURROGATE))])
 
 
+def valid_unicode(texts: pa.Array) -> pa.Array:
+    try:
+        texts.validate(full=True)
+    except pa.ArrowInvalid:
+        return pa.array([text.decode(errors="replace") for text in texts.view(pa.binary()).to_pylist()])
+    return texts
+
+
 def _without_comments(documents: pa.Array) -> tuple[pa.Array, Mask | None]:
     """Also tells which of their bytes are spaces outside strings, if any is."""
-    try:
-        documents.validate(full=True)
-    except pa.ArrowInvalid:
-        texts = documents.view(pa.binary()).to_pylist()
-        documents = pa.array([text.decode(errors="replace") for text in texts])
+    documents = valid_unicode(documents)
     leading = first_bytes(documents)
     documents = _repaired(documents, np.flatnonzero((leading != ord("{")) & (leading > ord(" "))))
     bounds, data = offsets_and_bytes(documents)

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from flight_server.schema.buffers import spread
+from flight_server.schema.documents.picked import Picked, top_level_names
 from flight_server.schema.kinds import TEXTS, Kind
 from flight_server.sources.fetches import Fetches
 from flight_server.sources.lucene.decoding import RawColumn, padded_size, raw_columns
@@ -43,6 +44,9 @@ def segment_batches(scan: Any, fetches: Fetches, sizer: BatchSizer) -> Batches:
     """`scan` is the kernel's SegmentScan."""
     numeric = [name for name in _NUMERIC_METADATA if name in fetches.metadata]
     _ask_for(scan, fetches, numeric)
+    members = [] if "_source" in fetches.metadata else top_level_names(fetches.source)
+    if members:
+        scan.pickMembers(members)
     while True:
         size, *sizes = np.asarray(scan.next(sizer.rows, _READ_BYTES)).tolist()
         if not size:
@@ -50,6 +54,7 @@ def segment_batches(scan: Any, fetches: Fetches, sizer: BatchSizer) -> Batches:
         buffer = pa.allocate_buffer(padded_size(sizes))
         scan.copyTo(writable_view(buffer))
         documents, ids, routings, stored, scores, *rest = raw_columns(buffer, sizes)
+        rest, picked = rest[: len(rest) - 2 * len(members)], rest[len(rest) - 2 * len(members) :]
         metadata = {name: pa.array(raw.numbers()) for name, raw in zip(numeric, rest, strict=False)}
         if "_id" in fetches.metadata:
             metadata["_id"] = ids.texts()
@@ -61,7 +66,7 @@ def segment_batches(scan: Any, fetches: Fetches, sizer: BatchSizer) -> Batches:
         batch = fetches.batch(
             size,
             doc_values=[(raw.decoded(column.mapped), raw.offsets) for column, raw in pairs],
-            documents=documents.texts(),
+            documents=_picked(members, picked, documents, size) if members else documents.texts(),
             stored=stored.texts(),
             metadata=metadata,
             id_of=partial(_id_of, scan),
@@ -83,6 +88,13 @@ def _ask_for(scan: Any, fetches: Fetches, numeric: Sequence[str]) -> None:
             scan.addVectors(field.path)
         else:
             scan.addNumbers(field.path)
+
+
+def _picked(names: Sequence[str], columns: Sequence[RawColumn], others: RawColumn, size: int) -> Picked:
+    pairs = zip(names, columns[::2], columns[1::2], strict=True)
+    members = {name: (texts.texts(), rows.numbers()) for name, texts, rows in pairs if rows.fixed.size}
+    rows = np.arange(size) if others.offsets is None else np.flatnonzero(np.diff(others.offsets))
+    return Picked(size, members, others.texts(), rows)
 
 
 def _optional_texts(raw: RawColumn, size: int) -> pa.Array:

@@ -19,7 +19,8 @@ import org.opensearch.index.mapper.Uid;
 
 /**
  * The selected rows of one segment, batch by batch. A batch's columns are the four of {@link StoredReader}, the
- * scores, then those that were added. One thread must call {@link #next} and the {@link #copyTo} that follows.
+ * scores, those that were added, then the picked members. One thread must call {@link #next} and the
+ * {@link #copyTo} that follows.
  */
 public final class SegmentScan {
     private static final int SCORES = StoredReader.COLUMNS;
@@ -75,30 +76,34 @@ public final class SegmentScan {
         stored.wantedFields.put(field, binary);
     }
 
+    public void pickMembers(String[] names) {
+        stored.picker = new MemberPicker(names);
+    }
+
     public void deriveSource(IndexModel model) {
         stored.deriver = doc -> model.deriveSource(leaf, doc);
     }
 
     /** Reads a batch. Returns its row count (zero at the end), then three buffer sizes for each column. */
     public int[] next(int maxRows, int byteLimit) throws IOException {
-        Values[] out = scratch(SCORES + 1 + columns.size());
+        Values[] out = scratch(columnCount());
         collect(maxRows);
         int rows = Math.min(maxRows, waiting);
         while (rows > 0) {
-            int asked = stored.read(docs, rows, byteLimit, out);
+            int asked = stored.read(docs, rows, byteLimit, out, SCORES + 1 + columns.size());
             rows = readColumns(asked, byteLimit, out);
             if (rows == asked) {
                 break;
             }
         }
-        int[] sizes = new int[1 + 3 * (SCORES + 1 + columns.size())];
+        int[] sizes = new int[1 + 3 * columnCount()];
         sizes[0] = batchRows = rows;
         if (rows > 0) {
             out[SCORES].reset(0, true);
             for (int row = 0; scored && row < rows; row++) {
                 out[SCORES].addNumber(Float.floatToRawIntBits(scores[row]));
             }
-            for (int i = 0; i <= SCORES + columns.size(); i++) {
+            for (int i = 0; i < columnCount(); i++) {
                 out[i].sizes(rows, sizes, 1 + 3 * i);
             }
         }
@@ -110,7 +115,7 @@ public final class SegmentScan {
         Values[] out = SCRATCH.get();
         long capacity = 0;
         for (int i = 0; i < out.length; i++) {
-            if (i <= SCORES + columns.size()) {
+            if (i < columnCount()) {
                 out[i].copyTo(batchRows, target);
             }
             capacity += out[i].capacity();
@@ -123,6 +128,10 @@ public final class SegmentScan {
     /** The _id of a row of the last batch, for an error message. */
     public String idOf(int row) throws IOException {
         return Uid.decodeId(leaf.storedFields().document(docs[row], Set.of("_id")).getBinaryValue("_id").bytes);
+    }
+
+    private int columnCount() {
+        return SCORES + 1 + columns.size() + (stored.picker == null ? 0 : stored.picker.columnCount());
     }
 
     private int readColumns(int rows, int byteLimit, Values[] out) throws IOException {

@@ -35,6 +35,8 @@ final class StoredReader extends StoredFieldVisitor {
     boolean wantsId;
     boolean wantsRouting;
     Deriver deriver;
+    /** If set, the column of _source has only the documents that it leaves alone. */
+    MemberPicker picker;
     /** The stored fields to read, each with whether it is binary. */
     final Map<String, Boolean> wantedFields = new HashMap<>();
 
@@ -44,15 +46,19 @@ final class StoredReader extends StoredFieldVisitor {
     private Values sources;
     private Values ids;
     private Values routings;
+    private byte[] source;
 
     StoredReader(StoredFieldsReader reader) {
         random = reader;
     }
 
     /** Returns how many rows were read: fewer than asked where they hold more than `byteLimit`. */
-    int read(int[] docs, int rows, int byteLimit, Values[] out) throws IOException {
+    int read(int[] docs, int rows, int byteLimit, Values[] out, int firstMemberColumn) throws IOException {
         for (int i = 0; i < COLUMNS; i++) {
             out[i].reset(rows, false);
+        }
+        for (int i = 0; picker != null && i < picker.columnCount(); i++) {
+            out[firstMemberColumn + i].reset(0, i % 2 == 1);
         }
         boolean visits = (wantsSource && deriver == null) || wantsId || wantsRouting || !wantedFields.isEmpty();
         if (!visits && !wantsSource) {
@@ -67,21 +73,23 @@ final class StoredReader extends StoredFieldVisitor {
             sequential = random.getMergeInstance();
         }
         StoredFieldsReader reader = dense ? sequential : random;
+        long picked = 0;
         for (int row = 0; row < rows; row++) {
+            source = null;
             if (visits) {
                 reader.document(docs[row], this);
             }
             if (wantsSource && deriver != null) {
-                addSource(BytesReference.toBytes(deriver.source(docs[row])));
+                source = BytesReference.toBytes(deriver.source(docs[row]));
             }
-            if (wantsSource && sources.count != row + 1) {
-                throw new IOException("a live document has no stored _source");
+            if (wantsSource) {
+                picked += addSource(row, out, firstMemberColumn);
             }
             if (!wantedFields.isEmpty()) {
                 addFields(out[3]);
             }
             routings.endRow(row);
-            if (sources.byteCount() + out[3].byteCount() > byteLimit) {
+            if (picked + sources.byteCount() + out[3].byteCount() > byteLimit) {
                 return row + 1;
             }
         }
@@ -102,7 +110,7 @@ final class StoredReader extends StoredFieldVisitor {
     @Override
     public void binaryField(FieldInfo field, byte[] value) throws IOException {
         switch (field.name) {
-            case "_source" -> addSource(value);
+            case "_source" -> source = value;
             case "_id" -> addText(ids, Uid.decodeId(value));
             default -> stringField(field, wantedFields.get(field.name)
                     ? Base64.getEncoder().encodeToString(value) : new String(value, StandardCharsets.UTF_8));
@@ -138,12 +146,22 @@ final class StoredReader extends StoredFieldVisitor {
         addValue(field, Double.toString(value));
     }
 
-    private void addSource(byte[] source) throws IOException {
+    /** Returns the size of the members that were picked. */
+    private int addSource(int row, Values[] out, int firstMemberColumn) throws IOException {
+        if (source == null) {
+            throw new IOException("a live document has no stored _source");
+        }
         byte[] json = source;
         if (source[0] != '{') {
             json = asJson(BytesReference.toBytes(CompressorRegistry.uncompressIfNeeded(new BytesArray(source))));
         }
-        sources.addBytes(json, 0, json.length);
+        source = null;
+        int picked = picker == null ? -1 : picker.pick(json, row, out, firstMemberColumn);
+        if (picked < 0) {
+            sources.addBytes(json, 0, json.length);
+        }
+        sources.endRow(row);
+        return Math.max(0, picked);
     }
 
     /** Converts SMILE, CBOR and YAML as the node does for a REST reply. */
