@@ -23,7 +23,7 @@ from flight_server.schema.columns import Column, Origin, arrow_schema, separate_
 from flight_server.schema.kinds import DATES, FLOATS, INTEGERS, TEXTS, Kind
 from flight_server.schema.mapping import IndexMapping, parse_mapping
 from flight_server.sources.lists import Probe
-from flight_server.sources.snapshot import Selection, Top
+from flight_server.sources.snapshot import Selection, Top, beside_scores
 from shardflight.errors import InvalidRequest
 from shardflight.request import Request, SortKey
 
@@ -185,6 +185,11 @@ class Scan:
             "should": outline.where.scoring_queries() if outline.scored else [],
             "filter": [each for each in (narrowing, own.alias_filter) if each],
         }
+        if outline.scored and clauses["filter"]:
+            # Over REST, a scored read searches every index, and the others may not parse this filter.
+            names = [index.name for index in own.indexes]
+            only = [{"terms": {"_index": names}}] if len(outline.groups) > 1 else []
+            clauses["filter"] = [beside_scores({"bool": {"filter": [*only, *clauses["filter"]]}})]
         if outline.scored and not clauses["must"] and not clauses["should"]:
             clauses["must"] = [{"match_all": {}}]
         if not any(clauses.values()):

@@ -37,6 +37,14 @@ class Selection(msgspec.Struct, frozen=True, omit_defaults=True):
     statistics: str = ""
 
 
+def beside_scores(query: dict[str, Any]) -> dict[str, Any]:
+    """The same filter, in a form that is never rewritten to `match_none`.
+
+    A shard whose whole query is so rewritten gives no statistics, which would change the others' scores.
+    """
+    return {"bool": {"should": [query, {"term": {"_ignored": ""}}], "minimum_should_match": 1}}
+
+
 class Snapshot(Protocol):
     def scan(self, columns: Sequence[Column], selection: Selection) -> Batches:
         """The same rows in the same order every time, or an error."""

@@ -16,10 +16,10 @@ import numpy as np
 from flight_server.cluster.connection import BadRequest, Busy, Forbidden, Json, Missing, segment
 from flight_server.cluster.search import Hit, Page, PointInTime, Searcher
 from flight_server.schema.columns import Column
-from flight_server.schema.kinds import DATES, Kind
+from flight_server.schema.kinds import DATES, FLOATS, Kind
 from flight_server.sources.rest.hits import choose_fetches, hits_as_batch, request_bodies
 from flight_server.sources.rest.paging import Pages, PageSizer, point_in_time_pages, scroll_pages
-from flight_server.sources.snapshot import Batches, Selection, Top
+from flight_server.sources.snapshot import Batches, Selection, Top, beside_scores
 from flight_server.sources.workers import Workers
 from shardflight.errors import NotFound, ShardflightError, SnapshotLost
 
@@ -186,7 +186,8 @@ class RestSnapshot:
     def _queries(self, selection: Selection, *more: Json) -> Iterator[Json]:
         filters = list(more)
         if self._place.reached_by != self._place.index:
-            filters.append({"term": {"_index": self._place.index}})
+            own = {"term": {"_index": self._place.index}}
+            filters.append(beside_scores(own) if selection.scored else own)
         if selection.seq_range is not None:
             filters.append(
                 {"range": {"_seq_no": dict(zip(("gte", "lte"), selection.seq_range, strict=True))}}
@@ -230,7 +231,9 @@ class RestSnapshot:
             options = {"format": "epoch_millis"} if field.kind in DATES else {}
             if field.kind is Kind.DATE_NANOS:
                 value = f"{value // 10**6}.{value % 10**6:06d}"
-            bound = {"range": {field.path: {inside: value, **options}}}
+            # The index puts -0.0 before 0.0, but to a sort they are a tie.
+            edge = (-0.0 if top.descending else 0.0) if field.kind in FLOATS and value == 0 else value
+            bound = {"range": {field.path: {inside: edge, **options}}}
             filters = [{"range": {field.path: {beyond: value, **options}}}]
         return [bound] if bound else []
 

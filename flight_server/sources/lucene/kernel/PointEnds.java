@@ -36,7 +36,8 @@ final class PointEnds {
             if (covered >= points) {
                 byte[] end = new byte[cell.bound.length];
                 Arrays.fill(end, (byte) (highest ? -1 : 0));
-                return range(field, highest ? cell.bound : end, highest ? end : cell.bound);
+                byte[] bound = withBothZeros(cell.bound, highest);
+                return range(field, highest ? bound : end, highest ? end : bound);
             }
         }
         return null;
@@ -54,6 +55,17 @@ final class PointEnds {
         right.moveToSibling();
         long found = collect(highest ? right : left, highest, points, cells);
         return found >= points ? found : found + collect(highest ? left : right, highest, points - found, cells);
+    }
+
+    /** The index puts -0.0 (7F FF...) just before 0.0 (80 00...), but to a sort they are a tie. */
+    private static byte[] withBothZeros(byte[] bound, boolean highest) {
+        byte[] zero = new byte[bound.length];
+        byte[] negativeZero = new byte[bound.length];
+        Arrays.fill(negativeZero, (byte) -1);
+        zero[0] = Byte.MIN_VALUE;
+        negativeZero[0] = Byte.MAX_VALUE;
+        boolean isZero = Arrays.equals(bound, zero) || Arrays.equals(bound, negativeZero);
+        return !isZero ? bound : highest ? negativeZero : zero;
     }
 
     private static Query range(String field, byte[] lowest, byte[] highest) {
