@@ -63,7 +63,7 @@ def measure_tuned_rest(
             return pa.Table.from_batches([batch for shard in shards for batch in shard.result()])
 
         trials = []
-        for way, search in _ways(dataset, expected.schema).items():
+        for way, search in ways_to_ask(dataset, expected.schema).items():
             search = {**search, "query": query or {"match_all": {}}, "size": page}
             export = Export(bench.node.port, dataset.index, expected.schema, search, dataset.shape.repairs)
             warm_up = partial(read, replace(export, max_pages=_WARM_UP_PAGES))
@@ -74,7 +74,7 @@ def measure_tuned_rest(
         return replace(trial, runs=[*trial.runs, *more])
 
 
-def _ways(dataset: Dataset, schema: pa.Schema) -> dict[str, dict[str, Any]]:
+def ways_to_ask(dataset: Dataset, schema: pa.Schema) -> dict[str, dict[str, Any]]:
     # Filtering `_source` costs the node more than the bytes it saves may cost the client.
     ways: dict[str, dict[str, Any]] = {"whole `_source`": {}}
     if len(schema) < dataset.expected.num_columns:
@@ -97,7 +97,7 @@ def as_sent(schema: pa.Schema) -> pa.Schema:
 
 
 def read_shard(export: Export, shard: int) -> list[pa.RecordBatch]:
-    convert = _from_doc_values if export.from_doc_values else _from_source
+    convert = from_doc_values if export.from_doc_values else from_source
     with closing(http.client.HTTPConnection(LOOPBACK, export.port)) as connection:
         return [convert(export, hits) for hits in _pages(connection, export, shard)]
 
@@ -121,7 +121,7 @@ def _pages(connection: http.client.HTTPConnection, export: Export, shard: int) -
     call("DELETE", "/_search/scroll", {"scroll_id": page["_scroll_id"]})
 
 
-def _from_source(export: Export, hits: list[Any]) -> pa.RecordBatch:
+def from_source(export: Export, hits: list[Any]) -> pa.RecordBatch:
     documents = [hit["_source"] for hit in hits]
     for name, repair in export.repairs.items():
         for document in documents:
@@ -129,7 +129,7 @@ def _from_source(export: Export, hits: list[Any]) -> pa.RecordBatch:
     return pa.RecordBatch.from_struct_array(pa.array(documents, pa.struct(as_sent(export.schema))))
 
 
-def _from_doc_values(export: Export, hits: list[Any]) -> pa.RecordBatch:
+def from_doc_values(export: Export, hits: list[Any]) -> pa.RecordBatch:
     lists = pa.struct({each.name: pa.list_(each.type) for each in as_sent(export.schema)})
     values = pa.array([hit["fields"] for hit in hits], lists)
     columns = {name: pc.list_flatten(values.field(name)) for name in export.schema.names}

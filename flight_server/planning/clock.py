@@ -11,11 +11,12 @@ from flight_server.schema.mapping import Field, IndexMapping
 from shardflight.errors import InvalidRequest
 
 _BOUNDS = ("gt", "gte", "lt", "lte", "from", "to")
+_EQUALITIES = ("term", "terms", "match", "match_phrase")
 _DEFAULT_FORMAT = "strict_date_optional_time||epoch_millis"
 # The keys under which a compound query holds other queries.
 _INNER = {"must", "filter", "should", "must_not", "query", "queries", "positive", "negative", "functions"}
 _PHRASE_OR_TIME = re.compile(
-    r'"(?:[^"\\]|\\.)*"|(?<![\w.@\\])([\w.@][\w.@-]*):(?:([\[{][^\]}]*[\]}])|([<>]=?)now(?![a-zA-Z]))'
+    r'"(?:[^"\\]|\\.)*"|(?<![\w.@\\])([\w.@][\w.@-]*):(?:([\[{][^\]}]*[\]}])|([<>]=?|)now(?![a-zA-Z]))'
 )
 
 
@@ -31,7 +32,28 @@ def with_fixed_now(query: Any, mapping: IndexMapping, now: int) -> Any:
         return [with_fixed_now(each, mapping, now) for each in query]
     if not isinstance(query, dict):
         return query
+    query = _as_ranges(query, mapping)
     return {kind: _fixed(kind, body, mapping, now) for kind, body in query.items()}
+
+
+def _as_ranges(query: dict[str, Any], mapping: IndexMapping) -> dict[str, Any]:
+    """A date that must equal `now...` is a range to the cluster too, and only a range takes a format."""
+    kind, body = next(iter(query.items()), ("", None))
+    if len(query) != 1 or kind not in _EQUALITIES or not isinstance(body, dict):
+        return query
+    options = {key: each for key, each in body.items() if key in ("boost", "_name")}
+    name, *others = body.keys() - options.keys() or [""]
+    field, value = mapping.by_path.get(name), body.get(name)
+    if others or field is None or field.kind not in DATES:
+        return query
+    if isinstance(value, dict) and kind != "terms":
+        options = {key: each for key, each in value.items() if key in ("boost", "_name")}
+        value = value.get("value", value.get("query"))
+    values = value if isinstance(value, list) and kind == "terms" else [value]
+    if not any(isinstance(each, str) and each.startswith("now") for each in values):
+        return query
+    ranges = [{"range": {name: {"gte": each, "lte": each}}} for each in values]
+    return {"constant_score": {"filter": {"bool": {"should": ranges}}, **options}}
 
 
 def _fixed(kind: str, body: Any, mapping: IndexMapping, now: int) -> Any:

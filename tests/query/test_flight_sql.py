@@ -16,6 +16,7 @@ from pyarrow import flight
 
 from flight_server.service.flight_sql import messages
 from tests.support.indexes import Indexes, unique_name
+from tests.support.programs import conda_prefix
 
 pytestmark = pytest.mark.filterwarnings("ignore:Cannot disable autocommit", "ignore:pandas only supports")
 
@@ -256,3 +257,18 @@ def test_what_is_not_served_says_so(wire):
         wire.get_flight_info(flight.FlightDescriptor.for_command(whole.replace(b"Query", b"Other")))
     with pytest.raises(pa.ArrowInvalid, match="not a whole message"):
         wire.get_flight_info(flight.FlightDescriptor.for_command(whole[:-2]))
+
+
+@pytest.mark.full
+def test_the_jdbc_driver_browses_and_binds(server3, index, tmp_path):
+    artifact = "-Dartifact=org.apache.arrow:flight-sql-jdbc-driver:18.3.0"
+    subprocess.run(
+        ["mvn", "-q", "dependency:copy", artifact, "-DoutputDirectory=."], cwd=tmp_path, check=True
+    )
+    java = [conda_prefix("openjdk=17") / "lib/jvm/bin/java", "--add-opens=java.base/java.nio=ALL-UNNAMED"]
+    tool = ["-cp", next(tmp_path.glob("*.jar")), Path(__file__).with_name("JdbcTool.java")]
+    address = f"jdbc:arrow-flight-sql://127.0.0.1:{server3.port}?useEncryption=false"
+    done = subprocess.run([*java, *tool, address, index.name], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    listed = ["Shardflight", f"[{index.name}]", "[n, name, note]", "[]", "[]"]
+    assert done.stdout.splitlines() == [*listed, "[24]", "[4, 12]", "[12]"]

@@ -36,7 +36,7 @@ def partially_aggregated(
     try:
         split = _Split(select, paths, inputs)
         partial_sql = split.partial_sql()
-        partials = schema_of(partial_sql, {TABLE: inputs})
+        partials = _travelling_schema(partial_sql, inputs)
         final_sql = split.final_sql(partials)
     except (_Unsplittable, SqlError):
         return None
@@ -51,6 +51,17 @@ def partially_aggregated(
     counted = only_counts and all(map(read.scan.is_exact, range(len(read.scan.columns))))
     step = "Each shard counts its matches" if counted else "Each shard aggregates its rows"
     return single(task, None, [f"{step}, and the coordinator combines the results."])
+
+
+def _travelling_schema(sql: str, inputs: pa.Schema) -> pa.Schema:
+    """Of partial results, which must come back from Arrow as they were. A sum fits in its decimal."""
+    with shared_database().session({TABLE: inputs.empty_table()}) as session:
+        sent = session.sql(sql)
+        table = sent.limit(0).to_arrow_table()
+        for before, after in zip(sent.types, session.from_arrow(table).types, strict=True):
+            if str(before) not in (str(after), "HUGEINT"):
+                raise _Unsplittable
+        return table.schema
 
 
 class _Split:
@@ -82,7 +93,7 @@ class _Split:
         return f"SELECT {', '.join(columns)} FROM {TABLE}{_by_positions(len(self.keys))}"
 
     def final_sql(self, partials: pa.Schema) -> str:
-        # Arrow lacks some of DuckDB's types, so each value is given its own back.
+        # Arrow has no HUGEINT, and a sum of counts is one, so each value is given its own type back.
         types = self._types([*self._grouped, *self._calls], len(self._grouped))
         values = [*(f"k{i}" for i in range(len(self._grouped))), *self._combined]
         names = [*(f"g{i}" for i in range(len(self._grouped))), *(f"f{i}" for i in range(len(self._calls)))]
@@ -109,7 +120,8 @@ class _Split:
     def _combination(self, whole: Node) -> str:
         call = whole.this if isinstance(whole, exp.Filter) else whole
         name, argument = function_name(call), call.this
-        if call.expressions or isinstance(argument, exp.Order):
+        more = [key for key, value in call.args.items() if value and key not in ("this", "big_int")]
+        if more or isinstance(argument, exp.Order):
             raise _Unsplittable
         if isinstance(argument, exp.Distinct):
             if call is not whole or len(argument.expressions) != 1:

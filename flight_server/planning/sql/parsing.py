@@ -9,6 +9,7 @@ from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import ParseError, SqlglotError
 
 from flight_server.planning.clock import moment
+from flight_server.planning.sql.variables import mark_columns
 from shardflight.errors import InvalidRequest
 from shardflight.request import MAX_NESTING
 
@@ -66,6 +67,7 @@ def parse_unbound(text: str, what: str) -> Node:
     trees = [tree for tree in trees if not isinstance(tree, exp.Semicolon)]
     if len(trees) != 1:
         raise InvalidRequest(f"{what} must be one statement, not {len(trees)}.")
+    mark_columns(trees[0])
     return trees[0]
 
 
@@ -105,6 +107,11 @@ def _tokens(text: str, what: str) -> list[Token]:
         if depth > MAX_NESTING:
             raise _too_deep(what)
         place = (token.line, token.col, token.start, token.end)
+        if following is not None and _is_split_shift(token, following):
+            raise InvalidRequest(
+                f"{what} has a syntax error at line {following.line}, column {following.col}: "
+                f"{token.text!r} is repeated."
+            )
         calls = following is not None and following.token_type is TokenType.L_PAREN
         if calls and token.text.lower() == "match" and token.token_type is not TokenType.STRING:
             changed.append(Token(TokenType.VAR, MATCH, *place))
@@ -114,6 +121,12 @@ def _tokens(text: str, what: str) -> list[Token]:
         else:
             changed.append(token)
     return changed
+
+
+def _is_split_shift(token: Token, following: Token) -> bool:
+    """sqlglot would read `a > > 1` as a shift of bits."""
+    repeated = token.token_type is following.token_type and token.token_type in (TokenType.GT, TokenType.LT)
+    return repeated and following.start > token.end + 1
 
 
 def _settled(node: Node, now: int, parameters: Sequence[Node]) -> Node:

@@ -35,11 +35,20 @@ def is_index(table: exp.Table) -> bool:
         own = above.args.get("with_")
         visible = own.expressions if own is not None and own is not below else []
         if isinstance(above, exp.With):
-            visible = above.expressions[: (below.index or 0) + above.recursive]
-        if any(each.alias.lower() == table.name.lower() for each in visible):
+            visible = above.expressions[: (below.index or 0) + (above.recursive and _recurs(below, table))]
+        # DuckDB folds only ASCII letters. A name that it does not find here would be one of its own views.
+        if any(each.alias.encode().lower() == table.name.encode().lower() for each in visible):
             return False
         below = above
     return True
+
+
+def _recurs(definition: Node, table: exp.Table) -> bool:
+    """A recursive query sees itself only after its last UNION."""
+    query = definition.this.unnest()
+    return isinstance(query, exp.Union) and any(
+        each is table for each in query.expression.find_all(exp.Table)
+    )
 
 
 def index_name(table: exp.Table) -> str:

@@ -45,7 +45,9 @@ class Where:
     def __init__(self, condition: Node | None) -> None:
         self.conditions = conjuncts(condition)
         if condition is not None and condition.find(exp.Query, exp.Table, exp.Star, exp.Columns):
-            raise InvalidRequest("'where' is a condition on one row; for a subquery, use 'sql'.")
+            raise InvalidRequest(
+                "'where' is a condition on one row; for a subquery use 'sql', and for an aggregate HAVING."
+            )
         if condition is not None and is_volatile(condition):
             raise InvalidRequest("A random condition would give other rows at each try; use hash(_id).")
         searches = [each for node in self.conditions for each in searches_in(node)]
@@ -70,8 +72,8 @@ class Where:
         row = pa.table([pa.nulls(1, field.type) for field in fields], schema=pa.schema(fields))
         try:
             evaluate(f"SELECT count(*) FROM {TABLE} WHERE {sql}", row)
-            for literal_check in self._literal_checks():
-                evaluate(f"SELECT {literal_check} FROM {TABLE}", row)
+            if tests := self._tests_of_text(schema):
+                evaluate(f"SELECT {', '.join(tests)} FROM {TABLE}", _zeros(schema))
         except SqlError as error:
             lists = [field.name for field in schema if pa.types.is_list(field.type)]
             hint = f" {lists[0]!r} is a list: try list_contains." if lists and "[]" in str(error) else ""
@@ -108,17 +110,23 @@ class Where:
             cases.append(Case(all_of([whole, *parts]).query, Filter(sql, paths) if checks else None))
         return cases
 
-    def _literal_checks(self) -> list[str]:
-        """DuckDB skips a comparison with a null, so text compared with a column is converted by itself."""
-        checks = []
-        for node in self._plain:
-            for test in node.find_all(exp.Predicate):
-                operands = [each.unnest() for each in test.iter_expressions()][:100]
-                columns = [each for each in operands if isinstance(each, exp.Column)]
-                if len(columns) == 1 and isinstance(test, _ORDERED) and not test.args.get("field"):
-                    name = internal_sql(columns[0], self.paths)
-                    checks += [f"cast_to_type({render(each)}, {name})" for each in operands if each.is_string]
-        return [", ".join(checks[:500])] if checks else []
+    def _tests_of_text(self, schema: pa.Schema) -> list[str]:
+        """Those that convert text to a column's type, which DuckDB skips where the column is null."""
+        tests = []
+        for test in (each for node in self._plain for each in node.find_all(*_ORDERED)):
+            operands = [each.unnest() for each in test.iter_expressions()]
+            varying = [each for each in operands if each.find(exp.Column)]
+            if len(varying) == 1 and varying[0].name in self.paths and isinstance(varying[0], exp.Column):
+                converts = pa.types.is_primitive(schema.field(varying[0].name).type)
+                if converts and any(each.is_string for each in operands):
+                    tests.append(internal_sql(test, self.paths))
+        return tests
+
+
+def _zeros(schema: pa.Schema) -> pa.Table:
+    zero = pa.array([0])
+    columns = [zero.cast(each) if pa.types.is_primitive(each) else pa.nulls(1, each) for each in schema.types]
+    return pa.table(columns, schema=schema)
 
 
 def _assuming(node: Node, outcomes: dict[Node, bool]) -> Node:
