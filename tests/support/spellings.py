@@ -331,7 +331,8 @@ def _random_shape(rng, *, nest):
             corners = rng.randint(4, 7)
             turns = [(2 * math.pi * corner / corners, rng.uniform(least, most)) for corner in range(corners)]
             path = [
-                (round(lon + r * math.cos(turn), 5), round(lat + r * math.sin(turn), 5)) for turn, r in turns
+                (round(lon + r * math.cos(turn), 5) + 0, round(lat + r * math.sin(turn), 5) + 0)
+                for turn, r in turns
             ]
             return path[:: rng.choice([1, -1])]
 
