@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import msgspec
 from msgspec.structs import replace
@@ -23,7 +24,7 @@ from flight_server.execution.messages import KeepTasks
 from flight_server.execution.peers import Peers
 from flight_server.execution.pinning import Pinning, Pins, RestPinner, Wanted
 from flight_server.execution.signing import Signer
-from flight_server.execution.tickets import INLINE_BYTES, Ticket, digest, pack
+from flight_server.execution.tickets import INLINE_BYTES, Kept, Ticket, digest, pack
 from flight_server.execution.watch import Watch
 from flight_server.planning.explanation import explanation
 from flight_server.planning.outline import Outline, groups_of
@@ -132,12 +133,12 @@ class Coordinator:
             id(task): pack(task) for task in {id(task): task for task, _ in plan.result.endpoints}.values()
         }
         by_digest = sum(len(packed[id(task)]) for task, _ in plan.result.endpoints) > INLINE_BYTES
+        tasks = [packed[id(task)] for task, _ in plan.result.endpoints]
         if by_digest:
-            self._keep_tasks(plan, packed)
-            packed = {key: digest(each) for key, each in packed.items()}
+            tasks = self._keep(plan, tasks)
         scored = any(read.scan.outline.scored for read in plan.reads)
         endpoints = []
-        for task, partition in plan.result.endpoints:
+        for task, (_, partition) in zip(tasks, plan.result.endpoints, strict=True):
             if partition is None:
                 indexes = ",".join(dict.fromkeys(read.scan.outline.target.expression for read in plan.reads))
                 stand_ins = self.peers.coordinators_among(() if by_digest else lease.holders or ())
@@ -157,8 +158,8 @@ class Coordinator:
             replaceable = part is not None and part.uuid is not None and not scored
             ticket = Ticket(
                 lease.terms,
-                part,
-                packed[id(task)],
+                replace(part, index="", uuid=None, alias="") if part and by_digest else part,
+                task,
                 by_digest,
                 replaceable,
                 request.consistency == "fresh",
@@ -167,17 +168,21 @@ class Coordinator:
             endpoints.append(Endpoint(self.signer.seal(ticket), locations, msgspec.json.encode(metadata)))
         return endpoints
 
-    def _keep_tasks(self, plan: Plan, packed: dict[int, bytes]) -> None:
-        """Leaves all of them here, and with each holder those of its pins."""
-        wanted = {self.peers.own_uri: set(packed)}
-        for task, partition in plan.result.endpoints:
-            if partition is not None:
-                wanted.setdefault(partition.part.holder, set()).add(id(task))
-
-        def keep(uri: str) -> None:
-            self.peers.tell([uri], KeepTasks(plan.lease.terms.id, [packed[key] for key in wanted[uri]]), bool)
-
-        self.peers.each(keep, list(wanted))
+    def _keep(self, plan: Plan, tasks: Sequence[bytes]) -> list[bytes]:
+        """Leaves every endpoint's task here and with its holder. Returns the digests for the tickets."""
+        own, digest_of = self.peers.own_uri, cache(digest)
+        left: dict[str, set[bytes]] = {}
+        digests = []
+        for task, (_, partition) in zip(tasks, plan.result.endpoints, strict=True):
+            part = partition.part if partition else None
+            names = (part.index, part.uuid, part.alias) if part else ("", None, "")
+            kept = msgspec.msgpack.encode(Kept(digest_of(task), *names))
+            for uri in (own, part.holder if part else own):
+                left.setdefault(uri, set()).update((task, kept))
+            digests.append(digest_of(kept))
+        id_ = plan.lease.terms.id
+        self.peers.each(lambda uri: self.peers.tell([uri], KeepTasks(id_, [*left[uri]]), bool), list(left))
+        return digests
 
     def _outline(
         self, request: Request, now: int, parameters: Sequence[Node]

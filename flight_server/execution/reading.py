@@ -21,7 +21,7 @@ from flight_server.execution.messages import FORWARDED_HEADER, FetchTask
 from flight_server.execution.pacing import Pace
 from flight_server.execution.peers import FLIGHT_ERRORS, PeerDown
 from flight_server.execution.replacement import lost, replacement
-from flight_server.execution.tickets import Terms, Ticket, pack, unpack
+from flight_server.execution.tickets import Kept, Terms, Ticket, pack, unpack
 from flight_server.execution.watch import Watch
 from flight_server.operators.duck import Database
 from flight_server.operators.slicing import after_rows, sendable
@@ -119,16 +119,25 @@ class Reading:
                         return
             if resume is not None or not ticket.replaceable:
                 raise lost("")
+            ticket = self._whole(ticket)
             task = self._task(ticket)
             yield from _opened(task, None, None, self._from_replacement(ticket, task, watch))
 
     def _task(self, ticket: Ticket) -> Task:
+        return unpack(self._whole(ticket).task)
+
+    def _whole(self, ticket: Ticket) -> Ticket:
+        """With what a large plan leaves out of its tickets."""
         if not ticket.by_digest:
-            return unpack(ticket.task)
-        asked = FetchTask(ticket.terms.id, ticket.task)
-        for uri in (self._peers.own_uri, ticket.terms.coordinator):
-            if packed := b"".join(self._peers.tell([uri], asked, bytes)):
-                return unpack(packed)
+            return ticket
+        kept = msgspec.msgpack.decode(self._kept(ticket.terms, ticket.task), type=Kept)
+        part = ticket.part and replace(ticket.part, index=kept.index, uuid=kept.uuid, alias=kept.alias)
+        return replace(ticket, part=part, task=self._kept(ticket.terms, kept.task), by_digest=False)
+
+    def _kept(self, terms: Terms, digest: bytes) -> bytes:
+        for uri in (self._peers.own_uri, terms.coordinator):
+            if found := b"".join(self._peers.tell([uri], FetchTask(terms.id, digest), bytes)):
+                return found
         raise lost(", and so is its plan")
 
     def _from_pin(self, pin: Pin, part: Part, task: Task, watch: Watch) -> Batches:

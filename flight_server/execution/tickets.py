@@ -30,12 +30,21 @@ class Terms(msgspec.Struct, frozen=True, array_like=True):
 class Ticket(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     terms: Terms
     part: Part | None  # None where the task gathers its own
-    task: bytes  # packed, or the digest of that
+    task: bytes  # packed, or the digest of what is `Kept`
     by_digest: bool = False
     # If the pin is gone, a newer snapshot may be read.
     replaceable: bool = False
     fresh: bool = True
     read: str = "auto"
+
+
+class Kept(msgspec.Struct, frozen=True, array_like=True):
+    """What the tickets of one index leave with the pins in a large plan."""
+
+    task: bytes  # the digest of the packed task, which is kept too
+    index: str = ""
+    uuid: str | None = None
+    alias: str = ""
 
 
 def pack(task: Task) -> bytes:

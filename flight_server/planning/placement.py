@@ -45,7 +45,8 @@ def place(target: Target, prefer: Prefer | None, loads: Mapping[str, int]) -> li
     assigned = Counter(loads)
     choices: dict[int, Choice] = {}
     # Those with no choice go first, then the largest, so that the small ones can even things out.
-    order = sorted(range(len(shards)), key=lambda i: (len(shards[i][0].copies) > 1, -_size(shards[i][0])))
+    sizes = [_size(shard) for shard, _, _ in shards]
+    order = sorted(range(len(shards)), key=lambda i: (len(shards[i][0].copies) > 1, -sizes[i]))
     for position in order:
         shard, replicas_lag, leaving = shards[position]
         ranked = sorted(
@@ -58,7 +59,7 @@ def place(target: Target, prefer: Prefer | None, loads: Mapping[str, int]) -> li
         )
         copies = tuple(copy for _, _, copy in ranked)
         if copies:
-            assigned[copies[0].node] += _size(shard)
+            assigned[copies[0].node] += sizes[position]
         choices[position] = Choice(shard, copies, leaving)
     return [choices[position] for position in range(len(shards))]
 
@@ -66,9 +67,11 @@ def place(target: Target, prefer: Prefer | None, loads: Mapping[str, int]) -> li
 def split_counts(shards: Sequence[Shard], wanted: int | None) -> list[int]:
     """Parts for each shard: always one more for the shard whose parts are largest, up to `wanted` in all."""
     counts = [1] * len(shards)
+    if wanted is None or not 0 < len(shards) < wanted:
+        return counts
     largest = [(-float(_size(shard)), position) for position, shard in enumerate(shards)]
     heapq.heapify(largest)
-    for _ in range((wanted or 0) - len(shards) if shards else 0):
+    for _ in range(wanted - len(shards)):
         _, position = heapq.heappop(largest)
         counts[position] += 1
         heapq.heappush(largest, (-_size(shards[position]) / counts[position], position))

@@ -51,6 +51,7 @@ def serve(
     except (pa.ArrowException, OSError) as error:
         raise InvalidRequest(f"Cannot listen on {settings.listen} ({error}); check --listen.") from None
     gc.freeze()
+    gc.set_threshold(10_000)  # at the default, collections take much of a large plan's time
     if admin is not None:
         admin.runtime = runtime
     _log.info(

@@ -1,0 +1,50 @@
+"""docs/operations.md against the program, and the soak at a small size."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+from flight_server.cli import app
+from flight_server.telemetry.metrics import Fallback
+
+ROOT = Path(__file__).parents[2]
+MANUAL = (ROOT / "docs" / "operations.md").read_text()
+
+
+def flags(command):
+    parameters = typer.main.get_command(app).commands[command].params
+    return {flag for each in parameters if not each.hidden for flag in (*each.opts, *each.secondary_opts)}
+
+
+def test_the_manual_has_every_flag_and_no_other():
+    table = MANUAL.partition("## Flags of `serve`")[2].partition("\n## ")[0]
+    first_cells = " ".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE))
+    assert set(re.findall(r"--[a-z-]+", first_cells)) == flags("serve")
+    examples = re.findall(r"^shardflight-server (\S+)(.*)", MANUAL.replace("\\\n", ""), re.MULTILINE)
+    assert len(examples) == 2
+    for command, rest in examples:
+        assert set(re.findall(r"--[a-z-]+", rest)) <= flags(command)
+
+
+def test_the_manuals_metrics_are_exported(cluster):
+    exported = cluster.servers[0].admin.get("/metrics").text
+    named = set(re.findall(r"`(shardflight_\w+)", MANUAL))
+    assert len(named) > 10
+    assert [name for name in named if f"# TYPE {name} " not in exported] == []
+    assert [reason for reason in Fallback if f"`{reason}`" not in MANUAL] == []
+
+
+@pytest.mark.full
+@pytest.mark.timeout(600)
+def test_the_soak_runs_to_its_end():
+    command = [sys.executable, "-m", "benchmarks", "soak", "--rows=5000"]
+    env = {**os.environ, "BENCH_SOAK_SECONDS": "20"}
+    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "Nothing left afterwards: met" in done.stdout
+    assert "| during a scroll |" in done.stdout
