@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 ROWS = 600
 LOG_ROWS = 200
+TEXT_ROWS = 4000
 START = datetime(2024, 3, 1, tzinfo=UTC)
 WORDS = [
     "",
@@ -114,3 +115,8 @@ def log_documents():
         }
         for number in range(LOG_ROWS)
     }
+
+
+def texts(text="one"):
+    """For three shards, each with more than planning samples: a list written later is not foreseen."""
+    return {number: {"text": text} for number in range(TEXT_ROWS)}

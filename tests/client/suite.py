@@ -19,7 +19,9 @@ COLUMNS = list(corpus.TYPED_MAPPING)
 _START_NS = int(corpus.START.timestamp()) * 10**9
 _TYPES = {
     **{f"i{bits}": pa.type_for_alias(f"int{bits}") for bits in (8, 16, 32, 64)},
-    **{"u64": pa.uint64(), "f32": pa.float32(), "f64": pa.float64(), "when": pa.timestamp("ms", "UTC")},
+    "u64": pa.uint64(),
+    "f32": pa.float32(),
+    "when": pa.timestamp("ms", "UTC"),
 }
 LITERALS = {
     **{(name,): [pa.scalar(each, _TYPES.get(name)) for each in of] for name, of in corpus.VALUES.items()},
@@ -30,8 +32,8 @@ LITERALS = {
 # Literals of another type than their column. Each engine has rules of its own for these.
 _FOREIGN = [
     ("i8", "<", pa.scalar(1000)),
-    ("i32", ">", pa.scalar(-0.5)),
-    ("i32", "=", pa.scalar(70_000.0)),
+    ("i16", ">", pa.scalar(-0.5)),
+    ("i16", "=", pa.scalar(300.0)),
     ("f32", "=", pa.scalar(0.1)),
     ("f32", "<=", pa.scalar(0.1)),
     ("f64", ">=", pa.scalar(0)),
@@ -107,7 +109,7 @@ def is_translated(leaf):
 
 
 def pushed_part(node, pushes, wanted=True):
-    """SQL for the rows that may be sent where `node` is to be `wanted`, if `pushes(leaf)` go to the server."""
+    """SQL for the rows where `node` may be `wanted`, judged only by the leaves that `pushes` accepts."""
     match node:
         case Not(inner):
             return pushed_part(inner, pushes, not wanted)

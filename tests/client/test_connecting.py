@@ -73,7 +73,8 @@ def test_a_file_that_holds_no_certificate_is_refused(guarded, tmp_path):
 def test_the_client_loads_no_server_code_and_its_server_ends_when_it_is_killed(node3, tmp_path_factory):
     script = (
         f"import shardflight, sys; client = shardflight.connect({node3.url!r}); "
-        "print(sorted({'flight_server', 'jpype', 'polars', 'pyspark'} & set(sys.modules)), flush=True); input()"
+        "print(sorted({'flight_server', 'jpype', 'polars', 'pyspark'} & set(sys.modules)), flush=True); "
+        "input()"
     )
     environment = {**os.environ, "TMPDIR": str(tmp_path_factory.mktemp("k"))}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -152,39 +152,39 @@ def test_a_saved_schema_holds_the_shape_or_fails_the_export(run, make_index3, tm
 
 @pytest.mark.parametrize("destination", ["out.parquet", "out/"])
 def test_a_list_that_planning_cannot_foresee(run, make_index3, tmp_path, destination):
-    index = make_index3({"text": "text"}, {n: {"text": "one"} for n in range(9)}, shards=3)
+    index = make_index3({"text": "text"}, corpus.texts(), shards=3)
     run("schema", index.name, "--save", "saved")
     index.add({4: {"text": ["one", "two"]}})
     assert "'text'" in run("export", index.name, f"strict-{destination}", "--schema", "saved", code=6).err
     assert not [*tmp_path.glob("strict-*.parquet"), *tmp_path.glob("*/_SUCCESS")]
     run("export", index.name, destination)
-    texts = pq.read_table(tmp_path / destination).sort_by("_id")["text"].to_pylist()
-    assert texts == [["one", "two"] if n == 4 else ["one"] for n in range(9)]
+    rows = sorted((int(row["_id"]), row["text"]) for row in pq.read_table(tmp_path / destination).to_pylist())
+    assert rows == [(n, ["one", "two"] if n == 4 else ["one"]) for n in range(corpus.TEXT_ROWS)]
 
 
 def check_resuming(run, make_index3, destination, system, path):
     """The last shard fails on a document. It is mended, and every other document changes too."""
-    index = make_index3({"text": "text"}, {n: {"text": "old"} for n in range(60)}, shards=3)
+    index = make_index3({"text": "text"}, corpus.texts("old"), shards=3)
     run("schema", index.name, "--save", "saved")
     index.refresh()
-    hits = index.call("GET", "/_search", preference="_shards:2", size=60)["hits"]["hits"]
+    hits = index.call("GET", "/_search", preference="_shards:2", size=corpus.TEXT_ROWS)["hits"]["hits"]
     last = {hit["_id"] for hit in hits}
     index.add({min(last): {"text": ["a", "list"]}})
     arguments = ["export", index.name, destination, "--schema", "saved", "--parallelism", 1, "--json"]
     run(*arguments, code=6)
     assert system.get_file_info(f"{path}/_SUCCESS").type == fs.FileType.NotFound
 
-    index.add({n: {"text": "new"} for n in range(60)})
+    index.add(corpus.texts("new"))
     summary = json.loads(run(*arguments).out)
     assert (summary["files_kept"], summary["files"], summary["rows"]) == (2, 1, len(last))
     rows = [
         row for each in folder_files(system, path) for row in pq.read_table(pa.BufferReader(each)).to_pylist()
     ]
     assert sorted((int(row["_id"]), row["text"]) for row in rows) == [
-        (n, "new" if str(n) in last else "old") for n in range(60)
+        (n, "new" if str(n) in last else "old") for n in range(corpus.TEXT_ROWS)
     ]
     assert "--overwrite" in run(*arguments, code=2).err
-    assert json.loads(run(*arguments, "--overwrite").out)["rows"] == 60
+    assert json.loads(run(*arguments, "--overwrite").out)["rows"] == corpus.TEXT_ROWS
 
 
 def test_a_folder_resumes(run, make_index3, tmp_path):
@@ -214,7 +214,7 @@ def test_a_folder_in_s3_resumes(run, store, make_index3):
 
 @pytest.mark.full
 def test_a_failed_export_to_s3_leaves_no_object_and_shows_no_key(run, store, make_index3):
-    index = make_index3({"text": "text"}, {n: {"text": "one"} for n in range(9)}, shards=3)
+    index = make_index3({"text": "text"}, corpus.texts(), shards=3)
     run("schema", index.name, "--save", "saved")
     index.add({4: {"text": ["one", "two"]}})
     run("export", index.name, store.uri("failed.csv"), "--schema", "saved", code=6)

@@ -116,7 +116,7 @@ def test_sql_vectors_and_an_empty_result(spark, server3, typed):
     assert list(map(tuple, shardflight.spark.read(spark, server3.uri, sql=query).collect())) == [
         (3, [3, 0.5])
     ]
-    nothing = shardflight.spark.read(spark, server3.uri, f"{typed}-none-*")
+    nothing = shardflight.spark.read(spark, server3.uri, typed, where="n < 0")
     assert nothing.count() == 0
 
 
@@ -147,7 +147,8 @@ def test_retries_and_later_actions_read_one_snapshot_past_the_ttl(
 
 
 def test_a_read_that_fails_fails_the_job(spark, server3, make_index3):
-    index = make_index3({"text": "text"}, [{"text": "one"}, {"text": ["one", "two"]}])
+    index = make_index3({"text": "text"}, corpus.texts(), shards=3)
+    index.add({4: {"text": ["one", "two"]}})
     with pytest.raises(Exception, match=r"'text'.*arrays"):
         shardflight.spark.read(spark, server3.uri, index.name).collect()
 

@@ -93,6 +93,15 @@ def test_random_columns_parse_back_to_their_values(seed):
         assert (cell if isinstance(value, str) else json.loads(cell or "null")) == value
 
 
+def test_coordinates_keep_every_digit():
+    chance = random.Random(1)
+    places = [[chance.uniform(-1, 1) * 10.0 ** chance.randint(-30, 3) for _ in "xy"] for _ in range(500)]
+    shape = pa.field("shape", pa.binary(), metadata={"ARROW:extension:name": "geoarrow.wkb"})
+    batch = pa.record_batch([[struct.pack("<BIdd", 1, 1, *place) for place in places]], pa.schema([shape]))
+    assert [row["shape"]["coordinates"] for row in parse_lines(batch)] == places
+    assert [[*map(float, cell[7:-1].split())] for [cell] in parse_csv(batch, False)[1:]] == places
+
+
 def test_values_that_other_writers_change():
     shape = pa.field("shape", pa.binary(), metadata={"ARROW:extension:name": "geoarrow.wkb"})
     batch = pa.record_batch(

@@ -18,6 +18,8 @@ from shardflight.arrow_types import GEOMETRY, JSON, extension_name, is_list
 # Large, because text can be many times the size of the batch that it comes from.
 _TEXT = pa.large_string()
 _ESCAPES = {"\\": "\\\\", '"': '\\"'} | {chr(code): json.dumps(chr(code))[1:-1] for code in range(32)}
+# Enough for the shortest spelling of any double. GEOS's own "full precision" stops at 16 places.
+_WKT_PLACES = 30
 # Spreadsheets skip leading blanks, and some take full-width signs too.
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"
 
@@ -52,7 +54,8 @@ def cell_text(field: pa.Field, values: pa.Array) -> pa.Array:
     if extension_name(field) == GEOMETRY:
         import shapely
 
-        return pa.array(shapely.to_wkt(shapely.from_wkb(_objects(values)), rounding_precision=-1), _TEXT)
+        shapes = shapely.from_wkb(_objects(values))
+        return pa.array(shapely.to_wkt(shapes, rounding_precision=_WKT_PLACES), _TEXT)
     if pa.types.is_nested(kind):
         return _json(field, values)
     if pa.types.is_timestamp(kind):
