@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import logging
+import re
 import time
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
-from flight_server.cluster.connection import Connection, Json, Missing, Params, describe_failure, segment
+from flight_server.cluster.connection import (
+    Busy,
+    Connection,
+    Json,
+    Missing,
+    Params,
+    describe_failure,
+    segment,
+)
 from flight_server.cluster.topology import Engine
 from flight_server.telemetry import metrics
 from shardflight.errors import ShardflightError, SnapshotLost, TimedOut, Unavailable
@@ -19,6 +28,8 @@ _log = logging.getLogger(__name__)
 # Longer than a stream may stall.
 _SCROLL_KEEP_ALIVE = "11m"
 _RETRY_PAUSES = (0.1, 0.5, 2.0)
+# How the cluster says that the node which held a search context has left.
+_NODE_GONE = re.compile(r"no node found for id|node \[.*\] is not available|Node not connected")
 _WHOLE = {"allow_partial_search_results": "false"}
 _HIT_PARTS = (
     "_id",
@@ -110,8 +121,9 @@ class Searcher:
         params = params if body.get("_source") or "scroll_id" in body else {**params, "filter_path": kept}
         try:
             reply = self.connection.send("POST", path, params, msgspec.json.encode(body))
-        except Missing as error:
-            if "pit" in body or "scroll_id" in body:
+        except (Missing, Busy) as error:
+            is_gone = isinstance(error, Missing) or _NODE_GONE.search(str(error))
+            if is_gone and ("pit" in body or "scroll_id" in body):
                 raise SnapshotLost(
                     f"The cluster lost the read's search context ({error}) Plan the read again."
                 ) from None

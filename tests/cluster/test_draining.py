@@ -103,7 +103,8 @@ def test_sigterm_waits_for_a_write_and_refuses_new_ones(cluster, make_cluster_in
             client.do_put(descriptor, table.schema)[0].close()
         writer.write_table(table)
         writer.done_writing()
-        *_, last = iter(replies.read, None)
+        while (reply := replies.read()) is not None:
+            last = reply
         writer.close()
     assert has(json.loads(last.to_pybytes())["written"])
     assert server.child.wait(60) == 0
