@@ -27,6 +27,7 @@ ReadPart = Callable[[Part, Task, Watch], Batches]
 
 _INPUTS_AT_ONCE = 16
 _FETCH_BYTES = 64 << 20
+_TRIAL_ROWS = 512
 _RESULT_ROWS = 65_536
 
 
@@ -65,13 +66,18 @@ class Gathering:
 
     def _fetched(self, gather: Gather, winners: Batches, ahead: _Ahead) -> Batches:
         """The winners' rows in their order, in blocks that fit in memory."""
-        size = gather.first_fetch_rows
+        size = None
         with closing(winners):
             for batch in winners:
+                if size is None:
+                    # Each block decompresses its share of every segment, so a small one sizes a few large.
+                    fits = batch.num_rows <= gather.first_fetch_rows
+                    size = gather.first_fetch_rows if fits else min(gather.first_fetch_rows, _TRIAL_ROWS)
                 while batch.num_rows:
                     block, batch = batch.slice(0, size), batch.slice(size)
                     rows = self._fetch(gather, block.column(0).to_numpy(), block.column(1).to_numpy(), ahead)
-                    size = max(1, min(size * 16, _FETCH_BYTES * rows.num_rows // max(1, rows.nbytes)))
+                    fitting = _FETCH_BYTES * rows.num_rows // max(1, rows.nbytes)
+                    size = max(1, min(fitting, max(size * 16, gather.first_fetch_rows * 8)))
                     yield from batches_of(rows)
 
     def _fetch(self, gather: Gather, inputs: np.ndarray, seq_nos: np.ndarray, ahead: _Ahead) -> pa.Table:

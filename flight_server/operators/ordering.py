@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import cmp_to_key, partial
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -32,10 +33,27 @@ def sort_order(table: pa.Table, keys: Sequence[SortKey]) -> pa.Array:
 
 
 def sorted_table(table: pa.Table, keys: Sequence[SortKey], limit: int | None = None) -> pa.Table:
-    if limit is not None and limit * 4 < table.num_rows:
+    if limit is not None and limit * 5 < table.num_rows * 4:
         table = _contenders(table, keys[0], limit)
     order = sort_order(table, keys)
     return table.take(order if limit is None or limit >= len(order) else order[:limit])
+
+
+def best_batches(
+    batches: Batches, keys: Sequence[SortKey], limit: int, workers: Workers, spill_dir: Path
+) -> Batches:
+    """The first `limit` rows by the keys and perhaps a few more, in any order. Choosing beats sorting."""
+    with closing(in_tables(batches, RUN_BYTES)) as tables:
+        best: pa.Table | None = None
+        for table in tables:
+            best = workers.run(_best, table if best is None else pa.concat_tables([best, table]), keys, limit)
+            del table
+            if best.nbytes > RUN_BYTES // 2:
+                rows = (batch for each in chain([best], tables) for batch in each.to_batches())
+                yield from sort_batches(rows, keys, limit, workers, spill_dir)
+                return
+        if best is not None:
+            yield from batches_of(best)
 
 
 def sort_batches(
@@ -111,6 +129,11 @@ def _compare(left: Sequence[Any], right: Sequence[Any], keys: Sequence[SortKey])
                 return 1 if first is None else -1
             return -1 if (first < second) == (key.order == "asc") else 1
     return 0
+
+
+def _best(table: pa.Table, keys: Sequence[SortKey], limit: int) -> pa.Table:
+    table = _contenders(table, keys[0], limit)
+    return table if table.num_rows <= limit + limit // 8 else sorted_table(table, keys, limit)
 
 
 def _contenders(table: pa.Table, key: SortKey, limit: int) -> pa.Table:

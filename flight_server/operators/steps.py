@@ -11,7 +11,7 @@ import msgspec
 import pyarrow as pa
 
 from flight_server.operators.duck import TABLE, evaluate
-from flight_server.operators.ordering import sort_batches
+from flight_server.operators.ordering import best_batches, sort_batches
 from flight_server.operators.slicing import after_rows, batches_of, first_rows, in_tables
 from flight_server.sources.snapshot import Batches
 from flight_server.sources.workers import Workers
@@ -81,6 +81,16 @@ class Order(msgspec.Struct, frozen=True, tag=True):
         return sort_batches(batches, self.keys, self.limit, bench.workers, bench.spill_dir)
 
 
+class Best(msgspec.Struct, frozen=True, tag=True):
+    """Keeps what a later Order with this limit needs."""
+
+    keys: tuple[SortKey, ...]
+    limit: int
+
+    def apply(self, batches: Batches, bench: Bench) -> Batches:
+        return best_batches(batches, self.keys, self.limit, bench.workers, bench.spill_dir)
+
+
 class Limit(msgspec.Struct, frozen=True, tag=True):
     rows: int
 
@@ -135,7 +145,7 @@ class Aggregate(msgspec.Struct, frozen=True, tag=True):
         return evaluate(self.sql, _inputs(table, self.columns)).combine_chunks()
 
 
-Step = Filter | Keep | Label | Order | Limit | Skip | Project | Aggregate
+Step = Filter | Keep | Label | Order | Best | Limit | Skip | Project | Aggregate
 
 
 def apply_steps(batches: Batches, steps: Iterable[Step], bench: Bench) -> Batches:

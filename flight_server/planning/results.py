@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from flight_server.operators.steps import Keep, Limit, Order, Step
+from flight_server.operators.steps import Best, Keep, Limit, Order, Step
 from flight_server.planning.outline import Scan
 from flight_server.planning.tasks import INPUT_NUMBER, Gather, Job, Part, Task
 from shardflight.errors import InvalidRequest
@@ -107,9 +107,9 @@ def _sorted(
     rest = [name for name in names if name not in key_names]
 
     def top_job(group: int, read: Sequence[str]) -> Job:
-        return scan.job(
-            group, read, [Order(keys, limit)], top=(limit and scan.top(group, sort[0], limit)) or None
-        )
+        if limit is None:
+            return scan.job(group, read, [Order(keys)])
+        return scan.job(group, read, [Best(keys, limit)], top=scan.top(group, sort[0], limit))
 
     hinted = limit is not None and all(scan.top(group, sort[0], limit) for group in range(len(scan.columns)))
     on_disk = all(partition.path == "local" for partition in pinned.partitions)

@@ -1,5 +1,6 @@
 """Sorts that spill, and merges, against Python's own sort."""
 
+import base64
 from random import Random
 
 import pyarrow as pa
@@ -9,7 +10,7 @@ from flight_server.operators import ordering
 from flight_server.sources.workers import Workers
 from shardflight.errors import Unavailable
 from shardflight.request import SortKey
-from tests.query.world import DOUBLES, TEXTS, UNSIGNED, seeds
+from tests.query.world import DOUBLES, PATHS, TEXTS, UNSIGNED, seeds
 
 WORKERS = Workers(2, "test")
 COLUMNS = {
@@ -60,6 +61,16 @@ def test_a_sort_larger_than_its_memory_spills_and_merges(seed, tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("seed", seeds(6))
+def test_the_best_rows_are_kept_with_few_others(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr(ordering, "RUN_BYTES", 8000)
+    table, keys, order = sample(Random(seed), 600)
+    for limit in (1, 64, 400, 900):
+        kept = row_numbers(ordering.best_batches(stream(table, 30), keys, limit, WORKERS, tmp_path))
+        assert set(order[:limit]) <= set(kept)
+        assert len(kept) == len(set(kept)) <= limit * 1.125
+
+
+@pytest.mark.parametrize("seed", seeds(6))
 def test_sorted_streams_merge(seed):
     random = Random(seed)
     table, keys, order = sample(random, 400)
@@ -75,6 +86,18 @@ def test_a_sort_that_cannot_spill_says_where(tmp_path, monkeypatch):
     table, keys, _ = sample(Random(0), 600)
     with pytest.raises(Unavailable, match="--state-dir"):
         list(ordering.sort_batches(stream(table, 30), keys, None, WORKERS, tmp_path / "file"))
+
+
+def test_winners_are_fetched_in_blocks(client3, make_index3):
+    """One large document makes the average too large for all the winners to be fetched at once."""
+    documents = [{"n": n, "note": f"note {n}"} for n in range(700)]
+    large = {"n": -1, "blob": base64.b64encode(Random(0).randbytes(12 << 20)).decode()}
+    index = make_index3({"n": "long", "note": "text", "blob": "binary"}, [*documents, large])
+    index.refresh()
+    index.flush()
+    for path in PATHS:
+        scan = client3.scan(index.name, columns=["n", "note"], sort="n:desc", limit=700, read=path)
+        assert scan.to_table().to_pylist() == documents[::-1]
 
 
 def test_a_sort_of_more_shards_than_are_merged(client3, make_index3):

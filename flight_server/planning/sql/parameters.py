@@ -53,7 +53,7 @@ class Parameters:
 
     def _type_of(self, model: Node, mappings: Mapping[str, Sequence[IndexMapping]]) -> pa.DataType:
         """By the first table that has the model's columns; text where none has."""
-        for table in self._tables or [None]:
+        for table in [*self._tables, None]:
             own = () if table is None else mappings[index_name(table)]
             with suppress(InvalidRequest):
                 resolved = Resolver(own, table.alias_or_name if table else "").resolved(model)

@@ -24,6 +24,7 @@ from flight_server.sources.snapshot import Batches, Selection
 
 _SOURCE = Column("_source", "_source", Kind.JSON, origin=Origin.METADATA)
 _SPLIT_SAMPLE = 4096
+_SMALL_BATCH_BYTES = 256 << 10
 
 
 class LuceneSnapshot:
@@ -40,7 +41,10 @@ class LuceneSnapshot:
         self._witnesses: dict[str, int] = {}
 
     def scan(self, columns: Sequence[Column], selection: Selection) -> Batches:
-        return self._kernel.workers.ahead(self._batches(columns, selection))
+        batches = self._batches(columns, selection)
+        is_selective = selection.query or selection.top or selection.seq_nos
+        joins = is_selective and columns and selection.enough is None
+        return self._kernel.workers.ahead(_joined(batches) if joins else batches)
 
     def count(self, selection: Selection) -> int:
         run = self._kernel.call if selection.query is None else self._kernel.workers.run
@@ -138,3 +142,22 @@ class LuceneSnapshot:
         if selection.top is not None:
             selected.nearEnd(selection.top.field.path, selection.top.descending, selection.top.count)
         return selected
+
+
+def _joined(batches: Batches) -> Batches:
+    """A selective query leaves a few rows in each segment, and every batch has a fixed cost downstream."""
+    held: list[pa.RecordBatch] = []
+    size = 0
+    with closing(batches):
+        for batch in batches:
+            own = batch.get_total_buffer_size() + batch.num_rows
+            if held and size + own > _SMALL_BATCH_BYTES:
+                yield pa.concat_batches(held)
+                held, size = [], 0
+            if own > _SMALL_BATCH_BYTES:
+                yield batch
+            else:
+                held.append(batch)
+                size += own
+    if held:
+        yield pa.concat_batches(held)

@@ -2,6 +2,7 @@ package shardflight;
 
 import java.io.IOException;
 import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
 import org.apache.lucene.index.DirectoryReader;
 import org.apache.lucene.index.LeafReader;
 import org.apache.lucene.search.IndexSearcher;
@@ -34,6 +35,10 @@ import org.opensearch.index.similarity.SimilarityService;
  * node would build, and throws for whatever needs the cluster: scripts, lookups, stored shapes.
  */
 public final class IndexModel {
+    private static final int SETTINGS_KEPT = 256;
+
+    // Building them costs more than translating a query.
+    private final Map<String, IndexSettings> settingsOfIndex = new ConcurrentHashMap<>();
     private final Engine engine;
     private final Settings settings;
     private final SimilarityService similarities;
@@ -55,7 +60,10 @@ public final class IndexModel {
     }
 
     Query toQuery(IndexSearcher searcher, String index, int shard, String dsl, long now) throws IOException {
-        IndexSettings own = indexSettings(index);
+        if (settingsOfIndex.size() > SETTINGS_KEPT) {
+            settingsOfIndex.clear();
+        }
+        IndexSettings own = settingsOfIndex.computeIfAbsent(index, this::indexSettings);
         searcher.setSimilarity(similarities.similarity(mappers));
         QueryShardContext context = new QueryShardContext(
                 shard,
