@@ -70,7 +70,7 @@ class ScriptedServer(flight.FlightServerBase):
         [resume] = context.get_middleware("headers").headers.get(RESUME_HEADER, [None])
         self.gets.append((partition, resume))
         snapshot, _, skipped = (resume or f"{self.snapshot}:0").rpartition(":")
-        if snapshot != self.snapshot:
+        if resume and snapshot != self.snapshot:
             raise to_flight(SnapshotLost("The snapshot is gone; plan again."))
         return flight.GeneratorStream(self.schema, self._stream(partition, int(skipped) // self.size))
 

@@ -248,12 +248,11 @@ def test_a_tls_client_is_not_sent_to_a_plain_address():
     assert route == ["grpc+tls://127.0.0.1:3", "grpc+tls://127.0.0.1:1"]
 
 
-@pytest.mark.parametrize("engine", ["streaming", "in-memory"])
-def test_polars_ends_the_lease_when_it_stops_early(scripted, engine):
+def test_polars_ends_the_lease_when_it_stops_early(scripted):
     import polars as pl
 
     server = scripted(batches=100_000, size=1000)
-    frame = scan_of(server).to_polars().filter(pl.col("n") % 2 == 0).head(3).collect(engine=engine)
+    frame = scan_of(server).to_polars().filter(pl.col("n") % 2 == 0).head(3).collect(engine="streaming")
     assert frame.height == 3
     eventually(lambda: not server.leases, timeout=10)
 

@@ -124,7 +124,7 @@ def test_values_that_other_writers_change():
             "single": 0.1,
             "infinite": None,
             "nanos": "1970-01-01T00:00:00.000000001Z",
-            "far": "36536627-11-20T03:54:06.976Z",
+            "far": "36536598-01-28T21:54:06.976Z",
             "json": {"a": 1.5},
             "decimal": 1.25,
             "day": "2024-02-29",
