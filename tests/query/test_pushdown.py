@@ -23,6 +23,7 @@ def with_rows_sent(server, scan):
         ("word NOT IN ('a', 'b') OR i64 > 9007199254740992", "exact"),
         ("word IS NULL", "exact"),
         ("f32 > 0.1", "exact"),
+        pytest.param(f"id NOT IN {tuple(range(0, 6000, 3))}", "exact", id="more values than clauses"),
         ("i8 IN (1, 1000, '300')", "exact"),
         ("u64 >= 9223372036854775808", "exact"),
         ("millis < '1969-12-31 23:59:59.9995'", "exact"),
@@ -56,6 +57,7 @@ def test_each_condition_has_its_verdict_and_only_its_rows_leave(world3, server3,
     assert sent == len(expected) > 0
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("column", "negation"), [("id", ""), ("id", "NOT"), ("_id", "")])
 def test_a_list_longer_than_a_terms_query_is_still_exact(world3, column, negation):
     spelt = "'{}'" if column == "_id" else "{}"
