@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from flight_server.schema.binding import Binder, Lists, list_witness
 from flight_server.schema.columns import METADATA_KINDS, Column, Origin, separate_reads
-from flight_server.schema.mapping import IndexMapping
+from flight_server.schema.mapping import OBJECT_TYPES, IndexMapping, ancestors
 from flight_server.schema.saved import check_fit, declared_lists, saved_shapes
 from flight_server.sources.lists import Probe, Witness
 from shardflight.errors import InvalidRequest, suggest
@@ -79,13 +79,26 @@ class ColumnChoice:
                     raise InvalidRequest(
                         f"The saved schema has no column {name!r}; leave it out of 'columns'."
                     )
+        self._leave_out_emptied()
         if self._left_out and not names:
             names = dict.fromkeys(self.names.top_level)
         order = names if request.schema is None else [name for name in self._saved if name in names]
         return [name for name in order if name not in self._left_out]
 
+    def _leave_out_emptied(self) -> None:
+        """An object goes with its last member: few formats can hold a struct of none."""
+        above = {each for path in self._left_out for each in ancestors(path)}
+        for path in sorted(above, key=len, reverse=True):
+            fields = [mapping.by_path[path] for mapping in self._mappings if path in mapping.by_path]
+            members = {f"{path}.{name}" for field in fields for name in field.children}
+            all_objects = all(field.children or field.mapped_type in OBJECT_TYPES for field in fields)
+            if members and all_objects and members <= self._left_out:
+                self._left_out.add(path)
+
     def _warn_of_unmapped(self) -> None:
         for mapping in self._mappings:
+            for name, column in mapping.renamed.items():
+                self._warn(f"The mapped field {name!r} is the column {column!r}, since its name is taken.")
             for path in mapping.undynamic:
                 place = f"under {path!r}" if path else "at the top level"
                 self._warn(

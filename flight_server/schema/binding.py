@@ -10,7 +10,7 @@ import msgspec
 
 from flight_server.schema.columns import METADATA_KINDS, Column, Origin
 from flight_server.schema.kinds import DATES, FLOATS, INTEGERS, TEXTS, WHOLE_VALUES, Kind, widen
-from flight_server.schema.mapping import Field, IndexMapping, ancestors
+from flight_server.schema.mapping import OBJECT_TYPES, Field, IndexMapping, ancestors
 from shardflight.errors import InvalidRequest, suggest
 from shardflight.request import Values
 
@@ -69,9 +69,7 @@ class Binder:
         """`within` is the struct read from _source that holds the column, if any."""
         fields = self._fields(path)
         # An object with no member mapped yet conflicts with no other object.
-        kinds = [
-            f.kind for f in fields if f.kind is not Kind.JSON or f.mapped_type not in ("object", "nested")
-        ]
+        kinds = [f.kind for f in fields if f.kind is not Kind.JSON or f.mapped_type not in OBJECT_TYPES]
         kind = reduce(widen, kinds) if kinds else Kind.JSON
         if kind is not Kind.OBJECT and len(kinds) < len(fields):
             kind = widen(kind, Kind.JSON)
@@ -87,7 +85,18 @@ class Binder:
                 for child in names
                 if f"{path}.{child}" not in self._left_out
             )
+        elif any(field.children for field in fields):
+            self._refuse_cutting(path)
         return Column(name, path, kind, is_list, fields[0].dimension if kind is Kind.VECTOR else 0, children)
+
+    def _refuse_cutting(self, path: str) -> None:
+        """`path` is an object in some indexes only, so it is read as text, members and all."""
+        for left_out in sorted(self._left_out):
+            if path in ancestors(left_out) and any(not f.parent_of_multi for f in self._fields(left_out)):
+                raise InvalidRequest(
+                    f"{left_out!r} cannot be left out: {path!r} is not an object in every index, so it is "
+                    f"read whole, as text. Leave out {path!r} and name the members that you want."
+                )
 
     def _is_list(self, path: str, kind: Kind, fields: list[Field], within: str | None) -> bool:
         own = {path, *(field.written_at for field in fields)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -13,11 +13,14 @@ import msgspec
 from flight_server.cluster.topology import Definition, Engine
 from flight_server.schema.kinds import KIND_OF_MAPPED_TYPE, Kind
 
+OBJECT_TYPES = ("object", "nested", "passthrough")
 _NUMBERS = {"byte", "short", "integer", "long", "unsigned_long", "float", "double"}
 _KEPT_EXACTLY = _NUMBERS | {"keyword", "ip", "boolean", "date", "date_nanos"}
-_DOC_VALUES_BY_DEFAULT = _KEPT_EXACTLY | {"half_float", "scaled_float", "geo_point", "token_count"}
+_MAY_HAVE_DOC_VALUES = _KEPT_EXACTLY | {"half_float", "scaled_float", "geo_point", "token_count", "wildcard"}
 _RANGE_BOUNDS = ("gt", "gte", "lt", "lte")
 _RANGES = {f"{bound}_range": bound for bound in ("integer", "long", "float", "double", "date", "ip")}
+# Metadata columns whose names a mapping may use too, as where search hits were indexed again.
+_TAKEN_NAMES = ("_score", "_primary_term")
 
 
 class Field(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -73,6 +76,8 @@ class IndexMapping:
     column_order: tuple[str, ...]
     # Objects ("" for the root) whose unmapped members no column shows.
     undynamic: tuple[str, ...]
+    # The columns of fields that are named like a metadata column.
+    renamed: dict[str, str]
 
 
 @lru_cache(maxsize=128)
@@ -84,6 +89,8 @@ def parse_mapping(definition: Definition, engine: Engine) -> IndexMapping:
     undynamic = parser.is_undynamic(mapping, inherited=False, path="")
     fields = parser.properties(mapping, _Scope("", "", undynamic))
     fields = _resolve_aliases(fields, dict(_walk(fields, "")))
+    renamed = {name: _free_name(name, fields) for name in _TAKEN_NAMES if name in fields}
+    fields = {renamed.get(name, name): field for name, field in fields.items()}
     return IndexMapping(
         fields=fields,
         by_path=dict(_walk(fields, "")),
@@ -91,6 +98,7 @@ def parse_mapping(definition: Definition, engine: Engine) -> IndexMapping:
         declared_lists=frozenset(_names(hints, "arrays") + _names(meta, "arrays")),
         column_order=_names(hints, "order"),
         undynamic=tuple(parser.undynamic),
+        renamed=renamed,
     )
 
 
@@ -142,7 +150,7 @@ class _Parser:
         mapped_type = options.get("type", "object")
         if mapped_type == "alias":
             return Field(options["path"], Kind.JSON, "alias")
-        if mapped_type in ("object", "nested", "passthrough"):
+        if mapped_type in OBJECT_TYPES:
             return self._object(path, mapped_type, options, scope)
         field = self._leaf(path, path, options, scope)
         if mapped_type == "join":
@@ -186,25 +194,34 @@ class _Parser:
         )
         # Elasticsearch can drop long keywords by an index setting that the mapping does not show.
         hidden_limit = self._engine.elasticsearch and self._engine.major >= 8 and mapped_type == "keyword"
-        can_have_doc_values = mapped_type in _DOC_VALUES_BY_DEFAULT or mapped_type == "wildcard"
+        ignore_malformed = self._option(options, "ignore_malformed", default=False)
+        # Without ignore_malformed a refused value is never stored, so one in _source had laxer rules then.
+        coerce = not ignore_malformed or self._option(options, "coerce", default=kind is not Kind.SHAPE)
+        # The index keeps what it coerced before that was turned off.
+        rewrites |= not coerce and mapped_type in _NUMBERS
+        parts = (f"{written_at}.lat", f"{written_at}.lon") if kind is Kind.POINT else ()
+        in_source = all(map(self._in_source, (written_at, *parts))) and mapped_type != "token_count"
+        # The search API takes such a name for a pattern, or for the score.
+        addressable = not in_source or ("*" not in path and path not in _TAKEN_NAMES)
+        can_have_doc_values = addressable and mapped_type in _MAY_HAVE_DOC_VALUES
         return Field(
             path,
             kind,
             mapped_type,
             parent_of_multi="" if written_at == path else written_at,
             nested_in=scope.nested_in,
-            in_source=self._in_source(written_at) and mapped_type != "token_count",
+            in_source=in_source,
             stored=_flag(options.get("store", False)),
-            searchable=_flag(options.get("index", True)),
+            searchable=addressable and _flag(options.get("index", True)),
             doc_values=can_have_doc_values and _flag(options.get("doc_values", mapped_type != "wildcard")),
             faithful=(mapped_type in _KEPT_EXACTLY or _keeps_vectors(options))
             and not (rewrites or hidden_limit),
             ignore_above=options.get("ignore_above"),
             may_be_unindexed=scope.undynamic,
             copied_into=copied_into,
-            coerce=self._option(options, "coerce", default=kind is not Kind.SHAPE),
-            ignore_malformed=self._option(options, "ignore_malformed", default=False),
-            ignore_z_value=_flag(options.get("ignore_z_value", True)),
+            coerce=coerce,
+            ignore_malformed=ignore_malformed,
+            ignore_z_value=not ignore_malformed or _flag(options.get("ignore_z_value", True)),
             format=options.get("format"),
             locale=options.get("locale"),
             old_locale_data="format" in options
@@ -222,6 +239,12 @@ class _Parser:
         if not self.has_source or (self._excludes and any(map(self._excludes.fullmatch, chain))):
             return False
         return self._includes is None or any(map(self._includes.fullmatch, chain))
+
+
+def _free_name(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
 
 
 def _with_members(field: Field, names: tuple[str, ...], mapped_type: str) -> Field:

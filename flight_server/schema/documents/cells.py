@@ -12,7 +12,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flight_server.schema.buffers import Mask, Positions, as_mask, first_bytes
+from flight_server.schema.buffers import Mask, Positions, first_bytes
 from flight_server.schema.documents import splitting
 
 
@@ -79,23 +79,25 @@ def members_by_name(objects: Cells, names: Sequence[str]) -> dict[str, Cells]:
     return found
 
 
-def flattened(cells: Cells, *, numbers_stay_together: bool = False) -> Cells:
+def flattened(cells: Cells) -> Cells:
     """Every array replaced by its elements, at any depth, in order."""
-    while True:
-        is_array = cells.starting("[")
-        if numbers_stay_together and is_array.any():
-            is_array &= ~as_mask(pc.match_substring_regex(cells.texts, r"^\[[-0-9]"))
-        if not is_array.any():
-            return cells
-        if is_array.all():
-            elements = splitting.elements(cells.texts)
-            cells = cells.repeated(elements.flatten(), pc.list_parent_indices(elements).to_numpy())
-            continue
-        elements = splitting.elements(cells.texts.filter(is_array))
-        counts = np.ones(len(cells), np.int64)
-        counts[is_array] = np.diff(elements.offsets.to_numpy())
-        parents = np.repeat(np.arange(len(cells)), counts)
-        from_array = is_array[parents]
-        sources = np.where(from_array, len(cells) + np.cumsum(from_array) - 1, parents)
-        texts = pa.concat_arrays([cells.texts, elements.flatten()]).take(sources)
-        cells = cells.repeated(texts, parents)
+    while (is_array := cells.starting("[")).any():
+        cells = opened(cells, is_array)
+    return cells
+
+
+def opened(cells: Cells, is_array: Mask) -> Cells:
+    """The chosen arrays replaced by their elements, in order."""
+    if not is_array.any():
+        return cells
+    if is_array.all():
+        elements = splitting.elements(cells.texts)
+        return cells.repeated(elements.flatten(), pc.list_parent_indices(elements).to_numpy())
+    elements = splitting.elements(cells.texts.filter(is_array))
+    counts = np.ones(len(cells), np.int64)
+    counts[is_array] = np.diff(elements.offsets.to_numpy())
+    parents = np.repeat(np.arange(len(cells)), counts)
+    from_array = is_array[parents]
+    sources = np.where(from_array, len(cells) + np.cumsum(from_array) - 1, parents)
+    texts = pa.concat_arrays([cells.texts, elements.flatten()]).take(sources)
+    return cells.repeated(texts, parents)

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flight_server.schema.buffers import Mask, Positions, as_mask, patched
+from flight_server.schema.buffers import Mask, Positions, as_mask, holds_byte, patched
 from flight_server.schema.columns import Column, Origin, constant_values
 from flight_server.schema.documents import scalars
-from flight_server.schema.documents.cells import NO_CELLS, Cells, flattened, members_by_name
+from flight_server.schema.documents.cells import NO_CELLS, Cells, flattened, members_by_name, opened
 from flight_server.schema.documents.leaves import convert_leaves, vectors
 from flight_server.schema.documents.picked import Picked, top_level_names
 from flight_server.schema.documents.repair import valid_json, without_lone_surrogates
@@ -111,8 +111,15 @@ def _leaves(field: Field, cells: Cells) -> tuple[Cells, pa.Array]:
 
 
 def _points(field: Field, cells: Cells) -> tuple[Cells, pa.Array]:
-    items = flattened(replace(cells, owners=np.arange(len(cells))), numbers_stay_together=True)
+    """Unlike other lists, a list of points holds no list: an array in it is one point's numbers."""
+    is_list = cells.starting("[")
+    if is_list.any():
+        is_list &= ~as_mask(pc.match_substring_regex(cells.texts, r"^\[[-0-9]"))
+    items = opened(replace(cells, owners=np.arange(len(cells))), is_list)
     values = convert_leaves(field, items.texts)
+    if (listed_arrays := items.starting("[") & is_list[items.owners]).any():
+        # Only an array that stands alone may quote its latitude.
+        values = pc.if_else(listed_arrays & holds_byte(items.texts, b'"'), None, values)
     if values.null_count and field.ignore_malformed:
         # The cluster ignores a whole list of points for one that is null or malformed.
         values = pc.if_else(np.isin(items.owners, items.owners[as_mask(values.is_null())]), None, values)

@@ -65,6 +65,8 @@ def convert_leaves(field: Field, cells: pa.Array) -> pa.Array:
         return _completed(_from_base64(cells), cells, scalars.binary)
     options = {"ignore_malformed": field.ignore_malformed, "ignore_z_value": field.ignore_z_value}
     if kind is Kind.POINT:
+        # A point off the globe that was indexed came in under ignore_malformed, though that may be off now.
+        options["ignore_malformed"] |= not field.may_be_unindexed
         vouched = geometry.points_from_json(cells)
         return _completed(vouched, cells, lambda cell: geometry.point_wkb(decode(cell), **options))
     vouched = geometry.shapes_from_json(cells, ignore_malformed=field.ignore_malformed)

@@ -15,6 +15,8 @@ from flight_server.sources.rest.paging import PageSizer
 _FIELDS_PER_SEARCH = 200
 _BUCKETS = 256
 _FEW_DOCUMENTS = 8
+# A bucket's doc_count weighs each document by its _doc_count, as in a rollup. This does not, but costs more.
+_ROWS = {"rows": {"value_count": {"field": "_seq_no"}}}
 
 
 class RestProfile:
@@ -28,20 +30,11 @@ class RestProfile:
     def several(self, witnesses: Sequence[Witness]) -> set[str]:
         found = set()
         for start in range(0, len(witnesses), _FIELDS_PER_SEARCH):
-            chunk = dict(enumerate(witnesses[start : start + _FIELDS_PER_SEARCH]))
-            aggs = {
-                name: each
-                for number, witness in chunk.items()
-                for name, each in _counting(witness, number).items()
-            }
-            body = {"size": 0, "track_total_hits": True, "query": self._scope, "aggs": aggs}
-            page = self._searcher.search(self._target, body)
-            counted = {**page.aggregations, "doc_count": page.total}
-            found |= {
-                witness.field
-                for number, witness in chunk.items()
-                if page.total and _has_surplus(counted, number)
-            }
+            chunk = witnesses[start : start + _FIELDS_PER_SEARCH]
+            counted = self._count(chunk, by_rows=False)
+            if counted["all"]["doc_count"] != counted["doc_count"]:
+                counted = self._count(chunk, by_rows=True)
+            found |= {witness.field for number, witness in enumerate(chunk) if _has_surplus(counted, number)}
         return found
 
     def documents_with_several(self, witness: Witness) -> pa.Array:
@@ -53,23 +46,28 @@ class RestProfile:
             step = -(-width // _BUCKETS)
             histogram = {"field": "_seq_no", "interval": step, "offset": first % step, "min_doc_count": 1}
             within = [*filters, {"range": {"_seq_no": {"gte": first, "lt": first + width}}}]
-            buckets = self._aggregate(within, {"histogram": histogram, "aggs": _counting(witness, 0)})[
-                "buckets"
-            ]
+            counts = _ROWS | _counting(witness, 0, by_rows=True)
+            buckets = self._aggregate(within, {"histogram": histogram, "aggs": counts})["buckets"]
             bucket = next((each for each in buckets if _has_surplus(each, 0)), None)
             if bucket is None:
                 return pa.array([], pa.string())
             first, width = int(bucket["key"]), step
-            if step == 1 or bucket["doc_count"] <= _FEW_DOCUMENTS:
+            if step == 1 or _rows(bucket) <= _FEW_DOCUMENTS:
                 within = [*filters, {"range": {"_seq_no": {"gte": first, "lt": first + width}}}]
-                return self._documents(
-                    {"bool": {"filter": within}}, min(SAMPLE_DOCUMENTS, bucket["doc_count"])
-                )
+                return self._documents({"bool": {"filter": within}}, min(SAMPLE_DOCUMENTS, _rows(bucket)))
 
     def sample(self) -> pa.Array:
         few = self._documents(self._scope, _FEW_DOCUMENTS)
         wanted = min(SAMPLE_DOCUMENTS, SAMPLE_BYTES * len(few) // max(1, few.nbytes))
         return self._documents(self._scope, wanted) if len(few) == _FEW_DOCUMENTS < wanted else few
+
+    def _count(self, witnesses: Sequence[Witness], *, by_rows: bool) -> Json:
+        aggs: Json = {"all": {"filter": {"match_all": {}}}}
+        for number, witness in enumerate(witnesses):
+            aggs |= _counting(witness, number, by_rows=by_rows)
+        body = {"size": 0, "track_total_hits": True, "query": self._scope, "aggs": aggs}
+        page = self._searcher.search(self._target, body)
+        return {"all": {"doc_count": 0}, **page.aggregations, "doc_count": page.total}
 
     def _aggregate(self, filters: list[Json], aggregation: Json) -> Json:
         body = {"size": 0, "query": {"bool": {"filter": filters}}, "aggs": {"answer": aggregation}}
@@ -85,22 +83,22 @@ class RestProfile:
         )
 
 
-def _counting(witness: Witness, number: int) -> Json:
-    counts = {
-        f"values{number}": {"value_count": {"field": witness.field}},
-        f"missing{number}": {"missing": {"field": witness.field}},
-    }
-    return (
-        {f"nested{number}": {"nested": {"path": witness.nested_in}, "aggs": counts}}
-        if witness.nested_in
-        else counts
-    )
+def _counting(witness: Witness, number: int, *, by_rows: bool) -> Json:
+    missing: Json = {"missing": {"field": witness.field}}
+    counts = {f"values{number}": {"value_count": {"field": witness.field}}, f"missing{number}": missing}
+    if witness.nested_in:
+        return {f"nested{number}": {"nested": {"path": witness.nested_in}, "aggs": counts}}
+    if by_rows:
+        missing["aggs"] = _ROWS
+    return counts
+
+
+def _rows(bucket: Json) -> int:
+    return int(bucket["rows"]["value"] if "rows" in bucket else bucket["doc_count"])
 
 
 def _has_surplus(bucket: Json, number: int) -> bool:
     bucket = bucket.get(f"nested{number}", bucket)
     if not bucket["doc_count"]:
         return False
-    return bool(
-        bucket[f"values{number}"]["value"] > bucket["doc_count"] - bucket[f"missing{number}"]["doc_count"]
-    )
+    return bool(bucket[f"values{number}"]["value"] > _rows(bucket) - _rows(bucket[f"missing{number}"]))
