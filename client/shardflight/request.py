@@ -105,7 +105,8 @@ def _check_names(value: object, kind: msgspec.inspect.Type, place: str) -> None:
                 _check_names(item, kind.item_type, place)
         case msgspec.inspect.LiteralType() if isinstance(value, str) and value not in kind.values:
             hint = suggest(value, map(str, kind.values))
-            raise InvalidRequest(f"Unknown value {value[:200]!r} for {place}.{hint}")
+            choices = ", ".join(map(repr, kind.values))
+            raise InvalidRequest(f"Unknown value {value[:200]!r} for {place}, which takes {choices}.{hint}")
         case msgspec.inspect.StructType() if isinstance(value, dict):
             fields = {field.encode_name: field.type for field in kind.fields}
             for key, item in value.items():
