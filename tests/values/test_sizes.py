@@ -5,6 +5,7 @@ import random
 
 import pyarrow as pa
 import pytest
+from adbc_driver_flightsql import dbapi
 from pyarrow import flight
 
 from tests.support.reading import PATHS, read_both
@@ -23,6 +24,13 @@ def read_within(limit, server, index, path):
         )
 
 
+def read_with_adbc(server, index):
+    """By the real driver, with its default limits."""
+    with dbapi.connect(server.uri, autocommit=True) as connection, connection.cursor() as cursor:
+        cursor.execute(f'SELECT _id, * FROM "{index.name}"')
+        return cursor.fetch_arrow_table().sort_by("_id")
+
+
 def test_a_thousand_sparse_fields(server, make_index):
     kinds = ["long", "keyword", "double", "text"]
     names = [f"field{number:04}" for number in range(1000)]
@@ -39,6 +47,7 @@ def test_a_thousand_sparse_fields(server, make_index):
         table = read_within(GRPC_LIMIT, server, index, path)
         assert table.nbytes > 4 * GRPC_LIMIT
         assert all(table[name].to_pylist() == expected[name] for name in names)
+    assert read_with_adbc(server, index).equals(table)
     without_text = [name for n, name in enumerate(names) if n % 4 < 3]
     assert read_both(server, index, without_text, values="indexed").equals(
         table.select(["_id", *without_text])
@@ -55,3 +64,4 @@ def test_large_documents_after_small_ones(server3, make_index3, size, limit):
         index.add({f"b{n}": json.dumps({"body": body}, ensure_ascii=False)})
     for path in PATHS:
         assert read_within(limit, server3, index, path)["body"].to_pylist() == ["x"] * 400 + bodies
+    assert read_with_adbc(server3, index)["body"].to_pylist() == ["x"] * 400 + bodies
