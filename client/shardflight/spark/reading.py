@@ -65,7 +65,7 @@ def read(
         accepted = accepted_schema(plan.schema)
         places = [[(hosts or {}).get(host, host) for host in partition.hosts] for partition in plan]
         tasks, rdd = _tasks(spark, places)
-        frame = tasks.mapInArrow(_fetcher(client._connection, plan, accepted), spark_schema(accepted))
+        frame = _map_in_arrow(tasks, _fetcher(client._connection, plan, accepted), spark_schema(accepted))
         watch = (client, plan, spark.sparkContext, spark._jvm.java.lang.ref.WeakReference(rdd))
         threading.Thread(target=_hold, args=watch, name="shardflight-spark", daemon=True).start()
     except BaseException:
@@ -92,6 +92,26 @@ def _tasks(spark: SparkSession, places: Sequence[Sequence[str]]) -> tuple[DataFr
     strings = jvm.org.apache.spark.sql.Encoders.STRING()
     rdd = spark.sparkContext._jsc.sc().makeRDD(sequence(pairs), strings.clsTag())
     return DataFrame(spark._jsparkSession.createDataset(rdd, strings).toDF(), spark), rdd
+
+
+def _map_in_arrow(tasks: DataFrame, fetch: Callable[..., Any], schema: Any) -> DataFrame:
+    spark = tasks.sparkSession
+    if not spark.version.startswith("3.4."):
+        return tasks.mapInArrow(fetch, schema)
+    # The Python half of 3.4 refuses nested structs, which its JVM half reads: only that half gets the schema.
+    from pyspark.rdd import PythonEvalType
+    from pyspark.sql import DataFrame, types
+    from pyspark.sql.udf import _wrap_function
+
+    function = spark._jvm.org.apache.spark.sql.execution.python.UserDefinedPythonFunction(
+        "fetch",
+        _wrap_function(spark.sparkContext, fetch, types.StructType()),
+        spark._jsparkSession.parseDataType(schema.json()),
+        PythonEvalType.SQL_MAP_ARROW_ITER_UDF,
+        True,
+    )
+    call = function.apply(spark._jvm.PythonUtils.toSeq([tasks[0]._jc]))
+    return DataFrame(tasks._jdf.pythonMapInArrow(call.expr()), spark)
 
 
 def _fetcher(
