@@ -15,6 +15,7 @@ CPU_SECONDS = 2.0
 # What a plain gRPC client accepts.
 INFO_BYTES = 4 << 20
 
+_REQUEST = json.dumps({"index": PATTERN, "read": "local"})
 _CASES = {
     "100 indexes, one mapping": Size(),
     "1,000 indexes, one mapping": Size(indexes=1000),
@@ -39,7 +40,7 @@ def measure(size: Size, repeat: int) -> list[str]:
         process = psutil.Process(simulation.server.pid)
         for _ in range(1 + repeat):
             before = sum(process.cpu_times()[:2])
-            info = client.get_flight_info(flight.FlightDescriptor.for_path(PATTERN))
+            info = client.get_flight_info(flight.FlightDescriptor.for_command(_REQUEST))
             seconds.append(sum(process.cpu_times()[:2]) - before)
             trips.append(simulation.calls.copy())
             if len(info.endpoints) != size.shards or len(info.schema) < size.fields:

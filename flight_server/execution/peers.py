@@ -36,7 +36,7 @@ _FAILURE_KEPT_SECONDS = 0.2
 # A gRPC server hangs up on pings that no call lies between, so a quiet stream is accompanied by calls.
 _ACCOMPANY_SECONDS = 15.0
 _CHANNEL_OPTIONS = [
-    ("grpc.min_reconnect_backoff_ms", 2000),  # gRPC's time limit for connecting
+    ("grpc.min_reconnect_backoff_ms", int(SHORT_CALL_SECONDS * 1000)),  # gRPC's time limit for connecting
     ("grpc.keepalive_time_ms", 30_000),
     ("grpc.keepalive_timeout_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),

@@ -1,6 +1,7 @@
 from contextlib import ExitStack, closing
 
 import pytest
+from pyarrow import flight
 
 import shardflight
 from flight_server.demo.server import running_server
@@ -9,6 +10,18 @@ from tests.support.indexes import Indexes
 
 SHORT_TTL = "3"
 _EVEN = {"routing.allocation.total_shards_per_node": 2}
+
+
+@pytest.fixture(autouse=True)
+def small_buffers(monkeypatch):
+    """On a slow machine gRPC widens its window until it holds a whole stream, and no fault comes halfway."""
+    client = flight.FlightClient
+
+    def connect(uri, generic_options=(), **options):
+        return client(uri, generic_options=[*generic_options, ("grpc.http2.bdp_probe", 0)], **options)
+
+    monkeypatch.setattr(flight, "FlightClient", connect)
+    monkeypatch.setattr(flight, "connect", connect)
 
 
 @pytest.fixture(scope="package")

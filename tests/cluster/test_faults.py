@@ -273,6 +273,9 @@ def test_a_forwarded_stream_survives_minutes_of_silence(cluster, still, another)
 
 _READS_AND_WAITS = """
 import sys, shardflight
+from pyarrow import flight
+client = flight.FlightClient
+flight.FlightClient = lambda uri, **_: client(uri, generic_options=[("grpc.http2.bdp_probe", 0)])
 uri, index, *columns = sys.argv[1:]
 requests = [{}, {"read": "rest"}, {"sort": "n"}]
 plans = [shardflight.connect(uri).scan(index, columns=columns, **each).partitions() for each in requests]
