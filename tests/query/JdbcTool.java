@@ -19,8 +19,9 @@ public final class JdbcTool {
         try (Connection connection = DriverManager.getConnection(arguments[0])) {
             DatabaseMetaData about = connection.getMetaData();
             for (Method method : about.getClass().getDeclaredMethods()) {
-                if (method.getParameterCount() == 0 && method.getModifiers() == Modifier.PUBLIC) {
-                    method.invoke(about);
+                boolean isQuestion = method.getParameterCount() == 0 && method.getModifiers() == Modifier.PUBLIC;
+                if (isQuestion && method.invoke(about) instanceof ResultSet rows) {
+                    rows.close();
                 }
             }
             System.out.println(about.getDatabaseProductName());
@@ -37,6 +38,7 @@ public final class JdbcTool {
                 statement.setTimestamp(3, new Timestamp(0));
                 print(statement.executeQuery(), "n");
             }
+            statement.close();
         }
     }
 
