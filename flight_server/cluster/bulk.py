@@ -72,7 +72,7 @@ class BulkSender:
         self._urls: dict[str, str] | None = None
         self._confirmed: set[str] = set()
 
-    def send(self, node: str | None, index: str, body: bytes, items: int) -> list[Rejection]:
+    def send(self, node: str | None, index: str, body: memoryview, items: int) -> list[Rejection]:
         """Deleting a missing document is no rejection. After `Unreachable`, nothing was applied."""
         if node is not None and (url := self._direct_url(node)) is not None:
             try:
@@ -81,7 +81,7 @@ class BulkSender:
                 self._avoid(node, url)
         return _rejections(self._post(index, body, None), items)
 
-    def _post(self, index: str, body: bytes, url: str | None) -> bytes:
+    def _post(self, index: str, body: memoryview, url: str | None) -> bytes:
         return self._connection.send(
             "POST",
             f"/{segment(index)}/_bulk",

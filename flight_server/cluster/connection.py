@@ -26,6 +26,8 @@ Params = Mapping[str, str | int]
 
 _CONNECT_SECONDS = 3.0
 _REPLY_SECONDS = 120.0
+# httpx copies what is left of a body after each partial send, so a large one goes in pieces.
+_PIECE_BYTES = 256 << 10
 
 
 class Refusal(ShardflightError):
@@ -114,7 +116,7 @@ class Connection:
         method: str,
         path: str,
         params: Params | None = None,
-        content: bytes | None = None,
+        content: bytes | memoryview | None = None,
         *,
         content_type: str = "application/json",
         url: str | None = None,
@@ -137,12 +139,15 @@ class Connection:
         method: str,
         path: str,
         params: Params | None,
-        content: bytes | None,
+        content: bytes | memoryview | None,
         content_type: str,
     ) -> bytes:
-        headers = None if content is None else {"content-type": content_type}
+        headers, body = None, None
+        if content is not None:
+            headers = {"content-type": content_type, "content-length": str(len(content))}
+            body = (bytes(content[at : at + _PIECE_BYTES]) for at in range(0, len(content), _PIECE_BYTES))
         try:
-            reply = self._http.request(method, url + path, params=params, content=content, headers=headers)
+            reply = self._http.request(method, url + path, params=params, content=body, headers=headers)
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             remedy = "give its CA file" if "CERTIFICATE" in str(error) else "check its address"
             raise Unreachable(f"The cluster at {url} cannot be reached ({error}); {remedy}.") from None

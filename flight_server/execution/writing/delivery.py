@@ -172,7 +172,7 @@ class Delivery:
         if not len(positions):
             return []
         lines = self._rows["lines"]
-        body = bytes_of(lines if len(positions) == len(lines) else lines.take(positions)).tobytes()
+        body = bytes_of(lines if len(positions) == len(lines) else lines.take(positions)).data
         metrics.BULK_BYTES.inc(len(body))
         return self._channel.sender.send(self._node, self._target.name, body, len(positions))
 

@@ -62,7 +62,7 @@ class Lanes:
         chosen = _choose(route, rows, target.alias_routing)
         self._channel.ledger.hold(_size(rows))
         for position in np.flatnonzero(np.bincount(chosen)):
-            lane, share = route.lanes[position], rows.filter(chosen == position)
+            lane, share = route.lanes[position], rows.take(np.flatnonzero(chosen == position))
             with self._lock:
                 lane.queue.append((target, share))
                 if not lane.running:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flight_server.operators.write.text import TEXT, concat, keep, literal
+from flight_server.operators.write.text import TEXT, bytes_of, concat, fixed_width, keep, literal
 
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
@@ -73,7 +74,15 @@ def _plain(values: pa.Array) -> pa.Array:
 
 
 def _iso(values: pa.Array) -> pa.Array:
-    return concat('"', pc.binary_replace_slice(_plain(values), 10, 11, "T"), 'Z"')
+    texts = _plain(values)
+    if texts.null_count:
+        return concat('"', pc.binary_replace_slice(texts, 10, 11, "T"), 'Z"')
+    # All have one width, so they are the rows of a matrix.
+    plain = bytes_of(texts).reshape(len(texts), -1)
+    quoted = np.full((len(texts), plain.shape[1] + 3), ord('"'), np.uint8)
+    quoted[:, 1:-2] = plain
+    quoted[:, 11], quoted[:, -2] = ord("T"), ord("Z")
+    return fixed_width(quoted.tobytes(), quoted.shape[1])
 
 
 def _by_pattern(values: pa.Array, tokens: list[str]) -> pa.Array:

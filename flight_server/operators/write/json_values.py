@@ -35,6 +35,7 @@ from flight_server.operators.write.text import (
     keep,
     literal,
     to_base64,
+    to_numbers,
     to_uuid,
     where,
 )
@@ -74,6 +75,12 @@ class JsonEncoder:
         parts: list[pa.Array | str] = []
         for field, column in zip(fields, columns, strict=True):
             key = f",{msgspec.json.encode(field.name).decode()}:"
+            if isinstance(column, pa.StructArray) and not column.null_count:
+                parts += [
+                    key,
+                    *self.object_parts(list(column.type), column.flatten(), place.child(field.name)),
+                ]
+                continue
             quote, texts = self._unquoted(field, column, place.child(field.name))
             if not texts.null_count:
                 parts += [key + quote, texts, quote]
@@ -111,6 +118,8 @@ class JsonEncoder:
             if extension == GEOMETRY:
                 return "", self._geometry(values, place)
             return '"', to_uuid(values) if extension == UUID else to_base64(values)
+        if pa.types.is_integer(kind):
+            return "", to_numbers(values)
         if pa.types.is_floating(kind):
             return "", self._floats(values, place)
         if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
@@ -133,13 +142,7 @@ class JsonEncoder:
         if pa.types.is_float16(values.type):
             values = values.cast(pa.float32())
         self._fail(place, pc.is_inf(values), "is infinite, which OpenSearch cannot store; make it null")
-        texts = keep(values.cast(TEXT), pc.is_finite(values).fill_null(True))
-        # Without its point, a whole number would make a new field a long.
-        whole = pc.equal(pc.floor(values), values)
-        if not whole.true_count:
-            return texts
-        bare = pc.and_(whole, pc.invert(pc.match_substring(texts, "e")))
-        return concat(texts, pc.if_else(bare, literal(".0"), literal("")))
+        return keep(to_numbers(values), pc.is_finite(values).fill_null(True))
 
     def _list(self, values: pa.Array, place: Place) -> pa.Array:
         lengths = np.asarray(pc.list_value_length(values).fill_null(0))

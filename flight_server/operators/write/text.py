@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
@@ -48,12 +49,25 @@ def bytes_of(texts: pa.Array) -> NDArray[np.uint8]:
 def escape(texts: pa.Array) -> pa.Array:
     """What stands between the quotes of a JSON string. Only the characters that occur cost a pass."""
     data = bytes_of(texts)
+    if data.min(initial=0x20) >= 0x20 and not (data == 0x22).any() and not (data == 0x5C).any():
+        return texts
     special = data[(data < 0x20) | (data == 0x22) | (data == 0x5C)]
     # The backslash has the highest code, and must go first.
     for code in np.flatnonzero(np.bincount(special))[::-1].tolist():
         escaped = "\\" + chr(code) if code >= 0x20 else _SHORT_ESCAPES.get(code, f"\\u{code:04x}")
         texts = pc.replace_substring(texts, chr(code), escaped)
     return texts
+
+
+def to_numbers(values: pa.Array) -> pa.Array:
+    """Integers and floats, twice as fast as a cast. A whole float keeps its point, and so its type."""
+    numbers = np.asarray(values.fill_null(0) if values.null_count else values)
+    listed = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)
+    commas = np.flatnonzero(np.frombuffer(listed, np.uint8) == ord(","))
+    digits = listed.translate(None, b"[,]")
+    offsets = np.concatenate(([0], commas - np.arange(1, len(commas) + 1), [len(digits)]))
+    texts = pa.Array.from_buffers(TEXT, len(values), [None, pa.py_buffer(offsets), pa.py_buffer(digits)])
+    return keep(texts, values.is_valid())
 
 
 def to_base64(values: pa.Array) -> pa.Array:
