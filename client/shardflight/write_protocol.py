@@ -90,6 +90,20 @@ class WriteReport(msgspec.Struct):
     unknown: int = 0
 
 
+def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    """Of any types, even those that pyarrow cannot build from Python values."""
+    return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
+
+
+def take_rows(batch: pa.RecordBatch, positions: NDArray[np.int64]) -> pa.RecordBatch:
+    """`take`, also for views and run-end encoding, which it has no kernel for."""
+    try:
+        return batch.take(positions)
+    except pa.ArrowNotImplementedError:
+        runs = np.split(positions, np.flatnonzero(np.diff(positions) != 1) + 1)
+        return pa.concat_batches([batch.slice(run[0], len(run)) for run in runs])
+
+
 def generated_ids(prefix: str, rows: NDArray[np.int64]) -> pa.Array:
     """Ids come from row numbers, so that a row sent twice is still one document."""
     # Base64 with a common prefix is what the cluster stores tightest and looks up fastest.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -155,6 +156,12 @@ def create_index(connection: Connection, name: str, definition: IndexDefinition)
             raise
         return False
     return True
+
+
+def add_fields(connection: Connection, target: WriteTarget, mappings: Json) -> None:
+    """If the account may not, or another writer has mapped them otherwise, the cluster decides."""
+    with suppress(Forbidden, BadRequest):
+        connection.json("PUT", f"/{segment(target.index)}/_mapping", body=mappings)
 
 
 def delete_index(connection: Connection, target: WriteTarget) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -15,13 +16,14 @@ _LONGITUDE_LATITUDE = ("4326", "CRS84")
 
 def open_parquet(file: File) -> FileTable:
     with file.reading(), file.open_seekable() as source:
-        schema = _with_geometry(file, pq.read_schema(source))
+        parquet = pq.ParquetFile(source)
+        schema, rows = _with_geometry(file, parquet.schema_arrow), parquet.metadata.num_rows
 
     def batches() -> Iterator[pa.RecordBatch]:
         with file.reading(), file.open_seekable() as source:
             yield from pq.ParquetFile(source, pre_buffer=False).iter_batches(batch_size=16_384)
 
-    return FileTable(schema, batches)
+    return _with_labels(FileTable(schema, batches), lambda: rows)
 
 
 def open_arrow(file: File) -> FileTable:
@@ -38,7 +40,26 @@ def open_arrow(file: File) -> FileTable:
                 reader = pa.ipc.open_file(source)
                 yield from map(reader.get_batch, range(reader.num_record_batches))
 
-    return FileTable(schema, batches)
+    return _with_labels(FileTable(schema, batches), lambda: sum(map(len, batches())))
+
+
+def _with_labels(table: FileTable, count_rows: Callable[[], int]) -> FileTable:
+    """Pandas saves evenly spaced row labels as metadata alone, even if they were a column of ids."""
+    [level, *_] = (table.schema.pandas_metadata or {}).get("index_columns") or [None]
+    if not isinstance(level, dict) or level.get("name") is None or str(level["name"]) in table.schema.names:
+        return table
+    labels = range(level["start"], level["stop"], level["step"])
+    if len(labels) != count_rows():  # the metadata has outlived a filter, and pandas ignores it too
+        return table
+    field = pa.field(str(level["name"]), pa.int64())
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        left = labels
+        for batch in table.batches():
+            yield batch.append_column(field, left.start + left.step * np.arange(len(batch)))
+            left = left[len(batch) :]
+
+    return FileTable(table.schema.append(field), batches)
 
 
 def _with_geometry(file: File, schema: pa.Schema) -> pa.Schema:

@@ -43,7 +43,10 @@ def open_csv(file: File, options: TextOptions) -> FileTable:
             "name it there, or give --header-line or --names."
         )
     if unnamed:
-        options.note("the first column has no name, as row numbers usually have none, and is left out.")
+        options.note(
+            "the first column has no name, as row numbers usually have none, and is left out. "
+            "To keep it, name it in the header."
+        )
     if _TOTALS.fullmatch(label := next(filter(None, last), "").strip()):
         options.note(f"the last row starts with {label!r}, and is loaded like any other.")
     try:

@@ -25,7 +25,7 @@ _FORMATS: dict[FileFormat, tuple[str, ...]] = {
     "ndjson": (".ndjson", ".jsonl", ".json"),
     "csv": (".csv", ".tsv", ".tab", ".psv", ".txt"),
 }
-_COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
+_COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,9 @@ class File:
         raise self.refusal("its name tells no format. Give --format, or save it as CSV, NDJSON or Parquet.")
 
     def open_stream(self) -> pa.NativeFile:
-        return self.filesystem.open_input_stream(self.path)
+        return self.filesystem.open_input_stream(
+            self.path, _COMPRESSED.get(PurePath(self.path).suffix.lower())
+        )
 
     def open_seekable(self) -> pa.NativeFile:
         return self.filesystem.open_input_file(self.path)

@@ -22,8 +22,8 @@ class Position:
     def parse(cls, token: str | None) -> Position:
         if token is None:
             return cls(secrets.token_urlsafe(9))
-        if not (match := re.fullmatch(r"([0-9]{1,14}):([A-Za-z0-9_-]{12})", token.strip())):
-            raise InvalidRequest(f"{token[:100]!r} is not the resume token of an earlier write.")
+        if not (match := re.fullmatch(r"([0-9]{1,14}):([A-Za-z0-9_-]{12})", str(token).strip())):
+            raise InvalidRequest(f"{str(token)[:100]!r} is not the resume token of an earlier write.")
         return cls(match[2], int(match[1]))
 
     def __str__(self) -> str:

@@ -47,7 +47,6 @@ class PutCall:
         """Raises a refusal before any row has left, which makes sure that none was written."""
         while not self._answered.wait(_POLL_SECONDS):
             if self.wait(0):
-                self.wind_down()
                 raise self.failure or Unavailable("The server ended the write without a word.")
 
     def offer(self, batch: pa.RecordBatch | None) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import closing
 
 import msgspec
 import pyarrow as pa
@@ -48,6 +49,8 @@ def copy_index(
                 f"{index!r} spans several indexes, whose documents overwrite each other where they share "
                 "an id; --op create reports those instead."
             )
-        return destination.write(
-            target, pa.RecordBatchReader.from_batches(plan.schema, read_batches(plan)), **options
-        )
+        # After an early end, readers left inside pyarrow would abort the process at its exit.
+        with closing(read_batches(plan)) as batches:
+            return destination.write(
+                target, pa.RecordBatchReader.from_batches(plan.schema, batches), **options
+            )

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from shardflight.errors import InvalidRequest
 from shardflight.export.formats import Arrow, Format, Ndjson, Parquet
-from shardflight.write_protocol import RowError, WriteRequest, generated_ids
+from shardflight.write_protocol import RowError, WriteRequest, empty_batch, generated_ids, take_rows
 
 _FORMATS: dict[str, Format] = {
     ".parquet": Parquet(),
@@ -41,8 +41,14 @@ class FailedRows:
         self._schema = pa.schema([*ids, *map(schema.field, self._kept), _ERROR])
         self._held: deque[tuple[int, pa.RecordBatch]] = deque()
         self._count = 0
+        if isinstance(self._format, Ndjson) and (
+            odd := [it.name for it in schema if _changes_in_json(it.type)]
+        ):
+            raise InvalidRequest(
+                f"{self._path.name} would not load back as the maps or UUIDs in {odd[0]!r}; use .parquet."
+            )
         try:
-            self.save(io.BytesIO(), [pa.RecordBatch.from_pylist([], self._schema)])
+            self.save(io.BytesIO(), [empty_batch(self._schema)])
         except pa.ArrowException as error:
             raise InvalidRequest(
                 f"{self._path.name} cannot hold these rows ({error}); use .arrows."
@@ -56,6 +62,10 @@ class FailedRows:
         except FileExistsError:
             raise InvalidRequest(
                 f"{self._path} exists, and may hold the failed rows of an earlier write; name another file."
+            ) from None
+        except OSError as error:
+            raise InvalidRequest(
+                f"{self._path} cannot be made for the failed rows: {error.strerror}."
             ) from None
         try:
             with sink:
@@ -78,8 +88,14 @@ class FailedRows:
             if low < high:
                 causes = pa.array([(it.row, it.status, it.reason) for it in errors[low:high]], _ERROR.type)
                 ids = [generated_ids(self._id_prefix, numbers[low:high])] if self._id_prefix else []
-                rows = batch.select(self._kept).take(numbers[low:high] - first)
+                rows = take_rows(batch.select(self._kept), numbers[low:high] - first)
                 self._count += len(rows)
                 yield pa.record_batch([*ids, *rows.columns, causes], schema=self._schema)
         while self._held and self._held[0][0] + len(self._held[0][1]) <= end:
             self._held.popleft()
+
+
+def _changes_in_json(kind: pa.DataType) -> bool:
+    if pa.types.is_map(kind) or kind == pa.uuid():
+        return True
+    return any(_changes_in_json(kind.field(at).type) for at in range(kind.num_fields))

@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 import pyarrow as pa
 
 from shardflight.connection import Connection
-from shardflight.errors import Unavailable
+from shardflight.errors import InvalidRequest, Unavailable
 from shardflight.request import convert_body
 from shardflight.write_protocol import OnError, Operation, RowError, WriteReport, WriteRequest
 from shardflight.writing.account import Position, WriteError, WriteResult
@@ -48,6 +48,8 @@ def build_write_request(index: str | None, options: Mapping[str, Any]) -> WriteR
 
 
 def write_data(connection: Connection, index: str | None, data: object, options: WriteOptions) -> WriteResult:
+    if hasattr(index, "__arrow_c_stream__"):
+        raise InvalidRequest("The index's name comes first, and then the data: write(index, data).")
     start = Position.parse(options.get("resume"))
     keys = {
         key: value for key, value in options.items() if key not in ("failed_rows", "resume", "on_progress")
@@ -87,14 +89,15 @@ class _Write:
     ) -> Iterator[pa.RecordBatch]:
         """Yields the rows to save. It ends normally however the stream does, so that their file is whole."""
         with closing(PutCall(connection, request, sent_schema(reader.schema))) as call:
-            call.wait_until_accepted()
             try:
+                call.wait_until_accepted()
                 yield from self._send(call, reader)
                 while not call.wait():
                     yield from self._absorb(call)
             except (KeyboardInterrupt, SystemExit) as interruption:
                 self._cause = interruption
-            call.wind_down()
+            finally:
+                call.wind_down()
             yield from self._absorb(call)
             self._cause = self._cause or call.failure
         if self._failed is not None:
@@ -131,7 +134,7 @@ class _Write:
         batches = messages(reader, self._start.row)
         while call.takes_rows:
             try:
-                batch = next(batches, None)
+                batch = None if self._cause else next(batches, None)
             except Exception as error:  # the rows that have left are still seen to their end
                 batch, self._cause = None, error
             if batch is not None:
@@ -150,5 +153,8 @@ class _Write:
             self._errors += report.errors
             if self._failed is not None:
                 yield from self._failed.settle(self._settled_end, report.errors)
-            if self._on_progress is not None:
-                self._on_progress(report.written, report.failed)
+            try:
+                if self._on_progress is not None:
+                    self._on_progress(report.written, report.failed)
+            except Exception as error:  # ends the write as a fault in its data does, with the account whole
+                self._on_progress, self._cause = None, self._cause or error

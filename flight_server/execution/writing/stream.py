@@ -24,7 +24,7 @@ from flight_server.execution.writing.targets import Targets
 from flight_server.operators.write.bulk_lines import BulkEncoder
 from flight_server.operators.write.slices import slices
 from shardflight.errors import Cancelled, InvalidRequest, NotFound, PermissionDenied, ShardflightError
-from shardflight.write_protocol import RowError, WriteReport, WriteRequest
+from shardflight.write_protocol import RowError, WriteReport, WriteRequest, empty_batch, take_rows
 
 logger = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ class WriteStream:
                     return
                 self._dispatch(part, batch)
         if not self._targets.found and self._request.index_column is None:
-            self._only_target(pa.RecordBatch.from_pylist([], self._schema))
+            self._only_target(empty_batch(self._schema))
 
     def _only_target(self, sample: pa.RecordBatch) -> write_targets.WriteTarget:
         target = self._targets.get(self._request.index or "", sample)
@@ -120,7 +120,8 @@ class WriteStream:
             if positions is None:
                 rows, row_numbers, row_ids = batch, numbers, ids
             else:
-                rows, row_numbers, row_ids = batch.take(positions), numbers[positions], ids.take(positions)
+                rows = take_rows(batch, positions)
+                row_numbers, row_ids = numbers[positions], ids.take(positions)
             if isinstance(target, ShardflightError):
                 status = next(status for kind, status in _STATUSES if isinstance(target, kind))
                 self._reject(row_numbers, row_ids, status, dict.fromkeys(range(len(rows)), str(target)))

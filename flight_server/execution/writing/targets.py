@@ -13,7 +13,7 @@ from flight_server.cluster import write_targets
 from flight_server.cluster.connection import Refusal
 from flight_server.cluster.write_targets import WriteTarget
 from flight_server.execution.writing.delivery import Channel, Patience
-from flight_server.operators.write.mapping import define_index
+from flight_server.operators.write.mapping import define_index, define_new_fields
 from shardflight.errors import InvalidRequest, NotFound, PermissionDenied, ShardflightError, Unavailable
 
 logger = logging.getLogger(__name__)
@@ -63,6 +63,8 @@ class Targets:
     def _find_or_create(self, name: str, sample: pa.RecordBatch) -> WriteTarget:
         connection, request = self._channel.connection, self._channel.request
         if (target := write_targets.find_target(connection, name)) is not None:
+            if request.op != "delete" and (fields := define_new_fields(sample, target.mappings)):
+                write_targets.add_fields(connection, target, fields)
             return target
         if request.op in ("update", "delete"):
             raise NotFound(f"There is no index, alias or data stream named {name!r} to {request.op} rows in.")

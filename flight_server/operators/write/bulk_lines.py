@@ -25,7 +25,7 @@ from flight_server.operators.write.text import (
     where,
 )
 from shardflight.errors import InvalidRequest, suggest
-from shardflight.write_protocol import METADATA_COLUMNS, WriteRequest, generated_ids
+from shardflight.write_protocol import METADATA_COLUMNS, WriteRequest, empty_batch, generated_ids
 
 MAX_ID_BYTES = 512
 MAX_ROUTING_BYTES = 4096
@@ -66,7 +66,7 @@ class BulkEncoder:
                 raise InvalidRequest(
                     f"'_source' is the whole document, so {beside[0]!r} would be lost; drop one of them."
                 )
-            define_index(pa.RecordBatch.from_pylist([], schema))
+            define_index(empty_batch(schema))
 
     def action(self, target: WriteTarget) -> str:
         """The bulk action. A data stream takes new rows only through create."""

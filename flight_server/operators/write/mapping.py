@@ -58,8 +58,7 @@ def define_index(sample: pa.RecordBatch, templates: Sequence[Json] = ()) -> Inde
     order = list(dict.fromkeys(_paths(properties, "")))
     meta = {"shardflight": {"version": 1, "arrays": mapper.arrays, "order": order}}
     for template in templates:
-        decides_alone = template.get("dynamic_templates") or str(template.get("dynamic", "true")) != "true"
-        properties = {} if decides_alone else _without(properties, template.get("properties", {}))
+        properties = {} if _decides_alone(template) else _without(properties, template.get("properties", {}))
         meta |= template.get("_meta", {})
     settings = {
         f"index.mapping.{limit}.limit": mapper.counts[limit] + default
@@ -67,6 +66,31 @@ def define_index(sample: pa.RecordBatch, templates: Sequence[Json] = ()) -> Inde
         if mapper.counts[limit] > default
     }
     return IndexDefinition({"_meta": meta, "properties": properties}, settings)
+
+
+def define_new_fields(sample: pa.RecordBatch, mappings: Json) -> Json | None:
+    """For an index that was defined here, the columns that it lacks.
+
+    Dynamic mapping would cut their doubles to floats and their times to milliseconds.
+    """
+    known = mappings.get("_meta", {}).get("shardflight")
+    if not isinstance(known, dict) or known.get("version") != 1 or _decides_alone(mappings):
+        return None
+    typed = [field.name for field in sample.schema if not pa.types.is_null(field.type)]
+    wanted = define_index(sample.select(typed)).mappings
+    properties = _without(wanted.get("properties", {}), mappings.get("properties", {}))
+    new = set(_paths(properties, "")) - set(_paths(mappings.get("properties", {}), ""))
+    if not new:
+        return None
+    lists = {
+        key: [*known.get(key, []), *(path for path in wanted["_meta"]["shardflight"][key] if path in new)]
+        for key in ("arrays", "order")
+    }
+    return {"_meta": mappings["_meta"] | {"shardflight": known | lists}, "properties": properties}
+
+
+def _decides_alone(mappings: Json) -> bool:
+    return bool(mappings.get("dynamic_templates")) or str(mappings.get("dynamic", "true")) != "true"
 
 
 def check_names(names: Iterable[str], place: str) -> None:
@@ -95,6 +119,10 @@ class _Mapper:
         extension, kind = unwrap(field)
         if extension.startswith("geoarrow.") and extension != GEOMETRY:
             raise InvalidRequest(f"The column {path!r} is {extension}; encode its geometry as WKB.")
+        if extension == "pandas.period":
+            raise InvalidRequest(
+                f"The column {path!r} holds pandas periods; convert it with to_timestamp() or astype(str)."
+            )
         if is_list(kind):
             mapping = self._field(kind.value_field, decoded(values).flatten(), steps, depth + 1)
             if "properties" in mapping:
@@ -153,6 +181,8 @@ def _without(properties: Json, taken: Json) -> Json:
         if other is None:
             kept[name] = mapping
         elif "properties" in mapping and "properties" in other and "." not in name:
+            if _decides_alone(other):
+                continue
             inner = _without(mapping["properties"], other["properties"])
             kept[name] = {"type": other.get("type", "object"), "properties": inner}
     return kept
