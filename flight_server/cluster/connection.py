@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ssl
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -24,6 +27,7 @@ from shardflight.errors import (
 Json = dict[str, Any]
 Params = Mapping[str, str | int]
 
+_IDLE_CLIENTS = 32
 _CONNECT_SECONDS = 3.0
 _REPLY_SECONDS = 120.0
 # httpx copies what is left of a body after each partial send, so a large one goes in pieces.
@@ -89,18 +93,20 @@ class Connection:
             trust = ssl.create_default_context(cafile=ca)
         except OSError as error:
             raise InvalidRequest(f"The CA file {ca} cannot be read as PEM: {error}.") from None
-        self._http = httpx.Client(
+        self._idle: deque[httpx.Client] = deque()
+        self._new_client = partial(
+            httpx.Client,
             auth=(user, password or "") if user else None,
             verify=trust,
             # Compressing pages costs the data nodes more than it saves.
             headers={"accept-encoding": "identity", "accept": "application/json"},
             timeout=httpx.Timeout(_REPLY_SECONDS, connect=_CONNECT_SECONDS),
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=32),
             trust_env=False,
         )
 
     def close(self) -> None:
-        self._http.close()
+        while self._idle:
+            self._idle.pop().close()
 
     def json(self, method: str, path: str, params: Params | None = None, body: object = None) -> Json:
         reply = self.send(method, path, params, None if body is None else msgspec.json.encode(body))
@@ -147,7 +153,8 @@ class Connection:
             headers = {"content-type": content_type, "content-length": str(len(content))}
             body = (bytes(content[at : at + _PIECE_BYTES]) for at in range(0, len(content), _PIECE_BYTES))
         try:
-            reply = self._http.request(method, url + path, params=params, content=body, headers=headers)
+            with self._lent_client() as client:
+                reply = client.request(method, url + path, params=params, content=body, headers=headers)
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             remedy = "give its CA file" if "CERTIFICATE" in str(error) else "check its address"
             raise Unreachable(f"The cluster at {url} cannot be reached ({error}); {remedy}.") from None
@@ -160,6 +167,21 @@ class Connection:
         if not reply.is_success:
             raise _refusal(reply)
         return reply.content
+
+    @contextmanager
+    def _lent_client(self) -> Iterator[httpx.Client]:
+        """A pool that threads share can close a socket just as it hands that socket to another thread."""
+        try:
+            client = self._idle.pop()
+        except IndexError:
+            client = self._new_client()
+        try:
+            yield client
+        finally:
+            if len(self._idle) < _IDLE_CLIENTS:
+                self._idle.append(client)
+            else:
+                client.close()
 
 
 def _parse_url(url: str) -> httpx.URL:
