@@ -82,7 +82,10 @@ def serve(
     threads: Annotated[
         int | None, _flag("threads", "Threads that make batches.", min=1, show_default="the cores")
     ] = None,
-    heap: Annotated[int, _flag("heap", "The kernel's heap in MiB.", min=128)] = 384,
+    heap: Annotated[
+        int | None,
+        _flag("heap", "The kernel's heap in MiB.", min=128, show_default="48 a thread, and 384 at least"),
+    ] = None,
     sql_memory: Annotated[int, _flag("sql_memory", "MiB for finishing all SQL statements.", min=16)] = 2048,
     max_streams: Annotated[int, _flag("max_streams", "Streams at once.", min=1)] = 1024,
     max_pins: Annotated[int, _flag("max_pins", "Lucene commits held open at once.", min=1)] = 2048,
@@ -121,7 +124,8 @@ def serve(
         stall_timeout=stall_timeout,
         drain_leases=drain_leases,
         threads=threads or _cores(),
-        heap_mib=heap,
+        # Each thread may hold a few copies of a huge document. The heap grows only as it is needed.
+        heap_mib=heap or max(384, 48 * (threads or _cores())),
         sql_memory_mib=sql_memory,
         max_streams=max_streams,
         max_pins=max_pins,

@@ -8,6 +8,7 @@ import pytest
 from adbc_driver_flightsql import dbapi
 from pyarrow import flight
 
+from flight_server.sources.rest.paging import PAGE_BYTES, PageSizer
 from tests.support.reading import PATHS, read_both
 
 GRPC_LIMIT = 4 << 20
@@ -65,3 +66,11 @@ def test_large_documents_after_small_ones(server3, make_index3, size, limit):
     for path in PATHS:
         assert read_within(limit, server3, index, path)["body"].to_pylist() == ["x"] * 400 + bodies
     assert read_with_adbc(server3, index)["body"].to_pylist() == ["x"] * 400 + bodies
+
+
+@pytest.mark.parametrize(("document_bytes", "pages"), [(500, [1, 100, 10_000]), (PAGE_BYTES, [1, 1, 1])])
+def test_rest_pages_start_with_one_document(document_bytes, pages):
+    sizer = PageSizer(fetches_documents=True, enough=None)
+    for hits in pages:
+        assert sizer.hits == hits
+        sizer.note(hits, hits * document_bytes)

@@ -38,6 +38,8 @@ def java_errors() -> Iterator[None]:
         while cause.getCause() is not None:
             cause = cause.getCause()
         message = f"{cause.getClass().getSimpleName()}: {cause.getMessage()}"[:500]
+        if message.startswith("OutOfMemoryError"):
+            message += "; give the server a larger --heap"
     else:
         return
     # Raised out here so that no Java object travels with it to a thread that the JVM does not know.

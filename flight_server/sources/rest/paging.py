@@ -15,18 +15,20 @@ Pages = Generator[list[list[Hit]], None, None]
 
 PAGE_BYTES = 12 << 20
 _MOST_HITS = 10_000
-_FIRST_DOCUMENTS = 8
+_FEW_DOCUMENTS = 8
+_GROWTH = 100
 _WINDOW_LIMIT = re.compile(r"(?:Result window|Batch size) is too large.*?\[(\d+)\]")
 
 
 class PageSizer:
-    """Starts small where documents may be large, and keeps under the index's own limit once it is known."""
+    """Starts with one document, as they may be huge, and keeps under the index's limit once it is known."""
 
     def __init__(self, fetches_documents: bool, enough: int | None) -> None:
         self._most = _MOST_HITS
-        self.hits = min(_FIRST_DOCUMENTS if fetches_documents else _MOST_HITS, max(1, enough or _MOST_HITS))
+        wanted = min(_MOST_HITS, max(1, enough or _MOST_HITS))
+        self.hits = 1 if fetches_documents and wanted > _FEW_DOCUMENTS else wanted
 
-    def note(self, hits: int, size: int, growth: int = 40) -> None:
+    def note(self, hits: int, size: int, growth: int = _GROWTH) -> None:
         self.hits = max(1, min(self._most, self.hits * growth, PAGE_BYTES * max(1, hits) // max(1, size)))
 
     def sized(self, search: Callable[[int], Page]) -> Page:
@@ -78,9 +80,11 @@ def scroll_pages(
         )
     body = {**bodies[0], **search}
     if body["_source"]:
-        # A scroll's page size is fixed by its first request, so a search finds out how large documents are.
-        trial = searcher.search(target, {**bodies[0], "query": search["query"], "size": sizer.hits}, params)
-        sizer.note(len(trial.hits), trial.size, growth=_MOST_HITS)
+        # A scroll's page size is fixed by its first request, so searches find out how large documents are.
+        asked = {**bodies[0], "query": search["query"]}
+        for growth in (_FEW_DOCUMENTS, _MOST_HITS):
+            trial = sizer.sized(lambda size: searcher.search(target, {**asked, "size": size}, params))
+            sizer.note(len(trial.hits), trial.size, growth)
     with closing(Scroll(searcher)) as scroll:
         page = sizer.sized(lambda size: scroll.first(target, {**body, "size": size}, params))
         opened(page)

@@ -57,9 +57,14 @@ class RestProfile:
                 return self._documents({"bool": {"filter": within}}, min(SAMPLE_DOCUMENTS, _rows(bucket)))
 
     def sample(self) -> pa.Array:
-        few = self._documents(self._scope, _FEW_DOCUMENTS)
-        wanted = min(SAMPLE_DOCUMENTS, SAMPLE_BYTES * len(few) // max(1, few.nbytes))
-        return self._documents(self._scope, wanted) if len(few) == _FEW_DOCUMENTS < wanted else few
+        """Grows step by step, since even a few documents may be huge."""
+        asked, found = 1, self._documents(self._scope, 1)
+        for most in (_FEW_DOCUMENTS, SAMPLE_DOCUMENTS):
+            wanted = min(most, SAMPLE_BYTES * len(found) // max(1, found.nbytes))
+            if not len(found) == asked < wanted:
+                break
+            asked, found = wanted, self._documents(self._scope, wanted)
+        return found
 
     def _count(self, witnesses: Sequence[Witness], *, by_rows: bool) -> Json:
         aggs: Json = {"all": {"filter": {"match_all": {}}}}
