@@ -46,14 +46,13 @@ class Holder:
                 [ShardReply(each.pin, Fallback.DRAINING, cause) for each in order.shards], Lists()
             )
         lease = self._leases.open(order.terms)
-        probes = {
-            n: hashlib.sha256(msgspec.msgpack.encode(each.probe)).digest() for n, each in order.groups.items()
-        }
+        groups = {n: GroupOrder.unpacked(packed) for n, packed in order.groups.items()}
+        probes = {n: hashlib.sha256(msgspec.msgpack.encode(g.probe)).digest() for n, g in groups.items()}
         sampled: Counter[int] = Counter()
         replies, lists = [], Lists()
         with self._leases.using(order.terms.id, Watch()):
             for shard in order.shards:
-                group = order.groups[shard.group]
+                group = groups[shard.group]
                 try:
                     snapshot = self._opened(shard, group, order)
                     try:

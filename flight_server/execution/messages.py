@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import zlib
+
 import msgspec
 
 from flight_server.cluster.topology import Commit, Definition
@@ -13,6 +15,8 @@ from flight_server.telemetry.metrics import Fallback
 
 PEER_ACTION = "peer"
 FORWARDED_HEADER = "shardflight-forwarded"
+# Names the server that reads a stream as one input among several.
+GATHERER_HEADER = "shardflight-gatherer"
 
 
 class Hello(msgspec.Struct, tag=True):
@@ -45,6 +49,14 @@ class GroupOrder(msgspec.Struct):
     probe: Probe
     trial: Selection
 
+    def packed(self) -> bytes:
+        """Made once for all servers: a wide mapping is most of what a plan signs and sends."""
+        return zlib.compress(msgspec.msgpack.encode(self), 1)
+
+    @classmethod
+    def unpacked(cls, packed: bytes) -> GroupOrder:
+        return msgspec.msgpack.decode(zlib.decompress(packed), type=cls)
+
 
 class ShardOrder(msgspec.Struct, array_like=True, gc=False):
     pin: int
@@ -60,7 +72,7 @@ class ShardOrder(msgspec.Struct, array_like=True, gc=False):
 
 class PinOrder(msgspec.Struct, tag=True):
     terms: Terms
-    groups: dict[int, GroupOrder]
+    groups: dict[int, bytes]  # each a packed GroupOrder
     shards: list[ShardOrder]
     disk_settings: dict[str, object]
 

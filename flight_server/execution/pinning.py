@@ -102,7 +102,7 @@ class Pinning:
         self._rest = rest
         self._fresh = wanted.request.consistency == "fresh"
         self._neighbours: dict[str, Neighbour] = {}
-        self._orders: dict[int, GroupOrder] = {}
+        self._orders: dict[int, bytes] = {}
         self._lists = Lists()
 
     def run(self) -> Pins:
@@ -175,6 +175,7 @@ class Pinning:
             for slot in slots:
                 slot.pin = next(self._numbers)
                 by_server.setdefault(self._neighbours[slot.untried[0].node].uri or "", []).append(slot)
+            self._pack_groups({slot.group for slot in slots})
             for lists in self._peers.each(lambda pair: self._order(*pair), list(by_server.items())):
                 self._lists |= lists
             stale = []
@@ -223,7 +224,7 @@ class Pinning:
                     copy.size,
                 )
             )
-        groups = {number: self._group_order(number) for number in {slot.group for slot in slots}}
+        groups = {slot.group: self._orders[slot.group] for slot in slots}
         disk = {key: value for key, value in self._target.settings.items() if key.startswith(_DISK_SETTINGS)}
         if uri != self._peers.own_uri and self._lease.holders is not None:
             self._lease.holders.add(uri)
@@ -242,13 +243,12 @@ class Pinning:
                 slot.refuse(each.refusal, each.cause)
         return reply.lists
 
-    def _group_order(self, number: int) -> GroupOrder:
-        if number not in self._orders:
-            wanted = self._wanted
+    def _pack_groups(self, numbers: set[int]) -> None:
+        wanted = self._wanted
+        for number in numbers - self._orders.keys():
             self._orders[number] = GroupOrder(
                 wanted.groups[number].definition, wanted.probe(number), wanted.trial(number)
-            )
-        return self._orders[number]
+            ).packed()
 
     def _not_local(self, slot: Slot) -> ShardflightError:
         if slot.refusal is Fallback.QUERY:
