@@ -46,7 +46,7 @@ def serve(
         str | None, _flag("cluster_user", "Its password is SHARDFLIGHT_CLUSTER_PASSWORD.")
     ] = None,
     cluster_ca: Annotated[Path | None, _flag("cluster_ca", "A PEM file to trust the cluster by.")] = None,
-    role: Annotated[Role, _flag("role", "'data' serves partitions only.")] = Role.ALL,
+    role: Annotated[Role, _flag("role", "'data' serves partitions only.", case_sensitive=False)] = Role.ALL,
     listen: Annotated[str, _flag("listen", "Where Flight listens.", metavar="URI")] = "grpc://127.0.0.1:8815",
     advertise: Annotated[
         str | None, _flag("advertise", "The address that clients see.", metavar="URI")
@@ -92,7 +92,9 @@ def serve(
     max_read_rate: Annotated[
         float | None, _flag("max_read_rate", "MB a second over all streams.", min=0.001)
     ] = None,
-    log_level: Annotated[LogLevel, _flag("log_level", "What is logged.")] = LogLevel.INFO,
+    log_level: Annotated[
+        LogLevel, _flag("log_level", "What is logged.", case_sensitive=False)
+    ] = LogLevel.INFO,
     exit_with_stdin: Annotated[bool, typer.Option("--exit-with-stdin", hidden=True)] = False,
 ) -> None:
     """Run a server. SHARDFLIGHT_SECRET, the same on all, lets servers work together."""
@@ -102,10 +104,14 @@ def serve(
     from flight_server.telemetry.logs import configure_logging
 
     configure_logging(log_level)
-    secret = os.environ.get("SHARDFLIGHT_SECRET") or None
-    peers = dict(_peer(pair) for each in peer or () for pair in each.split(",") if pair)
+    secret = os.environ.get("SHARDFLIGHT_SECRET", "").strip() or None  # a file ends in a newline
+    peers = dict(map(_peer, _listed(peer or [])))
     if peers and secret is None:
         raise InvalidRequest("--peer needs SHARDFLIGHT_SECRET, the same on every server.")
+    if data_path and not engine_home:
+        raise InvalidRequest("--data-path needs --engine-home: without it nothing is read from disk.")
+    if advertise and urlsplit(_uri(advertise, "--advertise")).hostname in ("0.0.0.0", "::"):
+        raise InvalidRequest(f"No client can reach --advertise {advertise}; give this host's own address.")
     settings = Settings(
         listen=_uri(listen, "--listen"),
         advertise=advertise and _uri(advertise, "--advertise"),
@@ -131,11 +137,11 @@ def serve(
         max_pins=max_pins,
         max_read_rate=max_read_rate and max_read_rate * 1e6,
     )
-    urls = [url for each in cluster for url in each.split(",") if url]
     connection = Connection(
-        urls or [""], cluster_user, os.environ.get("SHARDFLIGHT_CLUSTER_PASSWORD"), cluster_ca
+        _listed(cluster) or [""], cluster_user, os.environ.get("SHARDFLIGHT_CLUSTER_PASSWORD"), cluster_ca
     )
-    lifecycle.serve(settings, connection, None if admin == "off" else admin, drain_timeout, exit_with_stdin)
+    admin_address = None if admin.lower() == "off" else admin
+    lifecycle.serve(settings, connection, admin_address, drain_timeout, exit_with_stdin)
 
 
 @app.command()
@@ -181,6 +187,10 @@ def main() -> None:
     except ShardflightError as error:
         print(error, file=sys.stderr, flush=True)
         os._exit(2)  # the JVM may have started
+
+
+def _listed(values: list[str]) -> list[str]:
+    return [each.strip() for value in values for each in value.split(",") if each.strip()]
 
 
 def _uri(text: str, flag: str) -> str:

@@ -20,7 +20,7 @@ class Admin(ThreadingHTTPServer):
 
     def __init__(self, address: str) -> None:
         try:
-            parts = urlsplit(f"//{address}")
+            parts = urlsplit(f"//{address.removeprefix('http://')}")
             if parts.port is None:
                 raise ValueError("it has no port")
             self.address_family = socket.AF_INET6 if ":" in (parts.hostname or "") else socket.AF_INET
@@ -52,6 +52,8 @@ class _Handler(BaseHTTPRequestHandler):
             case _:
                 self._answer(404, b"There are /metrics, /healthz, /readyz and /leases.\n")
 
+    do_HEAD = do_GET  # as load balancers probe
+
     def log_message(self, format: str, *args: object) -> None:
         pass
 
@@ -60,4 +62,5 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(body)
+        if self.command != "HEAD":
+            self.wfile.write(body)
