@@ -87,7 +87,9 @@ _STATUSES: tuple[tuple[type[ShardflightError], type[Exception]], ...] = (
     (DataError, flight.FlightServerError),
     (ShardflightError, flight.FlightInternalError),
 )
-_TRANSPORT_PREFIX = re.compile(r"^(Flight returned .*? with message: |Unknown error: |Key error: |Invalid: )+")
+_TRANSPORT_PREFIX = re.compile(
+    r"^(Flight returned .*? with message: |Unknown error: |Key error: |Invalid: )+"
+)
 _TRANSPORT_SUFFIX = re.compile(r"\.? (Detail: |gRPC client debug context: |Client context: ).*", re.DOTALL)
 
 
@@ -95,6 +97,9 @@ def to_flight(error: ShardflightError) -> Exception:
     """The exception that makes pyarrow's server answer with this error's status."""
     message = str(error).encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
     status = next(status for kind, status in _STATUSES if isinstance(error, kind))
+    if status is flight.FlightCancelledError:
+        # pyarrow's read_all takes that status for Ctrl-C, and raises KeyboardInterrupt in its caller.
+        status = flight.FlightUnavailableError
     if not issubclass(status, flight.FlightError):
         return status(message)
     arrays = list(error.arrays) if isinstance(error, UnforeseenList) else []
@@ -117,6 +122,8 @@ def from_flight(error: Exception) -> ShardflightError:
         return UnforeseenList(message, detail.arrays)
     if detail.error == SnapshotLost.__name__:
         return SnapshotLost(message)
+    if detail.error == Cancelled.__name__:
+        return Cancelled(message)
     if isinstance(error, flight.FlightServerError) and not detail.error:
         return ShardflightError(message)
     return next((kind for kind, status in _STATUSES if isinstance(error, status)), ShardflightError)(message)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -95,12 +95,6 @@ class LeaseTable:
                 return
         _close(pin)
         raise SnapshotLost("The lease ended while its read was being planned; plan again.")
-
-    def drop(self, lease: Lease, numbers: Iterable[int]) -> None:
-        """Of pins that no ticket names."""
-        with self._lock:
-            pins = [lease.pins.pop(number) for number in numbers if number in lease.pins]
-        self._close_all(pins)
 
     @contextmanager
     def using(self, id_: str, watch: Watch) -> Iterator[Lease | None]:

@@ -162,9 +162,9 @@ class Peers:
     def sweep(self) -> None:
         def accompany(channel: flight.FlightClient) -> None:
             with suppress(*FLIGHT_ERRORS):
-                self._send(channel, Hello(), SHORT_CALL_SECONDS)
+                self._send(channel, Hello(self.own_uri), SHORT_CALL_SECONDS)
 
-        if time.monotonic() > self._accompanied + _ACCOMPANY_SECONDS:
+        if time.monotonic() > self._accompanied + min(_ACCOMPANY_SECONDS, self._settings.stall_timeout / 4):
             self._accompanied = time.monotonic()
             for channel in set(self._streaming):
                 self._short_calls.submit(accompany, channel)

@@ -17,14 +17,14 @@ from pyarrow import flight
 from flight_server.execution.coordinator import Coordinator
 from flight_server.execution.gathering import Gathering
 from flight_server.execution.leases import Pin
-from flight_server.execution.messages import FORWARDED_HEADER, FetchTask
+from flight_server.execution.messages import FORWARDED_HEADER, GATHERER_HEADER, FetchTask
 from flight_server.execution.pacing import Pace
 from flight_server.execution.peers import FLIGHT_ERRORS, PeerDown
 from flight_server.execution.replacement import lost, replacement
 from flight_server.execution.tickets import Kept, Terms, Ticket, pack, unpack
 from flight_server.execution.watch import Watch
 from flight_server.operators.duck import Database
-from flight_server.operators.slicing import after_rows, sendable
+from flight_server.operators.slicing import sendable
 from flight_server.operators.steps import Bench, apply_steps
 from flight_server.planning.tasks import Job, Part, Task
 from flight_server.sources.snapshot import Batches
@@ -58,6 +58,17 @@ class Resume:
         if not rows.isdecimal() or len(rows) > 18:
             raise InvalidRequest(f"The header {RESUME_HEADER} must be SNAPSHOT:ROWS.")
         return cls(snapshot, int(rows))
+
+    def rest_of(self, batches: Batches) -> Batches:
+        left = self.rows
+        for batch in batches:
+            yield batch.slice(min(left, batch.num_rows)) if left else batch
+            left = max(0, left - batch.num_rows)
+        if left:
+            raise InvalidRequest(
+                f"The header {RESUME_HEADER} counts {self.rows:,} rows, but the stream has only "
+                f"{self.rows - left:,}; count those of this ticket alone."
+            )
 
 
 class Reading:
@@ -184,13 +195,17 @@ class Reading:
             return
         sealed = self._coordinator.signer.seal(Ticket(terms, part, pack(task)))
         try:
-            with closing(self._forward(part.holder, sealed, None, watch)) as rows:
+            with closing(self._forward(part.holder, sealed, None, watch, is_input=True)) as rows:
                 yield from (each for each in rows if not isinstance(each, Opening))
         except PeerDown as error:
             raise lost(f", as {error}") from None
 
-    def _forward(self, uri: str, sealed: bytes, resume: Resume | None, watch: Watch) -> Rows:
+    def _forward(
+        self, uri: str, sealed: bytes, resume: Resume | None, watch: Watch, is_input: bool = False
+    ) -> Rows:
         headers = {FORWARDED_HEADER: "1", REQUEST_HEADER: REQUEST_ID.get() or ""}
+        if is_input:
+            headers[GATHERER_HEADER] = self._peers.own_uri
         if resume is not None:
             headers[RESUME_HEADER] = f"{resume.snapshot}:{resume.rows}"
         pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
@@ -218,7 +233,7 @@ class Reading:
 def _opened(task: Task, snapshot: str | None, resume: Resume | None, batches: Batches) -> Rows:
     if resume is not None and resume.snapshot != snapshot:
         raise lost("")
-    with closing(batches), closing(sendable(after_rows(batches, resume.rows) if resume else batches)) as sent:
+    with closing(batches), closing(sendable(resume.rest_of(batches) if resume else batches)) as sent:
         first = list(islice(sent, 1))  # a snapshot shows only now whether it is still there
         yield Opening(task.schema, snapshot)
         while first:

@@ -54,7 +54,8 @@ def replacement(
     part = ticket.part
     assert part is not None
     if part.seq_range is not None and part.quiet_at is None:
-        raise lost(", and it was a part of a shard that was being written to")
+        how = "being written to" if ticket.fresh else "read as 'committed'"
+        raise lost(f", and it was a part of a shard that was {how}")
     target = _one_shard(coordinator, part)
     groups = groups_of(target, coordinator.discovery.engine())
     _check_mapping(job, groups[0])

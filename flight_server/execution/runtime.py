@@ -81,6 +81,7 @@ class Runtime:
         match message:
             case messages.Hello():
                 self.peers.note(message.sender)
+                self.streams.vouch(message.sender)
                 nodes, settings = list(self.disk.nodes()), self.settings
                 pinned = sum(pin.size for pin in self.leases.pins())
                 problem = ("", "") if nodes else self.disk.problem

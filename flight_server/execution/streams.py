@@ -19,7 +19,11 @@ from shardflight.errors import Cancelled, ShardflightError, Unavailable
 class _Stream:
     """gRPC gives no way to end a call that is blocked in sending, so its rows are closed beneath it."""
 
-    def __init__(self, open_rows: Callable[[Watch], Rows], client_left: Callable[[], bool]) -> None:
+    def __init__(
+        self, open_rows: Callable[[Watch], Rows], client_left: Callable[[], bool], gatherer: str | None
+    ) -> None:
+        self.gatherer = gatherer
+        self.vouched = 0.0
         self.watch = Watch()
         self.client_left = client_left
         self.handed_on: float | None = None
@@ -35,6 +39,9 @@ class _Stream:
         self.watch.check()
         self.handed_on = time.monotonic()
         return item
+
+    def is_unread_since(self, moment: float) -> bool:
+        return max(self.handed_on or float("inf"), self.vouched) < moment
 
     def close(self) -> None:
         with self._lock:
@@ -57,10 +64,10 @@ class Streams:
         return len(self._running)
 
     def serve(
-        self, open_rows: Callable[[Watch], Rows], client_left: Callable[[], bool]
+        self, open_rows: Callable[[Watch], Rows], client_left: Callable[[], bool], gatherer: str | None
     ) -> Generator[Opening | pa.RecordBatch, None, None]:
         """`client_left` is not called once the result has been closed."""
-        stream = _Stream(open_rows, client_left)
+        stream = _Stream(open_rows, client_left, gatherer)
         with self._lock:
             if len(self._running) >= self._most:
                 raise Unavailable(
@@ -74,11 +81,18 @@ class Streams:
         finally:
             self._close(stream)
 
+    def vouch(self, gatherer: str) -> None:
+        """That server lives. A merge leaves an input unread until its turn, and watches its own client."""
+        with self._lock:
+            for stream in self._running:
+                if stream.gatherer == gatherer:
+                    stream.vouched = time.monotonic()
+
     def sweep(self) -> None:
         stalled_since = time.monotonic() - self._stall_seconds
         with self._lock:
             left = [each for each in self._running if each.client_left()]
-            stalled = [each for each in self._running if (each.handed_on or float("inf")) < stalled_since]
+            stalled = [each for each in self._running if each.is_unread_since(stalled_since)]
         for stream in left:
             stream.watch.cancel(Cancelled("The client has left."))
         for stream in stalled:

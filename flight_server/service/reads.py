@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyarrow import flight
 
 from flight_server.cluster.listing import Dataset, list_datasets
-from flight_server.execution.messages import FORWARDED_HEADER
+from flight_server.execution.messages import FORWARDED_HEADER, GATHERER_HEADER
 from flight_server.execution.reading import Opening, Resume
 from flight_server.execution.runtime import Runtime
 from flight_server.execution.tickets import token_of
@@ -71,7 +71,7 @@ def stream(
     redeem = partial(
         runtime.reading.redeem, ticket, None if resume is None else Resume.parse(resume), forwarded
     )
-    rows = runtime.streams.serve(redeem, context.is_cancelled)
+    rows = runtime.streams.serve(redeem, context.is_cancelled, call.header(GATHERER_HEADER))
     opening = next(rows)
     assert isinstance(opening, Opening)
     # Clients try another location only for an error that comes before the schema.

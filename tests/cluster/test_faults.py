@@ -252,7 +252,7 @@ def test_a_stalled_stream_is_cancelled_and_can_be_resumed(cluster, busy, another
                 stream = client.do_get(info.endpoints[0].ticket)
                 eventually(lambda: not total([coordinator, *cluster.servers], "streams"))
                 eventually(lambda: not coordinator.metric("shardflight_gather_threads"))
-                with pytest.raises(flight.FlightCancelledError, match="not read for 1 s"):
+                with pytest.raises(flight.FlightUnavailableError, match="not read for 1 s"):
                     stream.read_all()
             release(coordinator, info)
         with connect(coordinator).scan(busy.name, columns=WIDE, sort="n").partitions() as partitions:
