@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -15,7 +16,9 @@ from flight_server.planning.sql.search import refuse_stray_searches
 from flight_server.planning.sql.tables import Read, index_name, schema_of, statement_task
 from flight_server.planning.tasks import Task
 from flight_server.schema.mapping import IndexMapping
-from shardflight.errors import InvalidRequest
+from shardflight.errors import InvalidRequest, suggest
+
+_UNKNOWN_COLUMN = re.compile(r'(?:Referenced column|does not have a column named) "([^"]+)"')
 
 
 class GeneralSelect:
@@ -51,9 +54,19 @@ class GeneralSelect:
         try:
             schema = schema_of(sql, {name: task.schema for name, task in tables.items()})
         except SqlError as error:
-            raise InvalidRequest(f"The SQL is invalid: {error}") from None
+            raise self._invalid(error) from None
         steps = ["The nodes filter and project each table; DuckDB does the rest at the coordinator."]
         return single(statement_task(sql, tables, schema), None, steps)
+
+    def _invalid(self, error: SqlError) -> InvalidRequest:
+        """DuckDB can suggest only the columns that are read."""
+        unknown, resolvers = _UNKNOWN_COLUMN.search(str(error)), self._resolvers.values()
+        if unknown and resolvers and not any(each.find([unknown[1]]) for each in resolvers):
+            names = [path for each in resolvers for path in each.names.paths]
+            names += [each.alias for each in self._tree.find_all(exp.Alias)]
+            if unknown[1] not in names:
+                return InvalidRequest(f"There is no column {unknown[1][:200]!r}.{suggest(unknown[1], names)}")
+        return InvalidRequest(f"The SQL is invalid: {error}")
 
     def _take_conditions(self, table: exp.Table) -> Node | None:
         select = table.parent.parent if isinstance(table.parent, exp.From | exp.Join) else None

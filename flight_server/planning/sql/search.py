@@ -48,6 +48,6 @@ def search_query(call: Node) -> Json:
 def refuse_stray_searches(tree: Node) -> None:
     if stray := searches_in(tree):
         raise InvalidRequest(
-            f"{_USAGE[function_name(stray[0])]} can stand only in the WHERE of one index; in a join, put "
-            "it in a condition of its own or in a subquery."
+            f"{_USAGE[function_name(stray[0])]} can stand only in the WHERE of one index; in a join, "
+            "search that index in a subquery."
         )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import duckdb
 import pyarrow as pa
 from sqlglot import exp
 
@@ -12,7 +11,7 @@ from flight_server.operators.duck import TABLE, SqlError, evaluate, internal_nam
 from flight_server.operators.steps import Project, Skip, Step
 from flight_server.planning.results import Pinned, Result, gathered, rows_of, single
 from flight_server.planning.sql.aggregates import partially_aggregated
-from flight_server.planning.sql.parsing import Node, is_volatile, render
+from flight_server.planning.sql.parsing import Node, default_name, is_volatile
 from flight_server.planning.sql.references import Resolver, internal_sql, name_parts, paths_in
 from flight_server.planning.sql.search import refuse_stray_searches
 from flight_server.planning.sql.tables import Read, index_name, named, schema_of, statement_task
@@ -139,8 +138,10 @@ class SimpleSelect:
         elif parts is not None:
             own = item.name[-len(parts[-1]) :]
             self._names.append(own if own.lower() == parts[-1].lower() else parts[-1])
+        elif (name := default_name(expression)) is not None:
+            self._names.append(name)
         else:
-            self._names.append(_default_name(expression))
+            raise _NotSimple
         self._items.append(item)
 
     def _rewritten(self, tree: exp.Select) -> exp.Select:
@@ -236,10 +237,3 @@ def _are_scalar(expressions: Sequence[str], schema: pa.Schema) -> bool:
     except SqlError:
         return False
     return True
-
-
-def _default_name(expression: Node) -> str:
-    try:
-        return str(duckdb.SQLExpression(render(expression)).get_name())
-    except duckdb.Error:
-        raise _NotSimple from None

@@ -45,6 +45,13 @@ class Parsed:
 
 def index_tables(tree: Node) -> list[exp.Table]:
     """Refuses any statement but a SELECT that reads nothing else."""
+    if isinstance(tree, exp.Describe | exp.Show | exp.Summarize):
+        raise InvalidRequest("The SQL must be one SELECT; for tables and columns, use the client or driver.")
+    for pivot in tree.find_all(exp.Pivot):
+        if pivot is tree or not (pivot.unpivot or pivot.fields or all(map(_lists_values, pivot.expressions))):
+            raise InvalidRequest(
+                "The columns must be known at planning; write SELECT * FROM (PIVOT t ON c IN (1, 2) ...)."
+            )
     if not isinstance(tree, exp.Query) or tree.find(*_NOT_READING):
         raise InvalidRequest("The SQL must be one SELECT; to write, use DoPut or ingest.")
     for source in tree.find_all(exp.Table, exp.Lateral):
@@ -57,3 +64,7 @@ def index_tables(tree: Node) -> list[exp.Table]:
     if len(tables) > MAX_TABLES:
         raise InvalidRequest(f"The SQL names over {MAX_TABLES} tables; read several by one pattern.")
     return tables
+
+
+def _lists_values(key: Node) -> bool:
+    return isinstance(key, exp.In) and bool(key.expressions)
