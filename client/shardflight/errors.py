@@ -93,6 +93,11 @@ _TRANSPORT_PREFIX = re.compile(
 _TRANSPORT_SUFFIX = re.compile(r"\.? (Detail: |gRPC client debug context: |Client context: ).*", re.DOTALL)
 
 
+def public_name(error: ShardflightError) -> str:
+    """Of its nearest class here: the server has subclasses of its own."""
+    return next(each for each in type(error).__mro__ if each.__module__ == __name__).__name__
+
+
 def to_flight(error: ShardflightError) -> Exception:
     """The exception that makes pyarrow's server answer with this error's status."""
     message = str(error).encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
@@ -105,7 +110,7 @@ def to_flight(error: ShardflightError) -> Exception:
     arrays = list(error.arrays) if isinstance(error, UnforeseenList) else []
     while len(msgspec.json.encode(arrays)) > _ARRAYS_BYTES:
         arrays = arrays[: len(arrays) // 2]
-    translated: Exception = status(message, msgspec.json.encode(_Detail(type(error).__name__, arrays)))
+    translated: Exception = status(message, msgspec.json.encode(_Detail(public_name(error), arrays)))
     return translated
 
 

@@ -12,8 +12,7 @@ from pyarrow import flight
 
 from flight_server.telemetry import metrics
 from flight_server.telemetry.logs import REQUEST_HEADER, REQUEST_ID, fields
-from shardflight import errors
-from shardflight.errors import Cancelled, ShardflightError, Unavailable, to_flight
+from shardflight.errors import Cancelled, ShardflightError, Unavailable, public_name, to_flight
 
 _log = logging.getLogger(__name__)
 
@@ -62,7 +61,7 @@ def serving(call: Call, verb: str) -> Iterator[None]:
     except NotImplementedError:
         raise
     except ShardflightError as error:
-        kind = next(each for each in type(error).__mro__ if each.__module__ == errors.__name__).__name__
+        kind = public_name(error)
         metrics.ERRORS.labels(kind).inc()
         level = logging.DEBUG if isinstance(error, Cancelled) else logging.INFO
         _log.log(level, "A call failed", extra=fields(verb=verb, error=kind, cause=str(error)[:500]))

@@ -25,17 +25,24 @@ STALL_SECONDS = 4
 
 
 @pytest.fixture(scope="module")
-def holder(node3, server3):
+def _holder(node3, server3):
     flags = [f"--stall-timeout={STALL_SECONDS}", "--role=data"]
     server = Server(node3.url, beside=node3, flags=flags, state_dir=server3.state_dir)
     with running_server(server):
         yield server
 
 
+@pytest.fixture
+def holder(_holder):
+    if not _holder.running:
+        _holder.start()
+    return _holder
+
+
 @pytest.fixture(scope="module")
-def coordinator(node3, holder):
-    flags = [f"--stall-timeout={STALL_SECONDS}", f"--peer={node3.name}={holder.uri}"]
-    with running_server(Server(node3.url, flags=flags, secret=holder.secret)) as server:
+def coordinator(node3, _holder):
+    flags = [f"--stall-timeout={STALL_SECONDS}", f"--peer={node3.name}={_holder.uri}"]
+    with running_server(Server(node3.url, flags=flags, secret=_holder.secret)) as server:
         yield server
 
 
@@ -52,7 +59,7 @@ def days(node3):
         ]
 
 
-def test_a_stalled_stream_fails_with_an_error_that_is_no_keyboard_interrupt(coordinator, days):
+def test_a_stalled_stream_fails_with_an_error_that_is_no_keyboard_interrupt(coordinator, holder, days):
     info = plan(coordinator, days[0], columns=WIDE, read="local")
     with flight.connect(coordinator.uri) as client:
         stream = client.do_get(info.endpoints[0].ticket)
@@ -108,6 +115,18 @@ def test_a_lost_part_of_a_committed_read_is_not_blamed_on_writes(node3, coordina
     release(coordinator, info)
     with flight.connect(coordinator.uri) as client, pytest.raises(flight.FlightError, match="'committed'"):
         client.do_get(info.endpoints[0].ticket).read_all()
+
+
+def test_a_holder_that_dies_halfway_gives_an_error_that_the_protocol_names(coordinator, holder, days):
+    info = plan(coordinator, days[0], columns=WIDE)
+    with flight.connect(coordinator.uri) as client:
+        stream = client.do_get(info.endpoints[0].ticket)
+        holder.kill()
+        with pytest.raises(flight.FlightUnavailableError, match="does not answer") as caught:
+            stream.read_all()
+        assert json.loads(caught.value.extra_info) == {"error": "Unavailable"}
+        assert client.do_get(info.endpoints[0].ticket).read_all().num_rows == ROWS
+    release(coordinator, info)
 
 
 def test_probes_answer_head(coordinator):
