@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from tests.client import corpus
 from tests.client.spellings import COMPARISONS, TEXT_TESTS, Both, Either, Leaf, Not, sql
+from tests.support.waiting import eventually
 
 COLUMNS = list(corpus.TYPED_MAPPING)
 _START_NS = int(corpus.START.timestamp()) * 10**9
@@ -125,11 +126,15 @@ def pushed_part(node, pushes, wanted=True):
 def check(server, whole, chosen, *, on_index, on_table, pushed, pushes_limit=True):
     """Both ways take a case and give a list of rows. `pushed(case)` is SQL for the rows that may be sent."""
     failures, narrowed, total = [], 0, server.metric("shardflight_rows_total")
+    leases = server.metric("shardflight_leases")
     with duckdb.connect() as counter:
         counter.from_arrow(whole).to_table("whole")
         for case in chosen:
             expected = Counter(map(repr, on_table(Case(case.filter, case.columns))))
             found = Counter(map(repr, on_index(case)))
+            if case.limit is not None:
+                # An engine that stops early may leave streams running, whose rows are this case's.
+                eventually(lambda: _is_idle(server, leases))
             before, total = total, server.metric("shardflight_rows_total")
             sent = total - before
             [most] = counter.sql(f"SELECT count(*) FROM whole WHERE {pushed(case)}").fetchall()[0]
@@ -145,3 +150,7 @@ def check(server, whole, chosen, *, on_index, on_table, pushed, pushes_limit=Tru
                 failures.append(f"{case}: {sent:g} rows left the server, not {rows} to {most}")
     assert not failures, "\n".join(failures)
     assert narrowed > len(chosen) / 4
+
+
+def _is_idle(server, leases):
+    return server.metric("shardflight_leases") <= leases and not server.metric("shardflight_streams")

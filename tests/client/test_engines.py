@@ -18,6 +18,10 @@ from tests.client.spellings import COMPARISONS, Both, Leaf, identifier
 from tests.support.waiting import eventually
 
 DOCUMENTS = corpus.typed_documents()
+# Datasets share DuckDB's translation and pandas has none, so a quick run gives them a quarter of the cases.
+in_quarters = pytest.mark.parametrize(
+    "quarter", [0, *(pytest.param(each, marks=pytest.mark.full) for each in (1, 2, 3))]
+)
 
 
 @pytest.fixture
@@ -84,7 +88,8 @@ def test_duckdb(server3, scan, whole):
         )
 
 
-def test_datasets(server3, scan, whole):
+@in_quarters
+def test_datasets(server3, scan, whole, quarter):
     def answer(dataset):
         def rows(case):
             options = {"columns": list(case.columns), "filter": case.filter and spellings.arrow(case.filter)}
@@ -94,10 +99,11 @@ def test_datasets(server3, scan, whole):
         return rows
 
     ways = {"on_index": answer(scan.to_dataset()), "on_table": answer(ds.dataset(whole))}
-    suite.check(server3, whole, suite.cases(), **ways, pushed=translated)
+    suite.check(server3, whole, suite.cases()[quarter::4], **ways, pushed=translated)
 
 
-def test_pandas(server3, client, scan, typed, whole):
+@in_quarters
+def test_pandas(server3, client, scan, typed, whole, quarter):
     loaded = scan.to_pandas()
 
     def rows(frame):
@@ -110,7 +116,7 @@ def test_pandas(server3, client, scan, typed, whole):
         kept = loaded if case.filter is None else loaded[spellings.pandas(case.filter, loaded).fillna(False)]
         return rows(kept[list(case.columns)])
 
-    chosen = suite.cases(foreign=False)
+    chosen = suite.cases(foreign=False)[quarter::4]
     suite.check(
         server3, whole, chosen, on_index=on_index, on_table=on_table, pushed=lambda case: case.where or "TRUE"
     )
@@ -129,6 +135,12 @@ def test_only_the_columns_in_use_leave_the_server(server3, scan, total):
     before = server3.metric("shardflight_bytes_total")
     assert total(scan) == sum(DOCUMENTS)
     assert 0 < server3.metric("shardflight_bytes_total") - before < 8 * corpus.ROWS
+
+
+def test_polars_filters_by_a_python_function(scan):
+    chosen = {3, 5}
+    wanted = pl.col("n").map_batches(lambda values: values.is_in(chosen), pl.Boolean, is_elementwise=True)
+    assert set(scan.to_polars().filter(wanted).select("n").collect()["n"]) == chosen
 
 
 def test_a_limit_comes_before_a_later_filter(client, typed):
