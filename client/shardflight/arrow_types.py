@@ -6,6 +6,7 @@ import pyarrow as pa
 
 GEOMETRY = "geoarrow.wkb"
 JSON = "arrow.json"
+UUID = "arrow.uuid"
 
 
 def extension_name(field: pa.Field) -> str | None:

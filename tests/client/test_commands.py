@@ -43,6 +43,7 @@ def test_schema(run, typed):
 
 def test_head(run, logs, typed):
     assert len(run("head", typed).out.splitlines()) == 11
+    assert sorted(cells(run("head", logs, "-c", "", "--no-id"))[0]) == sorted(corpus.LOGS_MAPPING)
     shown = run("head", logs, "-n", 2, "--sort", "bytes:desc", "-c", "bytes,service", "-w", "status = 500")
     assert cells(shown) == [["_id", "bytes", "service"], ["190", "190", "web"], ["180", "180", "api"]]
     assert json.loads(run("head", logs, "-w", "bytes = 4", "-c", "location", "--json").out) == {
@@ -69,7 +70,7 @@ def test_sql(run, logs, tmp_path):
     query = f'SELECT service, count(*) AS n FROM "{logs}" GROUP BY 1 ORDER BY 1'
     assert cells(run("sql", query)) == [["service", "n"], ["api", "67"], ["db", "66"], ["web", "67"]]
     assert json.loads(run("sql", query, "--json").out.splitlines()[1]) == {"service": "db", "n": 66}
-    assert run("sql", query, "-f", "csv").out.splitlines()[1] == '"api",67'
+    assert run("sql", query, "-f", "CSV").out.splitlines()[1] == '"api",67'
     for destination in ("counts.parquet", "counts/"):
         run("sql", query, "-o", destination)
         assert pq.read_table(tmp_path / destination)["n"].to_pylist() == [67, 66, 67]
@@ -101,6 +102,12 @@ def test_doctor(run, node3, server3, rest_server3):
         (["head", "{logs}", "-n", "-1"], 2, "limit"),
         (["head", "{logs}", "--uri", "ftp://127.0.0.1"], 2, "not valid"),
         (["head", "{logs}", "--ca", "nowhere.pem"], 2, "CA file"),
+        (["head", "{logs}", "-q", '{{"query": {{"match_all": {{}}}}, "size": 1}}'], 2, "no 'size'"),
+        (["explain", 'SELECT bytes FROM "{logs}"', "-w", "bytes > 1"], 2, "in the SELECT"),
+        (["sql", 'SELECT timestamp - timestamp AS gap FROM "{logs}"', "-o", "out.parquet"], 2, "'gap'"),
+        (["sql", 'SELECT bytes, status AS bytes FROM "{logs}"', "-o", "out/"], 2, "named 'bytes'"),
+        (["sql", 'SELECT bytes, status AS bytes FROM "{logs}"', "--json"], 2, "named 'bytes'"),
+        (["export", "{logs}", ""], 2, "empty"),
         (["sql", "DROP TABLE x"], 2, "SELECT"),
         (["export", "{logs}", "out.xlsx"], 2, "--format"),
         (["export", "{logs}", "out.csv", "--schema", "nowhere"], 2, "--save"),

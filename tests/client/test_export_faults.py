@@ -14,6 +14,7 @@ import pytest
 
 import shardflight
 from shardflight import DataError, InvalidRequest, SnapshotLost, UnforeseenList
+from shardflight.export import formats
 from shardflight.export.job import Tally
 from shardflight.export.run import run_export
 from tests.support.waiting import eventually
@@ -166,3 +167,33 @@ def test_a_closed_pipe_ends_the_export_quietly(scripted):
         process.stdout.close()
         assert (process.wait(30), process.stderr.read()) == (141, b"")
     assert not server.leases
+
+
+def test_a_file_that_the_shell_has_opened_is_added_to(scripted, tmp_path):
+    server = scripted(shards=1)
+    with (tmp_path / "all.csv").open("a") as file:
+        print("earlier", file=file, flush=True)
+        export(server, f"/dev/fd/{file.fileno()}", format_name="csv")
+    assert (tmp_path / "all.csv").read_text().split() == ["earlier", '"n"', *map(str, server.rows)]
+
+
+def test_row_groups_keep_their_order_and_a_failure_to_write_any_one_fails_the_export(
+    scripted, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(formats, "_ROW_GROUP_BYTES", 1)
+    server = scripted(shards=1)
+    export(server, path := tmp_path / "out.parquet")
+    assert (pq.read_metadata(path).num_row_groups, pq.read_table(path)["n"].to_pylist()) == (4, server.rows)
+
+    write_table = pq.ParquetWriter.write_table
+    for doomed in (server.rows[0], server.rows[-1]):
+
+        def write_or_fail(writer, table, doomed=doomed):
+            if doomed in table["n"].to_pylist():
+                raise OSError("No space")
+            write_table(writer, table)
+
+        monkeypatch.setattr(pq.ParquetWriter, "write_table", write_or_fail)
+        with pytest.raises(OSError, match="No space"):
+            export(server, tmp_path / "failed.parquet")
+        assert list(tmp_path.iterdir()) == [path]

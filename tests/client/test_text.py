@@ -10,6 +10,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.csv
 import pytest
 
 from shardflight.export.text import csv_header, csv_lines, json_lines
@@ -116,6 +117,9 @@ def test_values_that_other_writers_change():
             "map": pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int8())),
             "choice": pa.array(["x"]).dictionary_encode(),
             "nothing": pa.nulls(1),
+            "uuids": pa.ListArray.from_arrays([0, 2], pa.array([bytes(range(16)), None], pa.uuid())),
+            "far day": pa.array([20_000_000], pa.date32()),
+            "duration": pa.array([-5], pa.duration("ms")),
             "span": [pa.MonthDayNano([1, 2, 5])],
         }
     ).append_column(shape, pa.array([struct.pack("<BIdd", 1, 1, 0.1234567890123456, -2)]))
@@ -131,6 +135,9 @@ def test_values_that_other_writers_change():
             "map": [{"key": "k", "value": 1}],
             "choice": "x",
             "nothing": None,
+            "uuids": ["00010203-0405-0607-0809-0a0b0c0d0e0f", None],
+            "far day": "56728-02-22",
+            "duration": -5,
             "span": "P1M2DT0.000000005S",
             "shape": {"type": "Point", "coordinates": [0.1234567890123456, -2]},
         }
@@ -147,3 +154,10 @@ def test_csv_text_cannot_become_a_formula_unless_that_is_switched_off():
         ["a=1", "-1"],
     ]
     assert [row[0] for row in parse_csv(batch, False)] == ["=name", *risky, "a=1"]
+
+
+@pytest.mark.parametrize(("values", "read"), [([1, None, -3], [1, None, -3]), ([None, "a"], ["", "a"])])
+def test_a_null_in_a_lone_column_is_no_blank_line_that_readers_skip(values, read):
+    batch = pa.record_batch({"v": values})
+    text = b"v\n" + bytes(csv_lines(batch, guard_formulas=True))
+    assert pyarrow.csv.read_csv(io.BytesIO(text))["v"].to_pylist() == read

@@ -146,7 +146,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _names(given: list[str] | None) -> list[str] | None:
-    return [name.strip() for text in given for name in text.split(",") if name.strip()] if given else None
+    return [name.strip() for text in given or () for name in text.split(",") if name.strip()] or None
 
 
 def _load_query(text: str) -> dict[str, Any]:
@@ -156,7 +156,12 @@ def _load_query(text: str) -> dict[str, Any]:
     except (OSError, UnicodeError, msgspec.DecodeError) as error:
         raise InvalidRequest(f"--query needs a JSON object, or @FILE with one: {error}.") from error
     # A whole search body, as it is copied from a console.
-    return query["query"] if list(query) == ["query"] else query
+    if "query" in query and (others := sorted(query.keys() - {"query"})):
+        raise InvalidRequest(
+            f"--query takes no {others[0]!r}; remove it, and use --limit, --sort or --columns."
+        )
+    body: dict[str, Any] = query.get("query", query)
+    return body
 
 
 def _load_schema(path: Path) -> pa.Schema:

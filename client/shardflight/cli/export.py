@@ -32,7 +32,12 @@ _WIDEST_CELL = 60
 class Output:
     format_name: Annotated[
         FormatName | None,
-        Option("--format", "-f", help="By default from the suffix; parquet for a folder, ndjson for -."),
+        Option(
+            "--format",
+            "-f",
+            case_sensitive=False,
+            help="By default from the suffix; parquet for a folder, ndjson for -.",
+        ),
     ] = None
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the export that a folder holds.")] = False
     raw_csv: Annotated[

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from shardflight.arrow_types import type_name
 from shardflight.cli.arguments import AsJson, Reading, Selection, Server
 from shardflight.cli.terminal import print_json, print_table, printable, tell
+from shardflight.errors import InvalidRequest
 from shardflight.options import encode_schema
 
 Index = Annotated[str, Argument(help="An index, alias, data stream, pattern or comma list.")]
@@ -58,8 +59,10 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Show how a read would run, and why."""
+    is_sql = _SELECT.match(target)
+    if is_sql and selection != Selection():
+        raise InvalidRequest("A SELECT takes no options for what to read; say it in the SELECT instead.")
     with server.connect() as client:
-        is_sql = _SELECT.match(target)
         scan = client.sql(target, **reading.options()) if is_sql else selection.scan(client, target, reading)
         explanation = scan.explain()
     if as_json:

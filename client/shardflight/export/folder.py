@@ -78,6 +78,7 @@ class _FolderExport:
     def attempt(self, request: Request) -> None:
         job = self._job
         with self._plan(request) as plan:
+            job.format.check(plan.schema)
             files = [_file_name(partition, job.format.name) for partition in plan]
             planned = _shards(plan, files)
             done = self._finished_shards(planned)

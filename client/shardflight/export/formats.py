@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePosixPath
 from typing import IO, Any, Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardflight.arrow_types import geometry_columns
+from shardflight.arrow_types import geometry_columns, type_name
 from shardflight.errors import InvalidRequest
 from shardflight.export.text import csv_header, csv_lines, json_lines
 
@@ -27,7 +29,7 @@ _SUFFIXES: dict[str, FormatName] = {
     ".json": "ndjson",
     ".csv": "csv",
 }
-_ROW_GROUP_BYTES = 32 << 20
+_ROW_GROUP_BYTES = 16 << 20
 _DICTIONARY_BYTES = 128 << 10
 
 
@@ -35,6 +37,9 @@ class Format:
     name: FormatName
     # Ends the output of a failed export that cannot be taken back, so that its reader fails too.
     broken_end = b""
+
+    def check(self, schema: pa.Schema) -> None:
+        """Refuses columns that the format cannot hold."""
 
     def encode(self, batch: pa.RecordBatch) -> Any:
         return batch
@@ -46,6 +51,15 @@ class Format:
 class Parquet(Format):
     name = "parquet"
 
+    def check(self, schema: pa.Schema) -> None:
+        _check_distinct(schema)
+        if not _fits_parquet(schema):
+            field = next(each for each in schema if not _fits_parquet(pa.schema([each])))
+            raise InvalidRequest(
+                f"Parquet cannot hold {field.name!r}, of type {type_name(field)}; "
+                "cast it in the SELECT, or export as Arrow."
+            )
+
     def write(self, sink: IO[bytes], schema: pa.Schema, encoded: Iterable[pa.RecordBatch]) -> None:
         if shapes := geometry_columns(schema):
             # Without "crs", GeoParquet means longitude and latitude on WGS 84.
@@ -55,8 +69,13 @@ class Parquet(Format):
         writer = pq.ParquetWriter(
             sink, schema, compression="zstd", dictionary_pagesize_limit=_DICTIONARY_BYTES
         )
-        for group in _row_groups(encoded):
-            writer.write_table(pa.Table.from_batches(group))
+        # The next group is gathered meanwhile; otherwise the server would stand still for each one.
+        with ThreadPoolExecutor(1, "shardflight-parquet") as encoder:
+            writing = encoder.submit(lambda: None)
+            for group in _row_groups(encoded):
+                writing.result()
+                writing = encoder.submit(writer.write_table, pa.Table.from_batches(group))
+            writing.result()
         writer.close()
 
 
@@ -77,6 +96,9 @@ class Arrow(Format):
 class Ndjson(Format):
     name = "ndjson"
     broken_end = b'{"the export failed here'
+
+    def check(self, schema: pa.Schema) -> None:
+        _check_distinct(schema)
 
     def encode(self, batch: pa.RecordBatch) -> pa.Buffer:
         return json_lines(batch)
@@ -114,6 +136,20 @@ def format_of(path: str) -> FormatName:
 def make_format(name: FormatName, *, streaming: bool, guard_formulas: bool) -> Format:
     formats = (Parquet(), Arrow(streaming=streaming), Ndjson(), Csv(guard_formulas=guard_formulas))
     return next(each for each in formats if each.name == name)
+
+
+def _check_distinct(schema: pa.Schema) -> None:
+    """A reader would keep one of the two, or refuse the file."""
+    if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
+        raise InvalidRequest(f"Two columns are named {repeated[0]!r}; rename one with AS.")
+
+
+def _fits_parquet(schema: pa.Schema) -> bool:
+    try:
+        pq.ParquetWriter(pa.MockOutputStream(), schema).close()
+    except pa.ArrowException:
+        return False
+    return True
 
 
 def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:

@@ -35,6 +35,7 @@ def export_stream(job: Job, file: IO[bytes]) -> None:
 def _write(job: Job, request: Request, file: IO[bytes]) -> None:
     plan = open_plan(job.connection, request)
     job.tally.restart(plan.rows)
-    with closing(read_each(plan, lambda _, stream: job.encode(stream.batches()))) as encoded:
+    with plan, closing(read_each(plan, lambda _, stream: job.encode(stream.batches()))) as encoded:
+        job.format.check(plan.schema)
         first = list(islice(encoded, 1))  # no header goes out for a read that fails at once
         job.write(file, plan.schema, chain(first, encoded))

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import base64
 import json
+import uuid
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from shardflight.arrow_types import GEOMETRY, JSON, extension_name, is_list
+from shardflight.arrow_types import GEOMETRY, JSON, UUID, extension_name, is_list
 
 # Large, because text can be many times the size of the batch that it comes from.
 _TEXT = pa.large_string()
@@ -25,9 +26,7 @@ _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"
 
 
 def json_lines(batch: pa.RecordBatch) -> pa.Buffer:
-    lines = _join(*_object_pieces(list(batch.schema), batch.columns, batch.num_rows), "\n")
-    _, offsets, data = lines.buffers()
-    return data.slice(0, int(np.frombuffer(offsets, np.int64)[len(lines)]))
+    return _lines(*_object_pieces(list(batch.schema), batch.columns, batch.num_rows))
 
 
 def csv_header(schema: pa.Schema, *, guard_formulas: bool) -> pa.Buffer:
@@ -44,6 +43,8 @@ def csv_lines(batch: pa.RecordBatch, *, guard_formulas: bool) -> pa.Buffer:
         else:
             text = cell_text(field, values)
             columns.append(_guard(text) if guard_formulas else text)
+    if len(columns) == 1 and columns[0].null_count:
+        return _lone_column(columns[0], bare=_is_bare(batch.schema[0].type))
     return _write_csv(columns)
 
 
@@ -59,7 +60,12 @@ def cell_text(field: pa.Field, values: pa.Array) -> pa.Array:
     if pa.types.is_nested(kind):
         return _json(field, values)
     if pa.types.is_timestamp(kind):
-        return _iso_times(values)
+        naive = _spelled(values.cast(pa.timestamp(kind.unit)))
+        return _join(pc.replace_substring(naive, " ", "T"), "Z" if kind.tz else "")
+    if pa.types.is_date(kind):
+        return _spelled(values)
+    if extension_name(field) == UUID:
+        return pa.array([item and str(uuid.UUID(bytes=item)) for item in _objects(values)], _TEXT)
     if kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind):
         return pa.array([item and base64.b64encode(item) for item in _objects(values)], _TEXT)
     if pa.types.is_interval(kind):
@@ -118,19 +124,18 @@ def _escape(text: pa.Array) -> pa.Array:
     return text
 
 
-def _iso_times(values: pa.Array) -> pa.Array:
-    naive = values.cast(pa.timestamp(values.type.unit))
+def _spelled(naive: pa.Array) -> pa.Array:
     text = naive.cast(_TEXT)
     if pc.any(pc.starts_with(text, "<")).as_py():  # Arrow prints no year past 32767
         spelled = np.datetime_as_string(naive.to_numpy(zero_copy_only=False))
-        text = pa.array(spelled, _TEXT, mask=_objects(values.is_null()))
-    return _join(pc.replace_substring(text, " ", "T"), "Z" if values.type.tz else "")
+        text = pa.array(spelled, _TEXT, mask=_objects(naive.is_null()))
+    return text
 
 
 def _is_bare(kind: pa.DataType) -> bool:
     """Whether values are written without quotes."""
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
-    return any(test(kind) for test in tests)
+    return any(test(kind) for test in tests) or pa.types.is_duration(kind)
 
 
 def _plain(values: pa.Array) -> pa.Array:
@@ -155,6 +160,17 @@ def _join(*pieces: str | pa.Array) -> pa.Array:
 def _guard(text: pa.Array) -> pa.Array:
     risky = pc.match_substring_regex(text, _FORMULA)
     return pc.if_else(risky, _join("'", text), text) if pc.any(risky).as_py() else text
+
+
+def _lines(*pieces: str | pa.Array) -> pa.Buffer:
+    lines = _join(*pieces, "\n")
+    _, offsets, data = lines.buffers()
+    return data.slice(0, int(np.frombuffer(offsets, np.int64)[len(lines)]))
+
+
+def _lone_column(values: pa.Array, *, bare: bool) -> pa.Buffer:
+    """A null would be a blank line, and most readers skip those."""
+    return _lines(values.cast(_TEXT).fill_null('""')) if bare else _write_csv([values.fill_null("")])
 
 
 def _write_csv(columns: list[pa.Array]) -> pa.Buffer:
