@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 from itertools import accumulate
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -50,6 +51,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     partitions: Annotated[int, msgspec.Meta(ge=1, le=MAX_PARTITIONS)] | None = None
     prefer: Prefer | None = None
     now: int | None = None
+    accelerate: bool = True
 
     def __post_init__(self) -> None:
         if self.sql is None:
@@ -86,13 +88,18 @@ def decode_body(raw: bytes, kind: type[_Body]) -> _Body:
 
 def convert_body(document: object, kind: type[_Body]) -> _Body:
     """As `decode_body`, for values that are already Python objects."""
-    _check_names(document, msgspec.inspect.type_info(kind), "the request")
+    _check_names(document, _type_info(kind), "the request")
     try:
         return msgspec.convert(document, kind)
     except msgspec.ValidationError as error:
         if isinstance(error.__cause__, InvalidRequest):
             raise error.__cause__ from None
         raise InvalidRequest(f"The request is invalid: {error}.") from None
+
+
+@cache
+def _type_info(kind: type) -> msgspec.inspect.Type:
+    return msgspec.inspect.type_info(kind)
 
 
 def _check_names(value: object, kind: msgspec.inspect.Type, place: str) -> None:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import ssl
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx
 import msgspec
+import urllib3
 
 from shardflight.errors import (
     InvalidRequest,
@@ -27,11 +25,9 @@ from shardflight.errors import (
 Json = dict[str, Any]
 Params = Mapping[str, str | int]
 
-_IDLE_CLIENTS = 32
+_IDLE_CONNECTIONS = 256
 _CONNECT_SECONDS = 3.0
 _REPLY_SECONDS = 120.0
-# httpx copies what is left of a body after each partial send, so a large one goes in pieces.
-_PIECE_BYTES = 256 << 10
 
 
 class Refusal(ShardflightError):
@@ -74,6 +70,27 @@ def segment(name: str) -> str:
     return quote(name, safe="*,", errors="replace")
 
 
+class _Patient(urllib3.connection.HTTPConnection):
+    def request(self, *args: Any, **kwargs: Any) -> None:
+        """urllib3 would give the sending of a whole body only the time that connecting has."""
+        if self.sock is None:
+            self.connect()
+        self.timeout = _REPLY_SECONDS
+        super().request(*args, **kwargs)
+
+
+class _PatientTls(_Patient, urllib3.connection.HTTPSConnection):
+    pass
+
+
+class _Pool(urllib3.HTTPConnectionPool):
+    ConnectionCls = _Patient
+
+
+class _TlsPool(urllib3.HTTPSConnectionPool):
+    ConnectionCls = _PatientTls
+
+
 class Connection:
     """A thread-safe pool of connections that moves on to the next address when one is down."""
 
@@ -93,20 +110,24 @@ class Connection:
             trust = ssl.create_default_context(cafile=ca)
         except OSError as error:
             raise InvalidRequest(f"The CA file {ca} cannot be read as PEM: {error}.") from None
-        self._idle: deque[httpx.Client] = deque()
-        self._new_client = partial(
-            httpx.Client,
-            auth=(user, password or "") if user else None,
-            verify=trust,
-            # Compressing pages costs the data nodes more than it saves.
-            headers={"accept-encoding": "identity", "accept": "application/json"},
-            timeout=httpx.Timeout(_REPLY_SECONDS, connect=_CONNECT_SECONDS),
-            trust_env=False,
+        # Compressing pages costs the data nodes more than it saves.
+        self._headers = {"accept-encoding": "identity", "accept": "application/json"}
+        if user:
+            self._headers |= urllib3.make_headers(
+                basic_auth=f"{user}:{password or ''}", basic_auth_encoding="utf-8"
+            )
+        # Not httpx: its pool can close a socket that another thread holds, and each call costs a millisecond.
+        self._pools = urllib3.PoolManager(
+            num_pools=1024,
+            maxsize=_IDLE_CONNECTIONS,
+            ssl_context=trust,
+            timeout=urllib3.Timeout(_CONNECT_SECONDS, read=_REPLY_SECONDS),
+            retries=False,
         )
+        self._pools.pool_classes_by_scheme = {"http": _Pool, "https": _TlsPool}
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        self._pools.clear()
 
     def json(self, method: str, path: str, params: Params | None = None, body: object = None) -> Json:
         reply = self.send(method, path, params, None if body is None else msgspec.json.encode(body))
@@ -148,40 +169,28 @@ class Connection:
         content: bytes | memoryview | None,
         content_type: str,
     ) -> bytes:
-        headers, body = None, None
-        if content is not None:
-            headers = {"content-type": content_type, "content-length": str(len(content))}
-            body = (bytes(content[at : at + _PIECE_BYTES]) for at in range(0, len(content), _PIECE_BYTES))
+        headers = self._headers if content is None else {**self._headers, "content-type": content_type}
+        query = f"?{urlencode(params)}" if params else ""
         try:
-            with self._lent_client() as client:
-                reply = client.request(method, url + path, params=params, content=body, headers=headers)
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            remedy = "give its CA file" if "CERTIFICATE" in str(error) else "check its address"
-            raise Unreachable(f"The cluster at {url} cannot be reached ({error}); {remedy}.") from None
-        except httpx.TimeoutException:
-            raise TimedOut(f"The cluster at {url} did not answer within {_REPLY_SECONDS:.0f} s.") from None
-        except httpx.TransportError as error:
-            raise Unavailable(f"The connection to the cluster at {url} broke ({error}).") from None
-        except httpx.InvalidURL as error:
-            raise InvalidRequest(f"The index expression cannot be sent to the cluster: {error}.") from None
-        if not reply.is_success:
+            reply = self._pools.urlopen(
+                method, url + path + query, redirect=False, body=content, headers=headers
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise _failure(url, error) from None
+        if not 200 <= reply.status < 300:
             raise _refusal(reply)
-        return reply.content
+        return reply.data
 
-    @contextmanager
-    def _lent_client(self) -> Iterator[httpx.Client]:
-        """A pool that threads share can close a socket just as it hands that socket to another thread."""
-        try:
-            client = self._idle.pop()
-        except IndexError:
-            client = self._new_client()
-        try:
-            yield client
-        finally:
-            if len(self._idle) < _IDLE_CLIENTS:
-                self._idle.append(client)
-            else:
-                client.close()
+
+def _failure(url: str, error: urllib3.exceptions.HTTPError) -> Unavailable:
+    cause = error.__cause__ or error.__context__ or error
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return Unreachable(f"The cluster at {url} cannot be reached ({cause}); give its CA file.")
+    if isinstance(error, urllib3.exceptions.ConnectTimeoutError):  # as is every failure to connect
+        return Unreachable(f"The cluster at {url} cannot be reached ({cause}); check its address.")
+    if isinstance(error, urllib3.exceptions.TimeoutError):
+        return TimedOut(f"The cluster at {url} did not answer in time.")
+    return Unavailable(f"The connection to the cluster at {url} broke ({cause}).")
 
 
 def _parse_url(url: str) -> httpx.URL:
@@ -208,12 +217,12 @@ def describe_failure(error: object) -> tuple[str, str]:
     return kind, ": ".join(reasons)[:1000]
 
 
-def _refusal(reply: httpx.Response) -> Refusal:
-    status = reply.status_code
+def _refusal(reply: urllib3.BaseHTTPResponse) -> Refusal:
+    status = reply.status
     try:
-        error = msgspec.json.decode(reply.content, type=dict).get("error", reply.reason_phrase)
+        error = msgspec.json.decode(reply.data, type=dict).get("error", reply.reason)
     except msgspec.DecodeError:
-        error = reply.reason_phrase
+        error = reply.reason
     kind, reason = describe_failure(error)
     index = error.get("index", "") if isinstance(error, dict) else ""
     if kind == "index_not_found_exception":

@@ -316,6 +316,7 @@ def _index(
         shards,
         {key.removeprefix(_EXCLUDE): value for key, value in settings.items() if key.startswith(_EXCLUDE)},
         settings.get("index.replication.type") == "SEGMENT",
+        settings.get("index.blocks.read") == "true",
     )
 
 

@@ -64,6 +64,7 @@ class Index(msgspec.Struct, frozen=True):
     exclusions: dict[str, object] = {}
     # Segment replicas lag their primary, even after a refresh.
     replicas_lag: bool = False
+    reads_blocked: bool = False
 
 
 class Target(msgspec.Struct, frozen=True):

@@ -149,6 +149,8 @@ class Pinning:
             slot = Slot(choice, *places[choice.shard.index], parts, [])
             if self._request.read == "rest":
                 slot.refuse(Fallback.ASKED, "the request asked for REST")
+            elif slot.index.reads_blocked:
+                slot.refuse(Fallback.UNREADABLE, "its index has index.blocks.read")
             elif target.undiscovered:
                 slot.refuse(Fallback.NO_DISCOVERY, target.undiscovered)
             else:

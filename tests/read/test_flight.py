@@ -192,3 +192,10 @@ def test_the_kernel_compiles_without_a_warning(node, tmp_path):
     done = subprocess.run([*javac, "-Werror"], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (0, "")
     assert any(each.startswith("-Xlint:all") for each in javac)
+
+
+def test_an_index_whose_reads_are_blocked_is_not_read_from_disk(server3, make_index3):
+    index = make_index3(FIELDS, DOCUMENTS)
+    index.call("PUT", "/_settings", {"index.blocks.read": True})
+    status, message = refusal(server3, "GetFlightInfo", command(json.dumps({"index": index.name})))
+    assert (status, "blocked" in message) == ("PERMISSION_DENIED", True)
