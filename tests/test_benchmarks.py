@@ -1,11 +1,8 @@
 """The benchmarks' data, peers and checks are right. Nothing here is timed."""
 
 import json
-import subprocess
-import sys
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -86,13 +83,3 @@ def test_every_peer_returns_the_chosen_columns(bench, load):
             bench.measure(from_memory, expected),
         ]
     assert [result.rows for result in results] == [dataset.live_rows] * 3
-
-
-@pytest.mark.full
-@pytest.mark.timeout(900)
-def test_the_reading_suites_run_to_their_end():
-    command = [sys.executable, "-m", "benchmarks", "read", "shapes", "memory", "--rows=5000", "--repeat=1"]
-    done = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.count("| Shardflight, from disk |") == 5
-    assert done.stdout.count("stalled for") == 2

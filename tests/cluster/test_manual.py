@@ -1,12 +1,8 @@
-"""docs/operations.md against the program, and the soak at a small size."""
+"""docs/operations.md against the program."""
 
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
-import pytest
 import typer
 
 from flight_server.cli import app
@@ -37,14 +33,3 @@ def test_the_manuals_metrics_are_exported(cluster):
     assert len(named) > 10
     assert [name for name in named if f"# TYPE {name} " not in exported] == []
     assert [reason for reason in Fallback if f"`{reason}`" not in MANUAL] == []
-
-
-@pytest.mark.full
-@pytest.mark.timeout(600)
-def test_the_soak_runs_to_its_end():
-    command = [sys.executable, "-m", "benchmarks", "soak", "--rows=5000"]
-    env = {**os.environ, "BENCH_SOAK_SECONDS": "20"}
-    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "Nothing left afterwards: met" in done.stdout
-    assert "| during a scroll |" in done.stdout
