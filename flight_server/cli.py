@@ -87,6 +87,7 @@ def serve(
         _flag("heap", "The kernel's heap in MiB.", min=128, show_default="48 a thread, and 384 at least"),
     ] = None,
     sql_memory: Annotated[int, _flag("sql_memory", "MiB for finishing all SQL statements.", min=16)] = 2048,
+    join_rows: Annotated[int, _flag("join_rows", "Rows of one side that a join holds.", min=1)] = 100_000,
     max_streams: Annotated[int, _flag("max_streams", "Streams at once.", min=1)] = 1024,
     max_pins: Annotated[int, _flag("max_pins", "Lucene commits held open at once.", min=1)] = 2048,
     max_read_rate: Annotated[
@@ -133,6 +134,7 @@ def serve(
         # Each thread may hold a few copies of a huge document. The heap grows only as it is needed.
         heap_mib=heap or max(384, 48 * (threads or _cores())),
         sql_memory_mib=sql_memory,
+        join_rows=join_rows,
         max_streams=max_streams,
         max_pins=max_pins,
         max_read_rate=max_read_rate and max_read_rate * 1e6,

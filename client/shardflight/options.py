@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 import pyarrow as pa
 
 from shardflight.request import Consistency, ReadPath, Request, Values, convert_body
+from shardflight.spatial import spatial_keys
 
 
 class ReadOptions(TypedDict, total=False):
@@ -28,6 +29,8 @@ class ScanOptions(ReadOptions, total=False):
     where: str | None
     sort: str | Sequence[str | Mapping[str, str]] | None
     limit: int | None
+    spatial: Mapping[str, Any] | None
+    join: Mapping[str, Any] | None
 
 
 def build_request(options: Mapping[str, Any]) -> Request:
@@ -39,6 +42,8 @@ def build_request(options: Mapping[str, Any]) -> Request:
         keys["sort"] = [_sort_key(key) if isinstance(key, str) else key for key in keys["sort"]]
     if isinstance(keys.get("schema"), pa.Schema):
         keys["schema"] = encode_schema(keys["schema"])
+    if isinstance(keys.get("spatial"), Mapping):
+        keys["spatial"] = spatial_keys(keys["spatial"])
     return convert_body(keys, Request)
 
 

@@ -16,6 +16,7 @@ from shardflight.parallel import interleave
 from shardflight.partition import Partition
 from shardflight.protocol import PlanMetadata
 from shardflight.request import Request
+from shardflight.spatial import exchange_plan
 from shardflight.stream import Stream
 
 _REPLANS = 2
@@ -65,6 +66,8 @@ class Plan(Sequence[Partition]):
 
 
 def open_plan(connection: Connection, request: Request) -> Plan:
+    if request.join is not None and request.join.table is not None:
+        return Plan(connection, exchange_plan(connection, request))
     descriptor = flight.FlightDescriptor.for_command(request.encode())
     return Plan(
         connection, connection.call(lambda channel, options: channel.get_flight_info(descriptor, options))

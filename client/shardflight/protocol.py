@@ -6,6 +6,8 @@ import msgspec
 
 # Sent with DoGet as "<snapshot>:<rows already received>" to go on with a broken stream.
 RESUME_HEADER = "shardflight-resume"
+# Sent with DoExchange to get a FlightInfo, whose endpoints can be read in parallel, in place of the rows.
+PLAN_HEADER = "shardflight-plan"
 
 
 class PlanMetadata(msgspec.Struct):

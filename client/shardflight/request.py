@@ -15,10 +15,15 @@ from shardflight.errors import InvalidRequest, suggest
 MAX_REQUEST_BYTES = 4 << 20
 MAX_NESTING = 100
 MAX_PARTITIONS = 10_000
+MAX_TABLE_BYTES = 64 << 20
 
 Values = Literal["exact", "indexed", "source"]
 Consistency = Literal["fresh", "committed"]
 ReadPath = Literal["auto", "local", "rest"]
+Relation = Literal[
+    "intersects", "disjoint", "covers", "covered_by", "equals", "within", "contains",
+    "st_contains", "st_within", "st_touches", "st_overlaps", "st_crosses",
+]  # fmt: skip
 
 _Body = TypeVar("_Body", bound=msgspec.Struct)
 
@@ -33,6 +38,37 @@ class Prefer(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     attributes: dict[str, str] = {}
 
 
+class Spatial(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    field: str
+    relation: Relation = "intersects"
+    geometry: str | dict[str, Any]
+
+
+class Join(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    index: str | None = None
+    table: bytes | None = None  # an Arrow stream, in place of `index`
+    on: tuple[str, str]
+    relation: Relation = "intersects"
+    columns: list[str] | None = None
+    query: dict[str, Any] | None = None
+    where: str | None = None
+    how: Literal["inner", "left"] = "inner"
+
+    def __post_init__(self) -> None:
+        if self.index is not None and (self.table is not None or not self.index.strip()):
+            raise InvalidRequest("'join' needs the name of an index, or else a table.")
+        if self.index is None and (self.query or self.where):
+            raise InvalidRequest(
+                "The 'query' and 'where' of a join need its 'index'; filter a table yourself."
+            )
+
+
+def table_too_large() -> InvalidRequest:
+    return InvalidRequest(
+        f"The table is over the limit of {MAX_TABLE_BYTES >> 20} MiB; write it to an index and join that."
+    )
+
+
 class Request(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """One read. `docs/protocol.md` gives the meaning of each key."""
 
@@ -42,6 +78,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     where: str | None = None
     sort: list[SortKey] = []
     limit: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None = None
+    spatial: Spatial | None = None
+    join: Join | None = None
     sql: str | None = None
     arrays: list[str] = []
     schema: str | None = None
@@ -58,9 +96,14 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
             if not (self.index or "").strip():
                 raise InvalidRequest("The request needs 'index' (an index, alias or pattern) or 'sql'.")
             return
-        for key in ("index", "columns", "query", "where", "sort", "limit"):
+        for key in ("index", "columns", "query", "where", "sort", "limit", "spatial", "join"):
             if getattr(self, key) not in (None, []):
                 raise InvalidRequest(f"'sql' stands in place of {key!r}; say it in the SELECT instead.")
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the result's columns are those that `columns` and `where` name."""
+        return self.sql is None and self.join is None
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 import pyarrow as pa
@@ -15,6 +16,7 @@ from shardflight.errors import InvalidRequest, suggest
 from shardflight.extras import require
 from shardflight.plan import Plan, open_plan, read_batches, read_table, with_replanning
 from shardflight.request import Request
+from shardflight.spatial import joined, without_rows
 
 if TYPE_CHECKING:
     import geopandas
@@ -41,7 +43,27 @@ class Scan:
 
     def explain(self) -> dict[str, Any]:
         """How the read would run: partitions, paths and why, each filter's verdict, and warnings."""
-        return msgspec.json.decode(self._connection.action("explain", self._request.encode()), type=dict)
+        body = without_rows(self._request).encode()
+        return msgspec.json.decode(self._connection.action("explain", body), type=dict)
+
+    def spatial_join(
+        self,
+        other: object,
+        relation: str = "intersects",
+        *,
+        on: str | Sequence[str] | None = None,
+        how: Literal["inner", "left"] = "inner",
+        columns: Sequence[str] | None = None,
+        query: Mapping[str, Any] | None = None,
+        where: str | None = None,
+    ) -> Scan:
+        """Pairs each row with the rows of `other` for which `relation(row, other)` holds.
+
+        `other` is an index's name, or a table to send: a GeoDataFrame, or Arrow data with WKB. `on` names the
+        left field, or both; a side with one geometry field needs no name. The rest is about `other`.
+        """
+        options = {"how": how, "columns": columns, "query": query, "where": where}
+        return Scan(self._connection, joined(self._connection, self._request, other, relation, on, options))
 
     def partitions(self) -> Plan:
         """Pins a snapshot and returns its partitions. Use the result in a `with` block."""

@@ -18,6 +18,7 @@ from flight_server.cluster.connection import Json
 from flight_server.cluster.discovery import Discovery
 from flight_server.cluster.freshness import Freshener
 from flight_server.cluster.topology import Target
+from flight_server.execution.joining import join_of
 from flight_server.execution.keeper import Keeper
 from flight_server.execution.leases import Lease, LeaseTable
 from flight_server.execution.messages import KeepTasks
@@ -29,6 +30,7 @@ from flight_server.execution.watch import Watch
 from flight_server.planning.explanation import explanation
 from flight_server.planning.outline import Outline, groups_of
 from flight_server.planning.results import Partition, Pinned, Result, rows_of
+from flight_server.planning.spatial.requests import JoinRequest
 from flight_server.planning.sql.parsing import Node
 from flight_server.planning.sql.statement import Parsed
 from flight_server.schema.saved import saved_schema
@@ -155,7 +157,7 @@ class Coordinator:
                     partition.number,
                     part.uuid or "",
                 )
-            replaceable = part is not None and part.uuid is not None and not scored
+            replaceable = part is not None and part.uuid is not None and not scored and not join_of(task)
             ticket = Ticket(
                 lease.terms,
                 replace(part, index="", uuid=None, alias="") if part and by_digest else part,
@@ -188,6 +190,9 @@ class Coordinator:
         self, request: Request, now: int, parameters: Sequence[Node]
     ) -> tuple[list[Outline], Callable[[Sequence[Pinned]], Result]]:
         discovery = self.discovery
+        if request.join is not None:
+            joined = JoinRequest(request, discovery.resolve, discovery.engine(), now)
+            return joined.outlines, joined.result
         if request.sql is None:
             outline = Outline(request, discovery.resolve(request.index or ""), discovery.engine(), now)
             return [outline], lambda reads: rows_of(
@@ -214,15 +219,17 @@ class Coordinator:
                 limit=read.limit,
                 arrays=arrays,
             )
-            outlines.append(Outline(own, targets[read.index], discovery.engine(), now, read.condition))
+            outlines.append(
+                Outline(own, targets[read.index], discovery.engine(), now, read.condition, read.joined_by)
+            )
         return outlines, select.result
 
 
 def _check_saved_schema(request: Request, result: Result) -> None:
     if (
-        request.sql is not None
+        not request.is_plain
         and request.schema is not None
         and not result.schema.equals(saved_schema(request.schema))
     ):
         found = ", ".join(f"{field.name}: {field.type}" for field in result.schema)
-        raise InvalidRequest(f"The SQL now gives ({found}), not the saved schema; save the schema again.")
+        raise InvalidRequest(f"The request now gives ({found}), not the saved schema; save the schema again.")

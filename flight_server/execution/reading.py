@@ -16,6 +16,7 @@ from pyarrow import flight
 
 from flight_server.execution.coordinator import Coordinator
 from flight_server.execution.gathering import Gathering
+from flight_server.execution.joining import Joining, join_of
 from flight_server.execution.leases import Pin
 from flight_server.execution.messages import FORWARDED_HEADER, GATHERER_HEADER, FetchTask
 from flight_server.execution.pacing import Pace
@@ -23,8 +24,9 @@ from flight_server.execution.peers import FLIGHT_ERRORS, PeerDown
 from flight_server.execution.replacement import lost, replacement
 from flight_server.execution.tickets import Kept, Terms, Ticket, pack, unpack
 from flight_server.execution.watch import Watch
-from flight_server.operators.duck import Database
+from flight_server.operators.duck import Database, shared_database
 from flight_server.operators.slicing import sendable
+from flight_server.operators.spatial.scanning import spatial_scan
 from flight_server.operators.steps import Bench, apply_steps
 from flight_server.planning.tasks import Job, Part, Task
 from flight_server.sources.snapshot import Batches
@@ -74,13 +76,16 @@ class Resume:
 class Reading:
     """`database` is None on a server that only serves partitions."""
 
-    def __init__(self, coordinator: Coordinator, bench: Bench, pace: Pace, database: Database | None) -> None:
+    def __init__(
+        self, coordinator: Coordinator, bench: Bench, pace: Pace, database: Database | None, join_rows: int
+    ) -> None:
         self._coordinator = coordinator
         self._leases = coordinator.leases
         self._peers = coordinator.peers
         self._bench = bench
         self._pace = pace
         self._database = database
+        self._join_rows = join_rows
 
     def redeem(self, sealed: bytes, resume: Resume | None, forwarded: bool, watch: Watch) -> Rows:
         ticket = self._coordinator.signer.unseal(sealed, Ticket, "ticket")
@@ -94,7 +99,12 @@ class Reading:
             if part is not None and pin is not None:
                 task = self._task(ticket)
                 snapshot = f"{terms.id}.{part.pin}" if pin.resumable else None
-                with closing(_opened(task, snapshot, resume, self._from_pin(pin, part, task, watch))) as rows:
+                batches = (
+                    self._read_part(terms, part, task, watch)
+                    if join_of(task)
+                    else self._from_pin(pin, part, task, watch)
+                )
+                with closing(_opened(task, snapshot, resume, batches)) as rows:
                     try:
                         opening = next(rows)
                     except SnapshotLost:
@@ -169,7 +179,10 @@ class Reading:
             if job.counts:
                 yield pa.record_batch([[pin.snapshot.count(selection)]], schema=task.schema)
                 continue
-            with closing(pin.snapshot.scan(job.columns, selection)) as batches:
+            scan = spatial_scan(
+                pin.snapshot, job.columns, selection, branch.sieves, branch.key, self._bench.workers
+            )
+            with closing(scan) as batches:
                 for batch in batches:
                     watch.check()
                     self._pace.wait(batch, watch)
@@ -187,15 +200,27 @@ class Reading:
 
     def _read_part(self, terms: Terms, part: Part, task: Task, watch: Watch) -> Batches:
         """From that very pin, wherever it is."""
+        if (join := join_of(task)) and (join.handed_over or part.holder == self._peers.own_uri):
+            yield from self._joining(terms).run(part, task, watch)
+            return
         if part.holder == self._peers.own_uri:
             with self._leases.using(terms.id, watch) as lease:
                 if lease is None or part.pin not in lease.pins:
                     raise lost("")
                 yield from self._from_pin(lease.pins[part.pin], part, task, watch)
             return
+        yield from self._from_peer(part.holder, terms, part, task, watch)
+
+    def _joining(self, terms: Terms) -> Joining:
+        read_part = partial(self._read_part, terms)
+        gather = Gathering(read_part, self._bench, self._database or shared_database()).run
+        hand_over = None if self._database else partial(self._from_peer, terms.coordinator, terms, None)
+        return Joining(terms.id, read_part, gather, hand_over, self._bench, self._join_rows)
+
+    def _from_peer(self, uri: str, terms: Terms, part: Part | None, task: Task, watch: Watch) -> Batches:
         sealed = self._coordinator.signer.seal(Ticket(terms, part, pack(task)))
         try:
-            with closing(self._forward(part.holder, sealed, None, watch, is_input=True)) as rows:
+            with closing(self._forward(uri, sealed, None, watch, is_input=True)) as rows:
                 yield from (each for each in rows if not isinstance(each, Opening))
         except PeerDown as error:
             raise lost(f", as {error}") from None

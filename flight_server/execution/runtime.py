@@ -72,7 +72,9 @@ class Runtime:
         # One thread for each statement: the rows that it picks are then the same at every read.
         database = Database(1, settings.sql_memory_mib) if settings.coordinates else None
         bench = Bench(workers, settings.state_dir / "spill")
-        self.reading = Reading(self.coordinator, bench, Pace(settings.max_read_rate), database)
+        self.reading = Reading(
+            self.coordinator, bench, Pace(settings.max_read_rate), database, settings.join_rows
+        )
         _keep_running(self.streams.sweep, self.keeper.sweep, self.peers.sweep)
         if self._readers is not None:
             _keep_running(self._readers.close_idle)  # apart, as it waits for the kernel

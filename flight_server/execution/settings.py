@@ -26,6 +26,7 @@ class Settings:
     threads: int
     heap_mib: int
     sql_memory_mib: int
+    join_rows: int
     max_streams: int
     max_pins: int
     max_read_rate: float | None  # bytes a second

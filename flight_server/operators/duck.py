@@ -11,6 +11,7 @@ from functools import cache
 import duckdb
 import pyarrow as pa
 
+from flight_server.operators.spatial.functions import define_functions
 from shardflight.errors import InvalidRequest
 
 TABLE = "t"
@@ -23,6 +24,7 @@ _LOCKED: dict[str, str | bool | int | float | list[str]] = {
     "temp_directory": "",
 }
 _INTERNAL_NAME = re.compile(r'"?\bc(\d+)\b"?')
+_OWN_ERROR = re.compile(r"^.*Python exception occurred while executing the UDF: \w+: ")
 
 
 class SqlError(InvalidRequest):
@@ -36,6 +38,7 @@ class Database:
         self._database = duckdb.connect(
             config={**_LOCKED, "threads": threads, "memory_limit": f"{memory_mib}MiB"}
         )
+        define_functions(self._database)
         self._database.execute("SET GLOBAL TimeZone = 'UTC'; SET lock_configuration = true")
 
     @contextmanager
@@ -54,7 +57,8 @@ class Database:
                     f"The SQL needs more than its {self._memory_mib:,} MiB of memory; narrow it, or raise "
                     "the server's --sql-memory."
                 ) from None
-            raise SqlError(" ".join(str(error).partition("\nLINE ")[0].split())) from None
+            message = _OWN_ERROR.sub("", str(error)).partition("\nLINE ")[0].partition("\n\nAt:\n")[0]
+            raise SqlError(" ".join(message.split())) from None
 
     def query(self, sql: str, table: pa.Table) -> pa.Table:
         """`sql` calls the table TABLE."""

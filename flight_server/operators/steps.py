@@ -13,6 +13,7 @@ import pyarrow as pa
 from flight_server.operators.duck import TABLE, evaluate
 from flight_server.operators.ordering import best_batches, sort_batches
 from flight_server.operators.slicing import after_rows, batches_of, first_rows, in_tables
+from flight_server.operators.spatial.inputs import with_crs84
 from flight_server.sources.snapshot import Batches
 from flight_server.sources.workers import Workers
 from shardflight.request import SortKey
@@ -121,7 +122,8 @@ class Project(msgspec.Struct, frozen=True, tag=True):
             table = evaluate(
                 f"SELECT {', '.join(self.expressions)} FROM {TABLE}", _inputs(batch, self.columns)
             )
-            computed = zip(table.schema, (column.combine_chunks() for column in table.columns), strict=True)
+            fields = [*map(with_crs84, table.schema)]
+            computed = zip(fields, (column.combine_chunks() for column in table.columns), strict=True)
         pairs = [
             next(computed) if column is None else (batch.schema.field(column), batch.column(column))
             for _, column in self.outputs

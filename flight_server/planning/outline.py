@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 import msgspec
 import pyarrow as pa
+from sqlglot import exp
 
 from flight_server.cluster.connection import Json
 from flight_server.cluster.topology import Definition, Engine, Index, Target
 from flight_server.operators.steps import Keep, Step
 from flight_server.planning.choice import ColumnChoice, probe_for
 from flight_server.planning.clock import with_fixed_now
+from flight_server.planning.spatial.conditions import spatial_condition
 from flight_server.planning.sql.parsing import Node, parse
 from flight_server.planning.sql.references import Resolver
 from flight_server.planning.sql.translation import Translator
@@ -55,10 +57,19 @@ def groups_of(target: Target, engine: Engine) -> list[Group]:
 
 
 class Outline:
-    """`condition` stands in for the request's `where`, and has its columns resolved."""
+    """`condition` stands in for the request's `where`, and has its columns resolved.
+
+    `joined_by` are further fields that a join needs. It adds a query of its own when it runs.
+    """
 
     def __init__(
-        self, request: Request, target: Target, engine: Engine, now: int, condition: Node | None = None
+        self,
+        request: Request,
+        target: Target,
+        engine: Engine,
+        now: int,
+        condition: Node | None = None,
+        joined_by: Sequence[str] = (),
     ) -> None:
         self.request = request
         self.target = target
@@ -67,12 +78,15 @@ class Outline:
         mappings = [group.mapping for group in self.groups]
         if condition is None and (request.where or "").strip():
             condition = Resolver(mappings).resolved(parse(request.where or "", "'where'", now))
+        if request.spatial is not None:
+            condition = exp.and_(condition, spatial_condition(request.spatial, mappings))
         self.where = Where(condition)
+        self._is_joined = bool(joined_by)
         self.choice = ColumnChoice(request, mappings)
         if len(request.sort) > _MOST_SORT_KEYS:
             raise InvalidRequest(f"'sort' has {len(request.sort)} keys, over the limit of {_MOST_SORT_KEYS}.")
         keys = [self.choice.names.check(key.field, " to sort by") for key in request.sort]
-        self.names = list(dict.fromkeys([*self.choice.outputs, *self.where.paths, *keys]))
+        self.names = list(dict.fromkeys([*self.choice.outputs, *self.where.paths, *keys, *joined_by]))
         self.scored = "_score" in self.names
         self._first = Scan(self, None, "")
 
@@ -86,7 +100,7 @@ class Outline:
     def trial(self, group: int) -> Selection:
         """Keeps at least the rows of the read, and has a query whenever any of its jobs may."""
         query = self._first.query(group, self._first.divisions[group].query)
-        if query is None and self.where.conditions:
+        if query is None and (self.where.conditions or self._is_joined):
             query = {"match_all": {}}
         return Selection(query, self.now, scored=self.scored)
 
@@ -96,6 +110,8 @@ class Outline:
 
 class Scan:
     """The read with its types settled. `lists` is None while they are not."""
+
+    can_fetch = True
 
     def __init__(self, outline: Outline, lists: Lists | None, statistics: str) -> None:
         self.outline = outline
@@ -111,7 +127,8 @@ class Scan:
         cheap_only = str(outline.target.settings.get("search.allow_expensive_queries")).lower() == "false"
         self.divisions: list[Division] = [
             outline.where.divide(
-                Translator(columns, group.mapping, lists_known=lists is not None, cheap_only=cheap_only)
+                Translator(columns, group.mapping, lists_known=lists is not None, cheap_only=cheap_only),
+                outline.request.values,
             )
             for group, columns in zip(outline.groups, self.columns, strict=True)
         ]
@@ -125,7 +142,7 @@ class Scan:
         return [max(verdicts, key=_VERDICTS.index) for verdicts in zip(*each_group, strict=True)]
 
     def is_exact(self, group: int) -> bool:
-        return all(case.recheck is None for case in self.divisions[group].cases)
+        return all(case.recheck is None and not case.sieves for case in self.divisions[group].cases)
 
     def can_sort_by(self, name: str) -> bool:
         return self.shapes[name].kind in _SORTABLE and not self.shapes[name].is_list
@@ -167,7 +184,9 @@ class Scan:
         read = list(dict.fromkeys([*names, *checked]))
         enough = enough if self.is_exact(group) else None
         branches = tuple(
-            Branch(self._selection(self.query(group, case.query), read, top, enough), case.recheck)
+            Branch(
+                self._selection(self.query(group, case.query), read, top, enough), case.recheck, case.sieves
+            )
             for case in cases
         )
         kept = (Keep(tuple(names)),) if len(read) > len(names) else ()

@@ -73,7 +73,7 @@ def rows_of(
     rows = pinned.rows if limit is None or pinned.rows is None else min(limit, pinned.rows)
     for key in sort:
         if not scan.can_sort_by(key.field):
-            kind = scan.shapes[key.field].arrow_field.type
+            kind = scan.schema([key.field]).field(0).type
             raise InvalidRequest(f"'sort' needs one plain value a row, but {key.field!r} is {kind}.")
     if limit == 0 or not pinned.partitions:
         return single(Task.of(schema, Gather()), 0, ["No shard needs to be read."])
@@ -114,7 +114,7 @@ def _sorted(
     hinted = limit is not None and all(scan.top(group, sort[0], limit) for group in range(len(scan.columns)))
     on_disk = all(partition.path == "local" for partition in pinned.partitions)
     cheap = hinted and on_disk and len(rest) <= _MOST_CHEAP_COLUMNS and scan.is_cheap(rest)
-    if limit is not None and rest and not cheap and not whole_indexes:
+    if limit is not None and rest and not cheap and not whole_indexes and scan.can_fetch:
         jobs, inputs = _inputs(pinned, scan.schema(key_names), lambda group: top_job(group, key_names))
         fetched = list(dict.fromkeys([*names, "_seq_no"]))
         fetches, _ = _inputs(pinned, scan.schema(fetched), lambda group: scan.fetch(group, fetched))

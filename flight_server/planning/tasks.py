@@ -7,6 +7,8 @@ from functools import cached_property
 import msgspec
 import pyarrow as pa
 
+from flight_server.operators.spatial.joined_rows import Output
+from flight_server.operators.spatial.scanning import Key, Sieve
 from flight_server.operators.steps import Filter, Step
 from flight_server.schema.columns import Column
 from flight_server.sources.snapshot import Selection
@@ -33,6 +35,21 @@ class Part(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
 class Branch(msgspec.Struct, frozen=True, omit_defaults=True):
     selection: Selection
     recheck: Filter | None = None
+    sieves: tuple[Sieve, ...] = ()
+    key: Key | None = None
+
+
+class Join(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Pairs a part's rows with those of a right side. Each side has its geometry as KEY."""
+
+    relation: str
+    outputs: tuple[Output, ...]
+    left: Task
+    keeps_unmatched: bool
+    right: Task | None = None
+    table: bytes = b""  # an Arrow stream, in place of `right`
+    fewest_right_rows: int = 0
+    handed_over: bool = False  # it runs at the coordinator, and not where the part is
 
 
 class Job(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
@@ -42,6 +59,7 @@ class Job(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
     branches: tuple[Branch, ...]
     steps: tuple[Step, ...] = ()
     counts: bool = False  # one row with the number of rows, in place of them
+    join: Join | None = None  # gives the rows, in place of the branches
 
 
 class Gather(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from flight_server.cluster.topology import Definition, Engine
-from flight_server.schema.kinds import KIND_OF_MAPPED_TYPE, Kind
+from flight_server.schema.kinds import GEOMETRIES, KIND_OF_MAPPED_TYPE, Kind
 
 OBJECT_TYPES = ("object", "nested", "passthrough")
 _NUMBERS = {"byte", "short", "integer", "long", "unsigned_long", "float", "double"}
@@ -37,6 +37,8 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
     doc_values: bool = False
     # The index holds the very values that were written, apart from order, repeats and ignore_above.
     faithful: bool = False
+    # A geometry field that indexes nothing but what was written in it.
+    as_written: bool = False
     ignore_above: int | None = None
     # The field may have been mapped after documents were written with it.
     may_be_unindexed: bool = False
@@ -216,6 +218,7 @@ class _Parser:
             doc_values=can_have_doc_values and _flag(options.get("doc_values", mapped_type != "wildcard")),
             faithful=(mapped_type in _KEPT_EXACTLY or _keeps_vectors(options))
             and not (rewrites or hidden_limit),
+            as_written=kind in GEOMETRIES and not rewrites,
             ignore_above=options.get("ignore_above"),
             may_be_unindexed=scope.undynamic,
             copied_into=copied_into,

@@ -13,6 +13,7 @@ from flight_server.execution.runtime import Runtime
 from flight_server.service import put, reads
 from flight_server.service.actions import ACTIONS, answer_peer
 from flight_server.service.calls import MIDDLEWARE, Call, Calls, serving
+from flight_server.service.exchange import handle_exchange
 from flight_server.service.flight_sql import messages, verbs
 from shardflight.errors import InvalidRequest, suggest
 
@@ -62,6 +63,16 @@ class FlightService(flight.FlightServerBase):  # type: ignore[misc]
                 writer.write(pa.py_buffer(verbs.do_put(self._runtime, descriptor, reader)))
             else:
                 put.handle_put(self._runtime.connection, context, descriptor, reader, writer)
+
+    def do_exchange(
+        self,
+        context: flight.ServerCallContext,
+        descriptor: flight.FlightDescriptor,
+        reader: flight.MetadataRecordBatchReader,
+        writer: flight.MetadataRecordBatchWriter,
+    ) -> None:
+        with self._serving(context, "DoExchange", coordinates=True) as call:
+            handle_exchange(self._runtime, context, call, descriptor, reader, writer)
 
     def list_actions(self, context: flight.ServerCallContext) -> list[tuple[str, str]]:
         return [(name, action.description) for name, action in ACTIONS.items()]

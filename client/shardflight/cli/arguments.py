@@ -14,6 +14,7 @@ import msgspec
 import pyarrow as pa
 from typer import Option, prompt
 
+from shardflight.cli.spatial import load_join, load_spatial
 from shardflight.client import DEFAULT_TIMEOUT, DEFAULT_URI, Client, connect
 from shardflight.errors import InvalidRequest
 from shardflight.options import ReadOptions, decode_schema
@@ -96,11 +97,16 @@ class Selection:
     query: Annotated[str | None, _selection("Query DSL as JSON, or @FILE.", "--query", "-q")] = None
     sort: Annotated[list[str] | None, _selection("FIELD or FIELD:desc, with commas between.")] = None
     limit: Annotated[int | None, _selection("The most rows to read.", "--limit", "-n")] = None
+    spatial: Annotated[
+        tuple[str, str, str] | None,
+        _selection("Keep rows so related to WKT, GeoJSON or @FILE.", metavar="FIELD RELATION GEOMETRY"),
+    ] = None
+    join: Annotated[str | None, _selection("A spatial join as JSON, or @FILE.")] = None
 
     def scan(self, client: Client, index: str, reading: Reading) -> Scan:
         options = reading.options()
         columns = _names(self.columns)
-        if columns is None and isinstance(saved := options["schema"], pa.Schema):
+        if columns is None and self.join is None and isinstance(saved := options["schema"], pa.Schema):
             columns = saved.names
         elif self.with_id and "_id" not in (columns or []):
             columns = ["_id", *(columns or ["*"])]
@@ -112,6 +118,8 @@ class Selection:
             query=query,
             sort=_names(self.sort),
             limit=self.limit,
+            spatial=None if self.spatial is None else load_spatial(*self.spatial),
+            join=None if self.join is None else load_join(self.join),
             **options,
         )
 

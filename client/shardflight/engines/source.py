@@ -28,7 +28,7 @@ class Source:
 
     def project(self, names: Collection[str] | None) -> pa.Schema:
         """The schema that `plan` has for these columns."""
-        if names is None or self.request.sql is not None:
+        if names is None or not self.request.is_plain:
             return self.schema
         return pa.schema([field for field in self.schema if field.name in names], self.schema.metadata)
 
@@ -38,7 +38,7 @@ class Source:
         """Plans at least these columns and rows. The limit counts rows before the condition."""
         schema = self.project(names)
         request = self.request
-        if request.sql is None:
+        if request.is_plain:
             limits = [each for each in (request.limit, limit) if each is not None]
             limit = min(limits, default=None)
             request = replace(request, columns=schema.names, schema=encode_schema(schema), limit=limit)
@@ -58,7 +58,7 @@ class Source:
         return plan
 
     def _open(self, request: Request, condition: str) -> Plan:
-        if condition == ANY_ROW or request.sql is not None or request.limit is not None:
+        if condition == ANY_ROW or not request.is_plain or request.limit is not None:
             return open_plan(self.connection, request)
         # The line break ends any comment in the user's condition.
         where = f"({request.where}\n) AND {condition}" if request.where else condition

@@ -116,7 +116,7 @@ class _FolderExport:
         if request.arrays == manifest.arrays:
             with suppress(InvalidRequest):
                 names = decode_schema(manifest.schema).names
-                columns = None if request.sql else names
+                columns = names if request.is_plain else request.columns
                 fitted = open_plan(
                     self._job.connection, replace(request, columns=columns, schema=manifest.schema)
                 )

@@ -127,7 +127,7 @@ class GeneralSelect:
             unstarred = [name for name in columns if name not in resolver.names.top_level]
             columns = [*resolver.names.top_level, *unstarred]
             for star in stars:
-                _exclude(star, table, unstarred)
+                exclude_from(star, table, unstarred)
         if clash := [name for name, count in Counter(map(str.lower, columns)).items() if count > 1]:
             raise InvalidRequest(
                 f"Two columns are named {clash[0]!r} in different case; select one, by a plain SELECT."
@@ -156,7 +156,7 @@ def _may_filter_early(table: exp.Table, select: exp.Select) -> bool:
     return not isinstance(own, exp.Join) or (not own.side and own.kind in ("", "INNER", "CROSS"))
 
 
-def _exclude(star: exp.Star, table: exp.Table, names: Sequence[str]) -> None:
+def exclude_from(star: exp.Star, table: exp.Table, names: Sequence[str]) -> None:
     """A star stands for the mapped fields, not for the other columns that the statement names."""
     qualified = isinstance(star.parent, exp.Column)
     if isinstance(star.parent, exp.Column) and star.parent.table.lower() != table.alias_or_name.lower():

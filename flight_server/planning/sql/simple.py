@@ -29,7 +29,9 @@ class _NotSimple(Exception):
 
 class SimpleSelect:
     @classmethod
-    def of(cls, tree: Node, table: exp.Table, mappings: Sequence[IndexMapping]) -> SimpleSelect | None:
+    def of(
+        cls, tree: Node, table: exp.Table, mappings: Sequence[IndexMapping], resolver: Resolver | None = None
+    ) -> SimpleSelect | None:
         if (
             not isinstance(tree, exp.Select)
             or not _given(tree) <= _CLAUSES
@@ -41,7 +43,7 @@ class SimpleSelect:
         if tree.find(*_INTRICATE) or len([*tree.find_all(exp.Query)]) > 1 or is_volatile(tree):
             return None
         try:
-            return cls(tree, table, Resolver(mappings, table.alias_or_name))
+            return cls(tree, table, resolver or Resolver(mappings, table.alias_or_name))
         except _NotSimple:
             return None
 

@@ -8,6 +8,8 @@ from typing import Protocol
 from sqlglot import exp
 
 from flight_server.planning.results import Pinned, Result
+from flight_server.planning.spatial.general import GeneralJoinSelect
+from flight_server.planning.spatial.statements import JoinSelect
 from flight_server.planning.sql.general import GeneralSelect
 from flight_server.planning.sql.parsing import Node, function_name, parse
 from flight_server.planning.sql.simple import SimpleSelect
@@ -40,7 +42,10 @@ class Parsed:
             simple = SimpleSelect.of(self._tree, self._tables[0], mappings[self.indexes[0]])
             if simple is not None:
                 return simple
-        return GeneralSelect(self._tree, self._tables, mappings)
+        joined = JoinSelect.of(self._tree, mappings) or GeneralJoinSelect.of(
+            self._tree, self._tables, mappings
+        )
+        return joined or GeneralSelect(self._tree, self._tables, mappings)
 
 
 def index_tables(tree: Node) -> list[exp.Table]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 from sqlglot import exp
 
 from flight_server.operators.duck import shared_database
+from flight_server.operators.spatial.inputs import with_crs84
 from flight_server.planning.sql.parsing import Node
 from flight_server.planning.tasks import Statement, Task
 
@@ -23,6 +24,7 @@ class Read:
     columns: list[str]
     condition: Node | None
     limit: int | None = None  # so many rows, if they are any rows at all, are enough
+    joined_by: list[str] = field(default_factory=list)  # geometry fields
 
 
 def is_index(table: exp.Table) -> bool:
@@ -67,11 +69,11 @@ def schema_of(sql: str, tables: Mapping[str, pa.Schema]) -> pa.Schema:
     ) as session:
         relation = session.sql(sql)
         types = relation.limit(0).to_arrow_table().schema
-        return named(types, relation.columns)
+        return named(pa.schema([*map(with_crs84, types)]), relation.columns)
 
 
 def named(schema: pa.Schema, names: Sequence[str]) -> pa.Schema:
-    return pa.schema([field.with_name(name) for field, name in zip(schema, names, strict=True)])
+    return pa.schema([each.with_name(name) for each, name in zip(schema, names, strict=True)])
 
 
 def statement_task(sql: str, tables: dict[str, Task], schema: pa.Schema) -> Task:

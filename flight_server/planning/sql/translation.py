@@ -8,6 +8,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from flight_server.operators.duck import TABLE, SqlError, evaluate
+from flight_server.planning.spatial.conditions import narrow_spatial
 from flight_server.planning.sql.intervals import DOMAINS, true_intervals
 from flight_server.planning.sql.narrowing import (
     EVERY_ROW,
@@ -39,7 +40,7 @@ class Translator:
     def __init__(
         self, columns: Mapping[str, Column], mapping: IndexMapping, *, lists_known: bool, cheap_only: bool
     ) -> None:
-        self._columns = columns
+        self.columns = columns
         self._mapping = mapping
         self._lists_known = lists_known
         self._cheap_only = cheap_only
@@ -55,15 +56,17 @@ class Translator:
         if is_search(node):
             found = Narrowing(search_query(node), True)
             return without(found) if negated else found
+        if (near := narrow_spatial(node, self.columns, negated)) is not None:
+            return near
         paths = paths_in(node)
         if searches_in(node) or (paths and not self._lists_known and _may_test_lists(node)):
             return UNSUPPORTED
-        if all(self._columns[path].origin in (Origin.ABSENT, Origin.CONSTANT) for path in paths):
+        if all(self.columns[path].origin in (Origin.ABSENT, Origin.CONSTANT) for path in paths):
             return self._of_constants(node, paths, negated)
-        return self._test(node, self._columns[paths[0]], negated) if len(paths) == 1 else UNSUPPORTED
+        return self._test(node, self.columns[paths[0]], negated) if len(paths) == 1 else UNSUPPORTED
 
     def _of_constants(self, node: Node, paths: Sequence[str], negated: bool) -> Narrowing:
-        row = pa.table([constant_values(self._columns[path], 1) for path in paths] or [[0]], paths or [""])
+        row = pa.table([constant_values(self.columns[path], 1) for path in paths] or [[0]], paths or [""])
         try:
             truth = evaluate(f"SELECT CAST(({internal_sql(node, paths)}) AS BOOLEAN) FROM {TABLE}", row)
         except SqlError:

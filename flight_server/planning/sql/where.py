@@ -11,13 +11,16 @@ from sqlglot import exp
 
 from flight_server.cluster.connection import Json
 from flight_server.operators.duck import TABLE, SqlError, evaluate
+from flight_server.operators.spatial.scanning import Sieve
 from flight_server.operators.steps import Filter
+from flight_server.planning.spatial.conditions import Sieving
 from flight_server.planning.sql.narrowing import MOST_CLAUSES, UNSUPPORTED, Narrowing, all_of, without
 from flight_server.planning.sql.parsing import MATCH, Node, conjuncts, is_volatile, render
 from flight_server.planning.sql.references import internal_sql, paths_in
 from flight_server.planning.sql.search import is_search, search_query, searches_in
 from flight_server.planning.sql.translation import Translator
 from shardflight.errors import InvalidRequest
+from shardflight.request import Values
 
 _MOST_MIXED_SEARCHES = 4
 _SHOWN_LETTERS = 300
@@ -30,6 +33,7 @@ class Case:
 
     query: Json | None
     recheck: Filter | None
+    sieves: tuple[Sieve, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ class Where:
             hint = f" {lists[0]!r} is a list: try list_contains." if lists and "[]" in str(error) else ""
             raise InvalidRequest(f"The condition is invalid: {error}{hint}") from None
 
-    def divide(self, translator: Translator) -> Division:
+    def divide(self, translator: Translator, values: Values = "exact") -> Division:
         narrowings, budget = [], MOST_CLAUSES
         for node in self.conditions:
             found = translator.narrow(node)
@@ -87,7 +91,17 @@ class Where:
             budget -= narrowings[-1].clauses
         left = [node for node, found in zip(self.conditions, narrowings, strict=True) if not found.exact]
         whole = all_of(narrowings)
-        return Division(whole.query, self._cases(whole, left), [found.verdict for found in narrowings])
+        sieving = Sieving(left, translator.columns, values)
+        cases = [
+            Case(all_of([Narrowing(case.query), part]).query, case.recheck, sieves)
+            for case in self._cases(whole, sieving.others)
+            for part, sieves in sieving.cases()
+        ]
+        verdicts = [
+            "inexact" if node is sieving.complement else found.verdict
+            for node, found in zip(self.conditions, narrowings, strict=True)
+        ]
+        return Division(whole.query, cases, verdicts)
 
     def _cases(self, whole: Narrowing, left: Sequence[Node]) -> list[Case]:
         """A node cannot judge a search, so each way that the searches may come out is read apart."""

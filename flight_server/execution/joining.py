@@ -1,0 +1,187 @@
+"""Runs one left partition's share of a spatial join, in bounded memory."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from flight_server.execution.gathering import ReadPart
+from flight_server.execution.tickets import digest, pack
+from flight_server.execution.watch import Watch
+from flight_server.operators.spatial.boxes import cover_boxes, cover_shape, z_order
+from flight_server.operators.spatial.geometries import Geometries
+from flight_server.operators.spatial.grid import edges_of
+from flight_server.operators.spatial.joined_rows import Joiner, Side
+from flight_server.operators.spatial.scanning import KEY
+from flight_server.operators.steps import Bench, Order, apply_steps
+from flight_server.planning.spatial.candidates import MOST_BOXES, candidates
+from flight_server.planning.tasks import Branch, Gather, Job, Join, Part, Task
+from flight_server.sources.snapshot import Batches
+from flight_server.telemetry import metrics
+from shardflight.request import SortKey
+
+RunTask = Callable[[Task, Watch], Batches]
+
+_HELD_BYTES = 64 << 20
+_PLACE = " .place"
+
+
+@dataclass
+class _Broadcast:
+    """A right side, read once for all the partitions that are being joined with it here."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    is_read: bool = False
+    rows: pa.RecordBatch | None = None  # None if there are too many
+
+
+_broadcasts: weakref.WeakValueDictionary[tuple[str, bytes], _Broadcast] = weakref.WeakValueDictionary()
+_broadcasts_lock = threading.Lock()
+
+
+def join_of(task: Task) -> Join | None:
+    return task.work.join if isinstance(task.work, Job) else None
+
+
+@dataclass(frozen=True)
+class Joining:
+    """`hand_over` has the coordinator run a task, on a server that may run no large join."""
+
+    lease: str
+    read_part: ReadPart
+    gather: RunTask
+    hand_over: RunTask | None
+    bench: Bench
+    most_rows: int
+
+    def run(self, part: Part, task: Task, watch: Watch) -> Batches:
+        job, join = task.work, join_of(task)
+        assert isinstance(job, Job) and join is not None
+        broadcast = self._broadcast(join, watch)
+        if broadcast.rows is not None:
+            metrics.JOINS.labels("broadcast").inc()
+            batches = self._with_all(part, join, broadcast.rows, watch)
+        elif self.hand_over is None:
+            metrics.JOINS.labels("blocks").inc()
+            batches = self._by_blocks(part, join, watch)
+        else:
+            moved = replace(join, handed_over=True, fewest_right_rows=2**62)
+            jobs = (replace(task, work=replace(job, join=moved)),)
+            yield from self.hand_over(replace(task, work=Gather(jobs, ((part, 0),))), watch)
+            return
+        yield from apply_steps(watch.checked(batches), job.steps, self.bench)
+
+    def _broadcast(self, join: Join, watch: Watch) -> _Broadcast:
+        if join.right is None:
+            return _Broadcast(rows=_one_batch(pa.ipc.open_stream(join.table).read_all()))
+        if join.fewest_right_rows > self.most_rows:
+            return _Broadcast()
+        name = self.lease, digest(pack(join.right))
+        with _broadcasts_lock:
+            broadcast = _broadcasts.setdefault(name, _Broadcast())
+        with broadcast.lock:
+            if not broadcast.is_read:
+                broadcast.rows = self._all_if_few(join.right, watch)
+                broadcast.is_read = True
+        return broadcast
+
+    def _all_if_few(self, right: Task, watch: Watch) -> pa.RecordBatch | None:
+        held, rows, size = [], 0, 0
+        with closing(self.gather(right, watch)) as batches:
+            for batch in batches:
+                held.append(batch)
+                rows, size = rows + batch.num_rows, size + batch.nbytes
+                if rows > self.most_rows or size > _HELD_BYTES:
+                    return None
+        return _one_batch(pa.Table.from_batches(held, right.schema))
+
+    def _with_all(self, part: Part, join: Join, rows: pa.RecordBatch, watch: Watch) -> Batches:
+        """The right side is held, and the left side's index gives the rows near it."""
+        workers, right = self.bench.workers, Side(rows)
+        joiner = Joiner(join.relation, join.outputs, rows.schema)
+        aim = _Aim(right.geometries, join.relation, narrows=not join.keeps_unmatched)
+        with closing(self.read_part(part, workers.run(aim.at, join.left), watch)) as batches:
+            for left in map(Side, batches):
+                yield from self._made(joiner.pairs(left, right, holds_left=False), watch)
+                if join.keeps_unmatched:
+                    yield from self._made(joiner.unmatched(left), watch)
+
+    def _by_blocks(self, part: Part, join: Join, watch: Watch) -> Batches:
+        """A block of neighbouring left rows is held, and the right side's index gives the rows near it."""
+        assert join.right is not None
+        joiner = Joiner(join.relation, join.outputs, join.right.schema)
+        placed = self.bench.each(self.read_part(part, join.left, watch), _placed)
+        with closing(self._blocks(Order((SortKey(_PLACE),)).apply(placed, self.bench))) as blocks:
+            for left in map(Side, blocks):
+                probe = self.bench.workers.run(_Aim(left.geometries, join.relation).at, join.right)
+                with closing(self.gather(probe, watch)) as batches:
+                    for right in map(Side, batches):
+                        yield from self._made(joiner.pairs(left, right, holds_left=True), watch)
+                if join.keeps_unmatched:
+                    yield from self._made(joiner.unmatched(left), watch)
+
+    def _blocks(self, batches: Batches) -> Batches:
+        held, rows, size = [], 0, 0
+        with closing(batches):
+            for batch in batches:
+                while batch.num_rows:
+                    held.append(piece := batch.slice(0, self.most_rows - rows))
+                    batch, rows, size = (
+                        batch.slice(piece.num_rows),
+                        rows + piece.num_rows,
+                        size + piece.nbytes,
+                    )
+                    if rows == self.most_rows or size >= _HELD_BYTES:
+                        block, held, rows, size = pa.concat_batches(held), [], 0, 0
+                        yield block
+        if held:
+            yield pa.concat_batches(held)
+
+    def _made(self, batches: Batches, watch: Watch) -> Batches:
+        while (batch := self.bench.workers.run(next, batches, None)) is not None:
+            watch.check()
+            yield batch
+
+
+class _Aim:
+    """Turns a read of one side into a read of its rows that may be related to these geometries."""
+
+    def __init__(self, held: Geometries, relation: str, narrows: bool = True) -> None:
+        self._held = held
+        self._relation = relation
+        self._narrows = narrows and relation != "disjoint"
+
+    def at(self, task: Task) -> Task:
+        work = task.work
+        if isinstance(work, Gather):
+            return replace(task, work=replace(work, jobs=tuple(map(self.at, work.jobs))))
+        assert isinstance(work, Job)
+        return replace(task, work=replace(work, branches=tuple(map(self._aimed, work.branches))))
+
+    def _aimed(self, branch: Branch) -> Branch:
+        key, held, selection = branch.key, self._held, branch.selection
+        assert key is not None
+        if key.on_grid:
+            key = replace(key, edges=edges_of(held).tobytes())
+        # Empty shapes equal each other, and are in no index.
+        if self._narrows and not (self._relation == "equals" and held.empty.any()):
+            lone = len(held) == 1 and held.present[0]
+            boxes = cover_shape(held.shapes[0], MOST_BOXES) if lone else cover_boxes(held.boxes, MOST_BOXES)
+            if (near := candidates(key.column, boxes).query) is not None:
+                query = {"bool": {"must": [selection.query] if selection.query else [], "filter": [near]}}
+                selection = replace(selection, query=query)
+        return replace(branch, selection=selection, key=key)
+
+
+def _placed(batch: pa.RecordBatch) -> pa.RecordBatch:
+    return batch.append_column(_PLACE, pa.array(z_order(Geometries(batch.column(KEY)).boxes)))
+
+
+def _one_batch(table: pa.Table) -> pa.RecordBatch:
+    return pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)

@@ -1,0 +1,1 @@
+"""Spatial relations over Arrow columns: one definition, for filters, joins and SQL."""

@@ -1,0 +1,86 @@
+"""Boxes as the query that finds every document whose geometry may meet them.
+
+Only boxes are sent: Lucene takes any box, while it refuses some valid polygons and bends others.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from flight_server.cluster.connection import Json
+from flight_server.operators.spatial.boxes import Floats
+from flight_server.operators.spatial.grid import MARGIN
+from flight_server.planning.sql.narrowing import NO_ROW, UNSUPPORTED, Narrowing, any_of, exists, without
+from flight_server.schema.columns import Column, Origin
+from flight_server.schema.kinds import Kind
+from flight_server.schema.mapping import Field
+from shardflight.request import Values
+
+MOST_BOXES = 32
+
+_GLOBE = np.array([180.0, 90.0, 180.0, 90.0])
+# OpenSearch cuts a polygon wider than 180 degrees, and whatever passes 180, at the antimeridian. What it
+# indexes is then not what was written, but always reaches that line.
+_ANTIMERIDIAN = [[-180.0, -90.0, -180 + MARGIN, 90.0], [180 - MARGIN, -90.0, 180.0, 90.0]]
+# Less than a degree of latitude has anywhere, or one of longitude at the equator.
+_METRES_A_DEGREE = 110_000
+
+
+def candidates(column: Column, boxes: Floats) -> Narrowing:
+    field = column.field
+    if field is None or not len(boxes):
+        return NO_ROW
+    uncertain = field.may_be_unindexed or field.ignore_malformed
+    if not field.searchable or "*" in field.path or (uncertain and (field.nested_in or not field.as_written)):
+        return UNSUPPORTED
+    if field.kind is Kind.SHAPE and (np.abs(boxes) > _GLOBE).any():
+        return UNSUPPORTED  # only another index's shapes can lie there
+    padded = np.clip(boxes + np.array([-MARGIN, -MARGIN, MARGIN, MARGIN]), -_GLOBE, _GLOBE)
+    sent = [box for box in padded.tolist() if box[0] < box[2] and box[1] < box[3]]
+    sent += _ANTIMERIDIAN if field.kind is Kind.SHAPE else []
+    found = any_of([Narrowing(_box_query(field, *box)) for box in sent])
+    if field.nested_in:
+        return Narrowing({"nested": {"path": field.nested_in, "query": found.query}}, False, found.clauses)
+    if uncertain:
+        skipped = Narrowing({"term": {"_ignored": field.path}})
+        found = any_of([found, without(exists(field.path)), skipped])
+    return found.loosened()
+
+
+def is_mirrored(column: Column) -> bool:
+    """Whether the index has a geometry for a document just when the column has one."""
+    field = column.field
+    return (
+        field is not None
+        and field.as_written
+        and not (field.may_be_unindexed or field.ignore_malformed or field.nested_in)
+    )
+
+
+def is_on_grid(column: Column, values: Values) -> bool:
+    """Whether doc values can stand in for the column, but for Lucene's grid."""
+    plain = column.kind is Kind.POINT and column.origin is Origin.SOURCE and not column.is_list
+    return plain and values == "exact" and is_mirrored(column) and column.mapped.doc_values
+
+
+def boxes_around(x: float, y: float, metres: float) -> Floats:
+    """They hold every point within that distance on the spheroid."""
+    reach = max(0.0, metres) / _METRES_A_DEGREE
+    south, north = max(-90.0, y - reach), min(90.0, y + reach)
+    across = reach / math.cos(math.radians(max(-south, north)))
+    if across >= 180 or south == -90 or north == 90:
+        return np.array([[-180.0, south, 180.0, north]])
+    turns = ([x + turn - across, south, x + turn + across, north] for turn in (-360, 0, 360))
+    return np.clip([box for box in turns if box[0] <= 180 and box[2] >= -180], -_GLOBE, _GLOBE)
+
+
+def _box_query(field: Field, west: float, south: float, east: float, north: float) -> Json:
+    if field.kind is Kind.POINT:
+        return {"geo_bounding_box": {field.path: {"top_left": [west, north], "bottom_right": [east, south]}}}
+    return {
+        "geo_shape": {
+            field.path: {"shape": {"type": "envelope", "coordinates": [[west, north], [east, south]]}}
+        }
+    }

@@ -1,0 +1,184 @@
+"""Conditions that relate a geometry column to a constant: the index narrows them, and a sieve decides."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from sqlglot import exp
+
+from flight_server.operators.duck import TABLE, SqlError, evaluate
+from flight_server.operators.spatial.boxes import Floats, cover_shape
+from flight_server.operators.spatial.functions import MEMBERS
+from flight_server.operators.spatial.geometries import Geometries
+from flight_server.operators.spatial.inputs import checked_wkb, geometry_wkb
+from flight_server.operators.spatial.relations import RELATION_OF_FUNCTION, RELATIONS
+from flight_server.operators.spatial.scanning import Sieve
+from flight_server.planning.choice import Names
+from flight_server.planning.spatial.candidates import (
+    MOST_BOXES,
+    boxes_around,
+    candidates,
+    is_mirrored,
+    is_on_grid,
+)
+from flight_server.planning.sql.narrowing import UNSUPPORTED, Narrowing, all_of, any_of, exists, without
+from flight_server.planning.sql.parsing import Node, function_name, render
+from flight_server.schema.columns import Column
+from flight_server.schema.kinds import GEOMETRIES, Kind
+from flight_server.schema.mapping import IndexMapping
+from shardflight.errors import InvalidRequest, suggest
+from shardflight.request import Spatial, Values
+
+_ONE_ROW = pa.table({"": [0]})
+
+
+@dataclass(frozen=True)
+class _Constant:
+    wkb: bytes
+    boxes: Floats
+
+
+@dataclass(frozen=True)
+class _Test:
+    """Never `disjoint`, which is `intersects` negated."""
+
+    column: Column
+    relation: str
+    other: _Constant
+    negated: bool
+
+
+def spatial_condition(spatial: Spatial, mappings: Sequence[IndexMapping]) -> Node:
+    """The request's `spatial` as the SQL that means the same."""
+    check_geometry_field(spatial.field, mappings)
+    given = spatial.geometry
+    text = given if isinstance(given, str) else msgspec.json.encode(given).decode()
+    geometry_wkb(text)
+    arguments = [exp.column(spatial.field, quoted=True), exp.Literal.string(text)]
+    return exp.Anonymous(this=RELATIONS[spatial.relation].function, expressions=arguments)
+
+
+def check_geometry_field(path: str, mappings: Sequence[IndexMapping]) -> None:
+    Names(mappings).check(path, " to relate")
+    others = [each.by_path[path] for each in mappings if path in each.by_path]
+    if not others or (others := [field for field in others if field.kind not in GEOMETRIES]):
+        known = [
+            name for each in mappings for name, field in each.by_path.items() if field.kind in GEOMETRIES
+        ]
+        kind = others[0].mapped_type if others else "metadata"
+        raise InvalidRequest(f"{path!r} is {kind}, not a geo_point or a geo_shape.{suggest(path, known)}")
+
+
+def narrow_spatial(node: Node, columns: Mapping[str, Column], negated: bool) -> Narrowing | None:
+    """None where it is no spatial condition that the index can help with."""
+    if (test := _test_of(node, columns, negated)) is not None:
+        return UNSUPPORTED if test.negated else _near(test)
+    return None if negated else _within_distance(node, columns)
+
+
+class Sieving:
+    """Of the conditions that the index leaves undecided, those that need no SQL."""
+
+    def __init__(self, conditions: Sequence[Node], columns: Mapping[str, Column], values: Values) -> None:
+        tests = [(node, _test_of(node, columns, False)) for node in conditions]
+        self.others = [node for node, test in tests if test is None]
+        self._tests = [test for _, test in tests if test is not None]
+        self._values = values
+        self.complement = next((node for node, test in tests if test and _has_complement(test)), None)
+
+    def cases(self) -> list[tuple[Narrowing, tuple[Sieve, ...]]]:
+        """A row that is far from a shape is disjoint from it, with no look at its geometry."""
+        test = next(filter(_has_complement, self._tests), None)
+        if test is None:
+            return [(UNSUPPORTED, self._sieves())]
+        near, has_one = _near(test), exists(test.column.mapped.path)
+        # An empty shape is in no index.
+        doubtful = any_of([near, without(has_one)]) if test.column.mapped.kind is Kind.SHAPE else near
+        return [(all_of([has_one, without(near)]), self._sieves(but=test)), (doubtful, self._sieves())]
+
+    def _sieves(self, but: _Test | None = None) -> tuple[Sieve, ...]:
+        return tuple(
+            Sieve(
+                each.column,
+                each.relation,
+                each.other.wkb,
+                each.negated,
+                is_on_grid(each.column, self._values),
+            )
+            for each in self._tests
+            if each is not but
+        )
+
+
+def _has_complement(test: _Test) -> bool:
+    return test.negated and is_mirrored(test.column) and _near(test).query is not None
+
+
+def _near(test: _Test) -> Narrowing:
+    if test.relation == "equals" and not len(test.other.boxes):
+        return UNSUPPORTED
+    return candidates(test.column, test.other.boxes).loosened()
+
+
+def _test_of(condition: Node, columns: Mapping[str, Column], negated: bool) -> _Test | None:
+    node = condition.unnest()
+    if isinstance(node, exp.Not):
+        return _test_of(node.this, columns, not negated)
+    relation = RELATION_OF_FUNCTION.get(function_name(node))
+    if relation is None or (sides := _sides(node.expressions, columns)) is None:
+        return None
+    column, other, exchanged = sides
+    if relation == "disjoint":
+        return _Test(column, "intersects", other, not negated)
+    return _Test(column, RELATIONS[relation].converse if exchanged else relation, other, negated)
+
+
+def _within_distance(node: Node, columns: Mapping[str, Column]) -> Narrowing | None:
+    if function_name(node) == "st_dwithin" and len(node.expressions) == 3:
+        *operands, metres = node.expressions
+    elif isinstance(node, exp.LT | exp.LTE) and isinstance(call := node.this.unnest(), exp.StDistance):
+        operands, metres = [call.this, call.expression], node.expression
+    else:
+        return None
+    if (sides := _sides(operands, columns)) is None or metres.find(exp.Column):
+        return None
+    column, other, _ = sides
+    centre, reach = Geometries(pa.array([other.wkb])).points, _value(f"CAST(({render(metres)}) AS DOUBLE)")
+    if column.kind is not Kind.POINT or centre is None or reach is None or not len(other.boxes):
+        return None
+    metres_apart = reach[0].as_py()
+    if metres_apart is None or not np.isfinite(metres_apart):
+        return None
+    return candidates(column, boxes_around(centre[0][0], centre[1][0], metres_apart)).loosened()
+
+
+def _sides(operands: Sequence[Node], columns: Mapping[str, Column]) -> tuple[Column, _Constant, bool] | None:
+    """The column, the constant, and whether the constant came first."""
+    if len(operands) != 2:
+        return None
+    exchanged = not isinstance(operands[0].unnest(), exp.Column)
+    own, other = (each.unnest() for each in (reversed(operands) if exchanged else operands))
+    if not isinstance(own, exp.Column) or columns[own.name].kind not in GEOMETRIES or other.find(exp.Column):
+        return None
+    constant = _constant(render(other))
+    return None if constant is None else (columns[own.name], constant, exchanged)
+
+
+@lru_cache(maxsize=16)
+def _constant(sql: str) -> _Constant | None:
+    value = _value(f"{MEMBERS}({sql})")
+    if value is None or (shapes := Geometries(value).shapes)[0] is None:
+        return None
+    return _Constant(checked_wkb(shapes, "The geometry")[0], cover_shape(shapes[0], MOST_BOXES))
+
+
+def _value(sql: str) -> pa.ChunkedArray | None:
+    try:
+        return evaluate(f"SELECT {sql} FROM {TABLE}", _ONE_ROW).column(0)
+    except SqlError:
+        return None  # the check of the whole condition reports it

@@ -1,0 +1,59 @@
+"""DoExchange: a spatial join with a table that the client sends."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from functools import partial
+
+import pyarrow as pa
+from msgspec.structs import replace
+from pyarrow import flight
+
+from flight_server.execution.reading import Opening
+from flight_server.execution.runtime import Runtime
+from flight_server.service import reads
+from flight_server.service.calls import Call
+from shardflight.errors import InvalidRequest
+from shardflight.protocol import PLAN_HEADER
+from shardflight.request import MAX_TABLE_BYTES, table_too_large
+
+
+def handle_exchange(
+    runtime: Runtime,
+    context: flight.ServerCallContext,
+    call: Call,
+    descriptor: flight.FlightDescriptor,
+    reader: flight.MetadataRecordBatchReader,
+    writer: flight.MetadataRecordBatchWriter,
+) -> None:
+    """Answers with the joined rows or, under PLAN_HEADER, with a FlightInfo to read them by."""
+    request = reads.request_of(descriptor)
+    if request.join is None or request.join.index is not None:
+        raise InvalidRequest("DoExchange takes a request whose 'join' has no 'index', and then the table.")
+    request = replace(request, join=replace(request.join, table=_received(reader)))
+    if call.header(PLAN_HEADER) is not None:
+        writer.write_metadata(reads.flight_info(runtime, descriptor, request).serialize())
+        return
+    with runtime.coordinator.trying(request) as plan:
+        writer.begin(plan.result.schema)
+        for endpoint in runtime.coordinator.endpoints(plan):
+            redeem = partial(runtime.reading.redeem, endpoint.ticket, None, False)
+            with closing(runtime.streams.serve(redeem, context.is_cancelled)) as rows:
+                for batch in rows:
+                    if not isinstance(batch, Opening):
+                        writer.write_batch(batch)
+
+
+def _received(reader: flight.MetadataRecordBatchReader) -> bytes:
+    sink = pa.BufferOutputStream()
+    try:
+        schema = reader.schema
+    except (pa.ArrowException, OSError):
+        raise InvalidRequest("No table came with the request; send its schema and its rows.") from None
+    with pa.ipc.new_stream(sink, schema) as stream:
+        for chunk in reader:
+            if chunk.data is not None:
+                stream.write_batch(chunk.data)
+            if sink.tell() > MAX_TABLE_BYTES:
+                raise table_too_large()
+    return bytes(sink.getvalue())
