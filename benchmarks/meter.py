@@ -51,7 +51,8 @@ def metered(watched_pids: Sequence[int] = ()) -> Iterator[Usage]:
             sample()
 
     def cpu_seconds() -> float:
-        return sum(times.user + times.system for times in map(psutil.Process.cpu_times, everyone))
+        # The first four are its own time, and that of its children that have ended.
+        return sum(sum(times[:4]) for times in map(psutil.Process.cpu_times, everyone))
 
     sampler = threading.Thread(target=keep_sampling)
     sampler.start()

@@ -59,7 +59,7 @@ def joined(
 def spatial_keys(spatial: Mapping[str, Any]) -> dict[str, Any]:
     """With a Shapely geometry, or anything else that has `__geo_interface__`, as GeoJSON."""
     given = spatial.get("geometry")
-    shapes = getattr(given, "geometry", given)  # a GeoDataFrame's other columns are not needed
+    shapes: Any = getattr(given, "geometry", given)  # a GeoDataFrame's other columns are not needed
     if not hasattr(shapes, "__geo_interface__"):
         return dict(spatial)
     geojson = dict(shapes.__geo_interface__)

@@ -46,7 +46,7 @@ class Source:
             plan = self._open(request, condition.if_true)
         except InvalidRequest:
             # The server would blame a saved schema, which the user never gave.
-            if self.request.schema is None and request.sql is None:
+            if self.request.schema is None and request.is_plain:
                 with open_plan(self.connection, replace(request, schema=None, limit=0)) as current:
                     _check_unchanged(schema, current.schema)
             raise

@@ -106,7 +106,8 @@ def cover_shape(shape: shapely.Geometry, most: int) -> Floats:
         return cover_boxes(shapely.bounds(parts), most)
     shapely.prepare(part := parts[0])
     whole = tuple(part.bounds)
-    waiting, full = [(-_area(whole), whole)], []
+    waiting = [(-_area(whole), whole)]
+    full: list[tuple[float, tuple[float, ...]]] = []
     for _ in range(most * 4):
         if not waiting or len(waiting) + len(full) >= most:
             break

@@ -26,10 +26,7 @@ _MACROS = f"""
 CREATE MACRO spatial_geometry(wkb) AS st_setcrs(st_geomfromwkb(wkb), 'OGC:CRS84');
 CREATE MACRO spatial_wkb(g) AS
     CASE WHEN st_crs(g) NOT IN {CRS84_NAMES} THEN {_WRONG_CRS.format("st_crs(g)")} ELSE st_aswkb(g) END;
-CREATE MACRO {MEMBERS}
-    (g GEOMETRY) AS [spatial_wkb(g)],
-    (g GEOMETRY[]) AS list_transform(g, lambda member: spatial_wkb(member)),
-    (g VARCHAR) AS [spatial_parse(g)];
+CREATE MACRO {MEMBERS}(g) AS [spatial_wkb(g)];
 CREATE MACRO st_setsrid(g, srid) AS
     CASE WHEN srid <> 4326 THEN {_WRONG_CRS.format("'EPSG:' || srid")} ELSE g END;
 CREATE MACRO st_geomfromtext
@@ -47,6 +44,13 @@ CREATE MACRO st_x(g) AS spatial_x({MEMBERS}(g));
 CREATE MACRO st_y(g) AS spatial_y({MEMBERS}(g));
 CREATE MACRO st_distance(a, b) AS spatial_metres({MEMBERS}(a), {MEMBERS}(b));
 CREATE MACRO st_dwithin(a, b, metres) AS st_distance(a, b) <= metres;
+"""
+# DuckDB cannot choose among overloads while it checks a macro that calls them, so these come last.
+_OVERLOADS = f"""
+CREATE OR REPLACE MACRO {MEMBERS}
+    (g GEOMETRY) AS [spatial_wkb(g)],
+    (g GEOMETRY[]) AS list_transform(g, lambda member: spatial_wkb(member)),
+    (g VARCHAR) AS [spatial_parse(g)];
 """
 
 
@@ -67,6 +71,7 @@ def define_functions(database: duckdb.DuckDBPyConnection) -> None:
     for name, relation in RELATION_OF_FUNCTION.items():
         define(f"spatial_{name}", _test(relation), ["BLOB[]"] * 2, "BOOLEAN")
         database.execute(f"CREATE MACRO {name}(a, b) AS spatial_{name}({MEMBERS}(a), {MEMBERS}(b))")
+    database.execute(_OVERLOADS)
 
 
 def _test(relation: str) -> Callable[[pa.ChunkedArray, pa.ChunkedArray], pa.Array]:

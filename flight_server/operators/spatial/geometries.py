@@ -116,4 +116,4 @@ def _parsed(wkb: pa.Array) -> Shapes:
     # SQL repeats a constant, and a join its shapes, for every row.
     distinct = wkb.dictionary_encode(null_encoding="encode")
     shapes: Shapes = shapely.from_wkb(distinct.dictionary.to_numpy(zero_copy_only=False))
-    return shapes[distinct.indices.to_numpy()]
+    return shapes[np.asarray(distinct.indices, np.intp)]

@@ -25,6 +25,11 @@ _EXTENSION, _EXTENSION_DETAILS = GEOMETRY_METADATA
 # Real data sets pass 180 and 90 by a rounding error.
 _LIMITS = np.array([180, 90, 180, 90]) + 1e-6
 _SRID = re.compile(r"SRID\s*=\s*(\d+)\s*;", re.IGNORECASE)
+# By its code, bare or as a URN, a URL or the end of WKT. PROJ is not asked, as it crashes on gRPC's threads.
+_CRS84 = re.compile(
+    r"""(?ix) CRS:?84$ | ^4326$ | EPSG[:/](?:[\d.]{0,9}[:/])?4326$ | ^WGS\ 84(?:\ \(CRS84\))?$
+    | \["(?:EPSG|OGC)",\s*"?(?:4326|CRS84)"?\]\s*\]$"""
+)
 _GEOJSON_TYPES = {
     name.lower(): name
     for simple in ("Point", "LineString", "Polygon")
@@ -112,17 +117,14 @@ def _declared_crs(field: pa.Field) -> object:
 
 def _other_crs(crs: object) -> str | None:
     """Its name, unless it is longitude and latitude on WGS 84. None is taken to be."""
-    if isinstance(crs, dict) and isinstance(known := crs.get("id"), dict):
-        crs = f"{known.get('authority')}:{known.get('code')}"
-    if crs is None or crs in CRS84_NAMES:
-        return None
-    import pyproj  # slow to load, and seldom needed
-
-    try:
-        given = pyproj.CRS.from_user_input(crs)
-    except pyproj.exceptions.CRSError:
-        return str(crs)
-    return None if given.to_2d().equals("OGC:CRS84", ignore_axis_order=True) else given.to_string()
+    if isinstance(crs, dict):  # PROJJSON
+        known = crs.get("id")
+        crs = (
+            f"{known.get('authority')}:{known.get('code')}"
+            if isinstance(known, dict)
+            else crs.get("name", crs)
+        )
+    return None if crs is None or _CRS84.search(str(crs).strip()) else str(crs)
 
 
 def _from_wkt(text: str) -> shapely.Geometry:

@@ -92,5 +92,6 @@ def _value_bytes(column: pa.Array) -> Rows | int:
         members = column.flatten()
         before = np.append(0, np.cumsum(np.broadcast_to(_value_bytes(members), len(members))))
         ends = np.append(0, np.cumsum(pc.list_value_length(column).fill_null(0).to_numpy()))
-        return np.diff(before[ends]) + 4
+        lengths = np.diff(before[ends]) + 4
+        return lengths
     return int(column.nbytes // max(1, len(column)))
