@@ -14,6 +14,7 @@ from flight_server.operators.duck import TABLE, evaluate
 from flight_server.operators.ordering import best_batches, sort_batches
 from flight_server.operators.slicing import after_rows, batches_of, first_rows, in_tables
 from flight_server.operators.spatial.inputs import with_crs84
+from flight_server.operators.spatial.scanning import Sieve
 from flight_server.sources.snapshot import Batches
 from flight_server.sources.workers import Workers
 from shardflight.request import SortKey
@@ -36,16 +37,20 @@ class Bench:
 
 
 class Filter(msgspec.Struct, frozen=True, tag=True):
-    """Keeps the rows where `sql` is true. It calls `columns` by their internal names."""
+    """Keeps the rows where `sql` is true. It calls `columns` by their internal names, and then `tests`."""
 
     sql: str
     columns: tuple[str, ...]
+    tests: tuple[Sieve, ...] = ()
 
     def apply(self, batches: Batches, bench: Bench) -> Batches:
         return bench.each(batches, self.kept)
 
     def kept(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        mask = evaluate(f"SELECT CAST(({self.sql}) AS BOOLEAN) FROM {TABLE}", _inputs(batch, self.columns))
+        inputs = _inputs(batch, self.columns)
+        for test in self.tests:
+            inputs = inputs.append_column(test.relation, test.truth(batch.column(test.column.name)))
+        mask = evaluate(f"SELECT CAST(({self.sql}) AS BOOLEAN) FROM {TABLE}", inputs)
         flags = mask.column(0).combine_chunks()
         if not batch.num_columns:
             return batch.slice(0, flags.true_count)

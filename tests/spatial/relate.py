@@ -3,8 +3,10 @@
 Each line is JSON with the WKT `a` and `b`, and their DE-9IM `matrix`.
 """
 
+import itertools
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -20,21 +22,25 @@ from tests.support.nodes import own_nodes
 
 
 def wrong_answers(client, make, cases):
-    """Each pair in the ten standard relations, as a filter and as a join, from disk and over REST."""
+    """Each pair in the ten standard relations, as a join and as a filter, from disk and over REST."""
     a, b = ([shapely.from_wkt(case[side]) for case in cases] for side in "ab")
     left, right = (index_of(make, "geo_shape", each) for each in (a, b))
-    for read in ("local", "rest"):
-        for relation in STANDARD:
-            pairs = set(joined(client, left, relation, right, read=read))
-            found = {
-                text: filtered(client, left, relation, text, read=read)
-                for text in {case["b"] for case in cases}
-            }
-            for n, case in enumerate(cases):
-                expected = by_matrix(relation, case["matrix"], traits(a[n]), traits(b[n]))
-                for way, answer in (("join", (n, n) in pairs), ("filter", n in found[case["b"]])):
-                    if answer != expected:
-                        yield n, relation, way, read
+    texts = [*{case["b"] for case in cases}]
+
+    def by_join(relation, read):
+        return {i for i, j in joined(client, left, relation, right, read=read) if i == j}
+
+    def by_filter(relation, read):
+        with ThreadPoolExecutor(8) as pool:
+            found = pool.map(lambda text: filtered(client, left, relation, text, read=read), texts)
+            return {n for text, kept in zip(texts, found, strict=True) for n in kept if cases[n]["b"] == text}
+
+    for way, relation, read in itertools.product((by_join, by_filter), STANDARD, ("local", "rest")):
+        print(way.__name__, relation, read, file=sys.stderr)
+        matrices = enumerate(case["matrix"] for case in cases)
+        expected = {n for n, matrix in matrices if by_matrix(relation, matrix, traits(a[n]), traits(b[n]))}
+        for n in sorted(way(relation, read) ^ expected):
+            yield n, relation, way.__name__, read
 
 
 if __name__ == "__main__":

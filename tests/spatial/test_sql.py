@@ -24,6 +24,8 @@ def test_a_relation_means_the_same_in_every_place(sql, world, relation):
     constant = f"ST_GeomFromWKB(from_hex('{world.lists['others'][j].wkb_hex}'))"
     true = [(own,) for own, other in pairs if other == j]
     assert rows(sql(f"SELECT n FROM {{shapes}} WHERE {function}(g, {constant}) OR n < 0")) == true
+    listed = rows(sql(f"SELECT n, {function}(g, {constant}) FROM {{shapes}}"))
+    assert listed == [*((own, (own,) in true) for own in range(50)), (50, None)]
     false = [(own,) for own in range(50) if (own,) not in true]
     assert rows(sql(f"SELECT n FROM {{shapes}} WHERE NOT {function}(g, {constant})")) == false
     constant = f"ST_GeomFromWKB(from_hex('{world.lists['shapes'][i].wkb_hex}'))"

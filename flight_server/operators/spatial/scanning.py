@@ -40,6 +40,11 @@ class Sieve(msgspec.Struct, frozen=True, omit_defaults=True):
     negated: bool = False
     on_grid: bool = False  # doc values hold the column's points, but for the grid
 
+    def truth(self, column: pa.Array) -> pa.Array:
+        own = Geometries(column)
+        found = matching(self.relation, own, Geometries(pa.array([self.geometry])))
+        return pa.array(found != self.negated, mask=~own.present)
+
 
 class Key(msgspec.Struct, frozen=True, omit_defaults=True):
     """Adds the column as KEY. Given `edges`, a point may stay on the grid unless it is near one."""

@@ -18,6 +18,7 @@ from flight_server.operators.spatial.geometries import Geometries
 from flight_server.operators.spatial.inputs import checked_wkb, geometry_wkb
 from flight_server.operators.spatial.relations import RELATION_OF_FUNCTION, RELATIONS
 from flight_server.operators.spatial.scanning import Sieve
+from flight_server.operators.steps import Filter
 from flight_server.planning.choice import Names
 from flight_server.planning.spatial.candidates import (
     MOST_BOXES,
@@ -28,6 +29,7 @@ from flight_server.planning.spatial.candidates import (
 )
 from flight_server.planning.sql.narrowing import UNSUPPORTED, Narrowing, all_of, any_of, exists, without
 from flight_server.planning.sql.parsing import Node, function_name, render
+from flight_server.planning.sql.references import internal_sql, paths_in
 from flight_server.schema.columns import Column
 from flight_server.schema.kinds import GEOMETRIES, Kind
 from flight_server.schema.mapping import IndexMapping
@@ -88,6 +90,7 @@ class Sieving:
         tests = [(node, _test_of(node, columns, False)) for node in conditions]
         self.others = [node for node, test in tests if test is None]
         self._tests = [test for _, test in tests if test is not None]
+        self._columns = columns
         self._values = values
         self.complement = next((node for node, test in tests if test and _has_complement(test)), None)
 
@@ -100,6 +103,23 @@ class Sieving:
         # An empty shape is in no index.
         doubtful = any_of([near, without(has_one)]) if test.column.mapped.kind is Kind.SHAPE else near
         return [(all_of([has_one, without(near)]), self._sieves(but=test)), (doubtful, self._sieves())]
+
+    def recheck(self, checks: Sequence[Node]) -> Filter | None:
+        """Relations with a constant are judged outside DuckDB, which would copy the constant for each row."""
+        tests: dict[str, Sieve] = {}
+
+        def lifted(node: Node) -> Node:
+            if not isinstance(node, exp.Anonymous) or (test := _test_of(node, self._columns, False)) is None:
+                return node
+            tests[name := f" .test{len(tests)}"] = Sieve(
+                test.column, test.relation, test.other.wkb, test.negated
+            )
+            return exp.column(name, quoted=True)
+
+        paths = paths_in(*checks)
+        nodes = [node.transform(lifted) for node in checks]
+        sql = " AND ".join(f"({internal_sql(node, [*paths, *tests])})" for node in nodes)
+        return Filter(sql, paths, tuple(tests.values())) if checks else None
 
     def _sieves(self, but: _Test | None = None) -> tuple[Sieve, ...]:
         return tuple(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -94,7 +93,7 @@ class Where:
         sieving = Sieving(left, translator.columns, values)
         cases = [
             Case(all_of([Narrowing(case.query), part]).query, case.recheck, sieves)
-            for case in self._cases(whole, sieving.others)
+            for case in self._cases(whole, sieving)
             for part, sieves in sieving.cases()
         ]
         verdicts = [
@@ -103,8 +102,9 @@ class Where:
         ]
         return Division(whole.query, cases, verdicts)
 
-    def _cases(self, whole: Narrowing, left: Sequence[Node]) -> list[Case]:
+    def _cases(self, whole: Narrowing, sieving: Sieving) -> list[Case]:
         """A node cannot judge a search, so each way that the searches may come out is read apart."""
+        left = sieving.others
         searches = list(dict.fromkeys(each for node in left for each in searches_in(node)))
         if len(searches) > _MOST_MIXED_SEARCHES:
             raise InvalidRequest(
@@ -119,9 +119,7 @@ class Where:
                 each if outcome else without(each) for each, outcome in zip(found, outcomes, strict=True)
             ]
             checks = [_assuming(node, assumed) for node in left]
-            paths = paths_in(*checks)
-            sql = " AND ".join(f"({internal_sql(node, paths)})" for node in checks)
-            cases.append(Case(all_of([whole, *parts]).query, Filter(sql, paths) if checks else None))
+            cases.append(Case(all_of([whole, *parts]).query, sieving.recheck(checks)))
         return cases
 
     def _tests_of_text(self, schema: pa.Schema) -> list[str]:
