@@ -56,12 +56,20 @@ def by_matrix(relation, matrix, first_traits, second_traits):
     return any(re.fullmatch(each.replace("*", ".").replace("T", "[012]"), matrix) for each in patterns)
 
 
+def _matrix(a, b):
+    """GEOS is sure of a collection of overlapping polygons only as its first argument."""
+    if b.geom_type != "GeometryCollection":
+        return a.relate(b)
+    transposed = b.relate(a)
+    return transposed[0::3] + transposed[1::3] + transposed[2::3]
+
+
 class Answers:
     """Every pair of two lists, by brute force. None is a document with no geometry."""
 
     def __init__(self, left, right):
         left, right = ([(n, g, traits(g)) for n, g in enumerate(side) if g] for side in (left, right))
-        self._pairs = [(i, j, shapely.relate(a, b), x, y) for i, a, x in left for j, b, y in right]
+        self._pairs = [(i, j, _matrix(a, b), x, y) for i, a, x in left for j, b, y in right]
 
     def __getitem__(self, relation):
         return [(i, j) for i, j, *case in self._pairs if by_matrix(relation, *case)]
@@ -114,7 +122,8 @@ def _placed(shape, lattice):
 
 
 def geojson(shape):
-    return None if shape is None else shape.__geo_interface__
+    """Or WKT for an empty shape, which OpenSearch takes in no other way."""
+    return None if shape is None else shape.wkt if shape.is_empty else shape.__geo_interface__
 
 
 def index_of(make, kind, shapes, **options):

@@ -103,6 +103,14 @@ def test_longitude_and_latitude_are_known_in_every_notation():
             check_crs(crs, "It")
 
 
+def test_a_collection_of_overlapping_polygons_covers_its_member_from_either_side():
+    member = shapely.box(0, 1, 3, 4)
+    both, one = column([shapely.GeometryCollection([member, shapely.box(0, 0, 2, 4)])]), column([member])
+    for relation, first, second in [("covers", both, one), ("st_within", one, both), ("within", one, both)]:
+        assert listed(related(relation, first, second)) == [(0, 0)]
+    assert listed(related("st_overlaps", both, one)) == listed(related("st_overlaps", one, both)) == []
+
+
 def test_one_huge_value_in_many_pairs_still_gives_small_batches():
     texts = [["x" * 1_000_000], *[["y"]] * 999]
     zones = [shapely.box(0, 0, 1, 1), *[shapely.box(5, 5, 6, 6)] * 999]

@@ -9,6 +9,7 @@ from tests.spatial.shapes import (
     DECIMAL,
     FUNCTIONS,
     IN_A_CELL,
+    OFF_GRID,
     ON_GRID,
     STANDARD,
     filtered,
@@ -28,8 +29,11 @@ def postgis():
         yield database
 
 
-@pytest.mark.parametrize("lattice", [ON_GRID, DECIMAL, IN_A_CELL], ids=["on_grid", "decimal", "in_a_cell"])
-@pytest.mark.parametrize("kind", ["geo_point", "geo_shape"])
+# Not DECIMAL for points: PostGIS can say that one just beside an edge both intersects and is disjoint.
+@pytest.mark.parametrize(
+    ("kind", "lattice"),
+    [("geo_point", OFF_GRID), ("geo_shape", DECIMAL), ("geo_point", IN_A_CELL), ("geo_shape", ON_GRID)],
+)
 def test_every_standard_relation(postgis, sf, cramped, make_index3, kind, lattice):
     strange = [None, shapely.GeometryCollection()]
     left = (
@@ -40,7 +44,9 @@ def test_every_standard_relation(postgis, sf, cramped, make_index3, kind, lattic
     right = [*lattice_shapes(12, 100, lattice), *strange]
     postgis.load("a", left)
     postgis.load("b", right)
-    a, b = index_of(make_index3, kind, left, shards=2), index_of(make_index3, "geo_shape", right)
+    shapes = {"type": "geo_shape", "doc_values": False}  # which could not hold the empty one
+    a = index_of(make_index3, shapes if kind == "geo_shape" else kind, left, shards=2)
+    b = index_of(make_index3, shapes, right)
     for number, relation in enumerate(STANDARD):
         on = f"{FUNCTIONS[relation]}(a.g, b.g)"
         expected = rows(postgis.table(f"SELECT a.n AS i, b.n AS j FROM a JOIN b ON {on}"))

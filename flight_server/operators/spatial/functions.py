@@ -23,10 +23,10 @@ MEMBERS = "spatial_members"
 
 _WRONG_CRS = "error('The geometry is in the CRS ' || {} || '; " + TO_CRS.replace("'", "''") + ".')"
 _MACROS = f"""
-CREATE MACRO spatial_geometry(wkb) AS st_setcrs(st_geomfromwkb(wkb), 'OGC:CRS84');
-CREATE MACRO spatial_wkb(g) AS
-    CASE WHEN st_crs(g) NOT IN {CRS84_NAMES} THEN {_WRONG_CRS.format("st_crs(g)")} ELSE st_aswkb(g) END;
-CREATE MACRO {MEMBERS}(g) AS [spatial_wkb(g)];
+CREATE MACRO spatial_geometry(wkb) AS system.main.st_setcrs(st_geomfromwkb(wkb), 'OGC:CRS84');
+CREATE MACRO st_setcrs(g, crs) AS
+    CASE WHEN upper(crs) NOT IN {CRS84_NAMES} THEN {_WRONG_CRS.format("crs")} ELSE g::GEOMETRY END;
+CREATE MACRO {MEMBERS}(g) AS [st_aswkb(g)];
 CREATE MACRO st_setsrid(g, srid) AS
     CASE WHEN srid <> 4326 THEN {_WRONG_CRS.format("'EPSG:' || srid")} ELSE g END;
 CREATE MACRO st_geomfromtext
@@ -48,8 +48,8 @@ CREATE MACRO st_dwithin(a, b, metres) AS st_distance(a, b) <= metres;
 # DuckDB cannot choose among overloads while it checks a macro that calls them, so these come last.
 _OVERLOADS = f"""
 CREATE OR REPLACE MACRO {MEMBERS}
-    (g GEOMETRY) AS [spatial_wkb(g)],
-    (g GEOMETRY[]) AS list_transform(g, lambda member: spatial_wkb(member)),
+    (g GEOMETRY) AS [st_aswkb(g)],
+    (g GEOMETRY[]) AS list_transform(g, lambda member: st_aswkb(member)),
     (g VARCHAR) AS [spatial_parse(g)];
 """
 

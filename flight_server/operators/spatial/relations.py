@@ -12,6 +12,7 @@ from flight_server.operators.spatial.boxes import Flags, Floats, Rows
 from flight_server.operators.spatial.geometries import Geometries, Shapes
 from shardflight.errors import DataError
 
+_COLLECTION = shapely.GeometryType.GEOMETRYCOLLECTION
 _OfPoints = Callable[[Shapes, Floats, Floats], Flags]
 
 
@@ -45,9 +46,21 @@ def _apart(others: Shapes, x: Floats, y: Floats) -> Flags:
 
 def _lucene_contains(documents: Shapes, others: Shapes) -> Flags:
     found: Flags = shapely.covers(documents, others)
-    west, south, east, north = shapely.bounds(others).T
-    unsure = found & ((west < east) | (south < north))  # a lone point may lie on the boundary
+    unsure = found & ~_is_lone_point(others)
     found[unsure] = shapely.relate_pattern(documents[unsure], others[unsure], "***FF****")
+    return found
+
+
+def _lucene_contained(others: Shapes, documents: Shapes) -> Flags:
+    found: Flags = shapely.covered_by(others, documents)
+    unsure = found & ~_is_lone_point(others)
+    found[unsure] = shapely.relate_pattern(others[unsure], documents[unsure], "*F**F****")
+    return found
+
+
+def _is_lone_point(shapes: Shapes) -> Flags:
+    west, south, east, north = shapely.bounds(shapes).T
+    found: Flags = (west == east) & (south == north)
     return found
 
 
@@ -65,7 +78,7 @@ RELATIONS = {
     "within": Definition("lucene_within", "covers", shapely.covered_by, shapely.intersects_xy),
     "contains": Definition("lucene_contains", "contained", _lucene_contains, _is_the_point),
     # No request names this one: it is `contains` with the document on the other side.
-    "contained": Definition("", "contains", lambda a, b: _lucene_contains(b, a), shapely.intersects_xy),
+    "contained": Definition("", "contains", _lucene_contained, shapely.intersects_xy),
 }
 RELATION_OF_FUNCTION = {each.function: name for name, each in RELATIONS.items() if each.function}
 
@@ -88,7 +101,13 @@ def holds(relation: str, first: Geometries, rows: Rows, second: Geometries, othe
             return converse.of_points(
                 first.prepared[rows], second.points[0][others], second.points[1][others]
             )
-        return converse.of_shapes(second.prepared[others], first.shapes[rows])
+        a, b = first.shapes[rows], second.prepared[others]
+        # GEOS can misjudge a collection of overlapping polygons unless it is the first argument.
+        leads = (shapely.get_type_id(a) == _COLLECTION) & (shapely.get_type_id(b) != _COLLECTION)
+        found = np.empty(len(rows), np.bool_)
+        found[leads] = own.of_shapes(a[leads], b[leads])
+        found[~leads] = converse.of_shapes(b[~leads], a[~leads])
+        return found
     except shapely.errors.GEOSException as error:
         raise DataError(f"A document's shape is too broken to compare ({error}); mend it.") from None
 
