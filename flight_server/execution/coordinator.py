@@ -18,7 +18,6 @@ from flight_server.cluster.connection import Json
 from flight_server.cluster.discovery import Discovery
 from flight_server.cluster.freshness import Freshener
 from flight_server.cluster.topology import Target
-from flight_server.execution.joining import join_of
 from flight_server.execution.keeper import Keeper
 from flight_server.execution.leases import Lease, LeaseTable
 from flight_server.execution.messages import KeepTasks
@@ -139,6 +138,7 @@ class Coordinator:
         if by_digest:
             tasks = self._keep(plan, tasks)
         scored = any(read.scan.outline.scored for read in plan.reads)
+        joined = any(read.scan.outline.is_joined for read in plan.reads)
         endpoints = []
         for task, (_, partition) in zip(tasks, plan.result.endpoints, strict=True):
             if partition is None:
@@ -157,7 +157,7 @@ class Coordinator:
                     partition.number,
                     part.uuid or "",
                 )
-            replaceable = part is not None and part.uuid is not None and not scored and not join_of(task)
+            replaceable = part is not None and part.uuid is not None and not scored and not joined
             ticket = Ticket(
                 lease.terms,
                 replace(part, index="", uuid=None, alias="") if part and by_digest else part,

@@ -81,7 +81,7 @@ class Outline:
         if request.spatial is not None:
             condition = exp.and_(condition, spatial_condition(request.spatial, mappings))
         self.where = Where(condition)
-        self._is_joined = bool(joined_by)
+        self.is_joined = bool(joined_by)
         self.choice = ColumnChoice(request, mappings)
         if len(request.sort) > _MOST_SORT_KEYS:
             raise InvalidRequest(f"'sort' has {len(request.sort)} keys, over the limit of {_MOST_SORT_KEYS}.")
@@ -100,7 +100,7 @@ class Outline:
     def trial(self, group: int) -> Selection:
         """Keeps at least the rows of the read, and has a query whenever any of its jobs may."""
         query = self._first.query(group, self._first.divisions[group].query)
-        if query is None and (self.where.conditions or self._is_joined):
+        if query is None and (self.where.conditions or self.is_joined):
             query = {"match_all": {}}
         return Selection(query, self.now, scored=self.scored)
 

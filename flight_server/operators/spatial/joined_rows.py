@@ -87,7 +87,8 @@ def _value_bytes(column: pa.Array) -> Rows | int:
         lengths: Rows = pc.binary_length(column).fill_null(0).to_numpy() + 4
         return lengths
     if pa.types.is_struct(kind):
-        return sum(map(_value_bytes, column.flatten()))
+        lengths = sum(map(_value_bytes, column.flatten()), np.zeros(len(column), np.int64))
+        return lengths
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
         members = column.flatten()
         before = np.append(0, np.cumsum(np.broadcast_to(_value_bytes(members), len(members))))
