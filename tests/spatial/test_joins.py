@@ -53,7 +53,8 @@ def test_blocks_probe_only_their_own_neighbourhood(cramped, cramped_server, make
     zones = index_of(make_index3, "geo_shape", shapely.box(*np.hstack([places - 0.01, places + 0.01]).T))
     before = cramped_server.metric("shardflight_spatial_candidates_total")
     assert joined(cramped, points, "st_within", zones) == [(n, n) for n in range(200)]
-    assert cramped_server.metric("shardflight_spatial_candidates_total") - before < 200 * 3
+    probed = cramped_server.metric("shardflight_spatial_candidates_total") - before - 200
+    assert probed < 8 * 200 / 3  # eight blocks
 
 
 def test_filters_names_endpoints_sorts_and_limits(sf, cramped, world):

@@ -79,7 +79,7 @@ class Joiner:
             start = end
 
 
-def _value_bytes(column: pa.Array) -> Rows | int:
+def _value_bytes(column: pa.Array) -> Rows:
     kind = column.type
     if isinstance(kind, pa.BaseExtensionType):
         return _value_bytes(column.storage)
@@ -87,12 +87,9 @@ def _value_bytes(column: pa.Array) -> Rows | int:
         lengths: Rows = pc.binary_length(column).fill_null(0).to_numpy() + 4
         return lengths
     if pa.types.is_struct(kind):
-        lengths = sum(map(_value_bytes, column.flatten()), np.zeros(len(column), np.int64))
-        return lengths
+        return np.asarray(sum(map(_value_bytes, column.flatten()), np.zeros(len(column))), np.int64)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        members = column.flatten()
-        before = np.append(0, np.cumsum(np.broadcast_to(_value_bytes(members), len(members))))
+        before = np.append(0, np.cumsum(_value_bytes(column.flatten())))
         ends = np.append(0, np.cumsum(pc.list_value_length(column).fill_null(0).to_numpy()))
-        lengths = np.diff(before[ends]) + 4
-        return lengths
-    return int(column.nbytes // max(1, len(column)))
+        return np.asarray(np.diff(before[ends]) + 4, np.int64)
+    return np.full(len(column), column.nbytes // max(1, len(column)), np.int64)
