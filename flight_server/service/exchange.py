@@ -38,7 +38,7 @@ def handle_exchange(
         writer.begin(plan.result.schema)
         for endpoint in runtime.coordinator.endpoints(plan):
             redeem = partial(runtime.reading.redeem, endpoint.ticket, None, False)
-            with closing(runtime.streams.serve(redeem, context.is_cancelled)) as rows:
+            with closing(runtime.streams.serve(redeem, context.is_cancelled, None)) as rows:
                 for batch in rows:
                     if not isinstance(batch, Opening):
                         writer.write_batch(batch)
