@@ -8,6 +8,7 @@ from operator import or_
 
 from flight_server.cluster.connection import Json
 from flight_server.cluster.freshness import Freshener, in_chunks
+from flight_server.cluster.identity import check_not_replaced
 from flight_server.cluster.topology import Index
 from flight_server.execution.leases import Lease, LeaseTable, Pin
 from flight_server.execution.messages import ShardReply
@@ -61,6 +62,8 @@ class RestPinning:
         held = sum(pin.path == "rest" and pin.resumable for pin in self._leases.pins())
         freezes = len(kept) <= min(_FROZEN_PER_PLAN, _FROZEN_PER_SERVER - held)
         self._each(lambda slot: self._pin(wanted, slot, lease, freezes), kept)
+        frozen = {slot.index.name: slot.index.uuid for slot in kept if slot.frozen}
+        check_not_replaced(self._searcher.connection, frozen)
         # After the snapshots, so that no list in them is newer than this look.
         return reduce(or_, self._each(lambda n: self._lists(wanted, n, by_group[n]), list(by_group)))
 

@@ -140,6 +140,20 @@ def test_a_lost_point_in_time_fails_the_stream_and_the_client_plans_again(behind
     assert again.hits == 1
 
 
+def test_an_index_that_is_replaced_during_planning_is_not_read_as_the_old_one(behind, make_index):
+    proxy, server = behind
+    index = make_index(FIELDS, DOCUMENTS[:5])
+
+    def replace_first(request):
+        index.call("DELETE")
+        make_index(FIELDS, DOCUMENTS, shards=3, name=index.name).refresh()
+        return proxy.forward(request)
+
+    proxy.rule("POST .*point_in_time", replace_first, times=1)
+    with pytest.raises(pa.flight.FlightUnavailableError, match="deleted or replaced"):
+        plan(server, index=index.name)
+
+
 def test_a_read_that_is_dropped_early_leaves_no_context(behind, make_index):
     proxy, server = behind
     index = make_index(FIELDS, DOCUMENTS, shards=2, settings=SMALL_PAGES)

@@ -13,7 +13,8 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from flight_server.cluster.connection import BadRequest, Busy, Forbidden, Json, Missing, segment
+from flight_server.cluster.connection import BadRequest, Busy, Forbidden, Json, Missing
+from flight_server.cluster.identity import check_not_replaced, replaced
 from flight_server.cluster.search import Hit, Page, PointInTime, Searcher
 from flight_server.schema.columns import Column
 from flight_server.schema.kinds import DATES, FLOATS, Kind
@@ -163,12 +164,7 @@ class RestSnapshot:
         place = self._place
         if not page.shards.total:
             raise self._replaced()
-        if place.uuid is not None:
-            settings = self._access.searcher.connection.json(
-                "GET", f"/{segment(place.index)}", {"filter_path": "*.settings.index.uuid"}
-            )
-            if settings.get(place.index, {}).get("settings", {}).get("index", {}).get("uuid") != place.uuid:
-                raise self._replaced()
+        check_not_replaced(self._access.searcher.connection, {place.index: place.uuid})
         fingerprint = page.aggregations["all"]["seq_nos"]
         with self._lock:
             if self._fingerprint not in (None, fingerprint):
@@ -179,9 +175,7 @@ class RestSnapshot:
             self._fingerprint = fingerprint
 
     def _replaced(self) -> SnapshotLost:
-        return SnapshotLost(
-            f"The index {self._place.index!r} has been deleted or replaced; plan the read again."
-        )
+        return replaced(self._place.index)
 
     def _queries(self, selection: Selection, *more: Json) -> Iterator[Json]:
         filters = list(more)
