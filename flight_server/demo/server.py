@@ -11,6 +11,7 @@ from pathlib import Path
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from flight_server.demo.engine import cache_directory
 from flight_server.demo.node import Node
 from flight_server.demo.process import LOOPBACK, Child, Service, free_port, scratch_directory
 
@@ -43,7 +44,8 @@ class Server(Service):
         self.admin_address = f"{LOOPBACK}:{free_port()}"
         self.admin = httpx.Client(base_url=f"http://{self.admin_address}", timeout=30, trust_env=False)
         self._directory = scratch_directory("server")
-        self.state_dir = state_dir or self._directory / "state"
+        # Shared, so that the kernel is compiled once.
+        self.state_dir = state_dir or cache_directory() / "state"
         self.log_path = self._directory / "server.log"
 
     def launch(self) -> None:
