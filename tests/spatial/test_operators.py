@@ -78,16 +78,40 @@ def test_covers_hold_their_shapes_and_follow_a_diagonal():
 def test_a_point_that_is_near_no_edge_keeps_its_answer_on_the_grid():
     draw, cell = np.random.default_rng(2), np.array([360, 180]) / 2**32
     shapes = lattice_shapes(5, 20, DECIMAL)
-    edges = edges_of(column(shapes))
+    edges = edges_of(column(shapes)).T
     along = draw.choice([0, 0.5, 0.123], (len(edges), 1))
     written = np.repeat(edges[:, :2] * along + edges[:, 2:] * (1 - along), 20, axis=0)
     written += draw.normal(size=written.shape) * draw.choice([0, 3e-8, 3e-7, 1e-5], (len(written), 1))
     exact, moved = shapely.points(written), shapely.points(np.floor(written / cell) * cell)
-    near = Edges(edges).near(column(moved))
+    near = Edges(edges.T).near(column(moved))
     changed = np.any([shapely.relate(exact, each) != shapely.relate(moved, each) for each in shapes], axis=0)
     assert changed.sum() > 100
     assert not (changed & ~near).any()
     assert (~near).sum() > len(near) / 5
+
+
+def test_edges_join_no_two_paths():
+    texts = [
+        "POINT (9 8)",
+        "POLYGON ((0 0, 4 0, 0 4, 0 0), (1 1, 2 1, 1 2, 1 1))",
+        "GEOMETRYCOLLECTION (LINESTRING (5 5, 6 7), POINT (3 3), POLYGON EMPTY)",
+        "MULTIPOLYGON (((7 0, 8 0, 7 1, 7 0)))",
+    ]
+    expected = "0040 0400 1121 1211 2112 3333 4004 5567 7080 7170 8071 9898"
+    found = edges_of(column(shapely.from_wkt(texts))).T.astype(int)
+    assert " ".join(sorted("".join(map(str, edge)) for edge in found)) == expected
+    assert edges_of(column([shapely.Polygon()])).shape == (4, 0)
+
+
+@pytest.mark.parametrize("count", [3, 2000])
+def test_boxes_find_their_points_in_a_crowd_and_outside_it(count):
+    draw = np.random.default_rng(4)
+    xy = (draw.normal(size=(3000, 2)) * draw.choice([1e-3, 30], (3000, 1))).round(4)
+    corners = xy[draw.integers(len(xy), size=count)]
+    sizes = draw.choice([0, 1e-4, 2], (count, 2))
+    own = np.hstack([corners - sizes, corners + sizes[:, ::-1]])
+    expected = ((xy[:, None] >= own[:, :2]) & (xy[:, None] <= own[:, 2:])).all(axis=2)
+    assert listed(boxes.PointIndex(*xy.T).inside(own)) == [*map(tuple, np.argwhere(expected).tolist())]
 
 
 def test_longitude_and_latitude_are_known_in_every_notation():

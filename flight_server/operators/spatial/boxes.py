@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 import shapely
@@ -20,6 +21,8 @@ PAIRS_AT_ONCE = 1 << 17
 _ROW_BITS = 27
 _X_BITS = 26
 _MOST_STRIPS = 512
+# A binary search costs about as much as a look at so many points.
+_POINTS_PER_SEARCH = 16
 # Each box is a walk of the BKD tree, so a box is only split where that leaves out this share of it.
 _WORTH_SPLITTING = 0.25
 
@@ -54,18 +57,35 @@ class PointIndex:
         near = np.flatnonzero(
             (boxes[:, 0] <= east) & (boxes[:, 2] >= west) & (boxes[:, 1] <= north) & (boxes[:, 3] >= south)
         )
-        west, south, east, north = np.ascontiguousarray(boxes[near].T)
+        west, south, east, north = boxes.T.take(near, axis=1)
         lowest, highest = (self._strip_of_band[self._band(each)] for each in (south, north))
         first, last = self._column(west), self._column(east)
         for owners, strips in expanded(lowest, highest + 1):
-            starts = np.searchsorted(self._keys, strips << _X_BITS | first[owners])
-            ends = np.searchsorted(self._keys, strips << _X_BITS | last[owners], "right")
+            starts, ends = self._around(strips << _X_BITS | first[owners], strips << _X_BITS | last[owners])
             for runs, places in expanded(starts, ends):
                 box, x, y = owners[runs], self._x[places], self._y[places]
                 kept = np.flatnonzero(
                     (y >= south[box]) & (y <= north[box]) & (x >= west[box]) & (x <= east[box])
                 )
                 yield self._rows[places[kept]], near[box[kept]]
+
+    def _around(self, first: Rows, last: Rows) -> tuple[Rows, Rows]:
+        """Ranges of places that hold these ranges of keys, and little more."""
+        if len(first) * _POINTS_PER_SEARCH < len(self._keys):
+            return np.searchsorted(self._keys, first), np.searchsorted(self._keys, last, "right")
+        shift, before = self._cells
+        starts, ends = before[first >> shift], before[(last >> shift) + 1]
+        crowded = np.flatnonzero(ends - starts > _POINTS_PER_SEARCH)
+        starts[crowded] = np.searchsorted(self._keys, first[crowded])
+        ends[crowded] = np.searchsorted(self._keys, last[crowded], "right")
+        return starts, ends
+
+    @cached_property
+    def _cells(self) -> tuple[int, Rows]:
+        """The shift from a key to its cell, of which there are a few a point; and the points before each."""
+        keys = (int(self._strip_of_band[-1]) + 1) << _X_BITS
+        shift = min(_X_BITS, (keys // len(self._keys) // 4).bit_length())
+        return shift, np.cumsum(np.bincount((self._keys >> shift) + 1, minlength=(keys >> shift) + 1))
 
     def _band(self, y: Floats) -> Rows:
         return _steps(y, self._extent[1], self._extent[3], self._bands)

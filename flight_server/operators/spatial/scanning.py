@@ -95,7 +95,7 @@ class _Scan:
         )
         edges = {} if opened else self._edges()
         self._near = {name: Edges(each) for name, each in edges.items()}
-        self._batch_bytes = min(_MOST_BYTES, _BYTES_PER_EDGE * sum(map(len, edges.values())))
+        self._batch_bytes = min(_MOST_BYTES, _BYTES_PER_EDGE * sum(each.shape[1] for each in edges.values()))
         more = [
             replace(column, origin=Origin.DOC_VALUES) if name in edges else column
             for name, column in self._exact.items()
@@ -125,8 +125,8 @@ class _Scan:
             if sieve.on_grid:
                 found.setdefault(sieve.column.name, []).append(edges_of(other))
         if (key := self._key) is not None and key.on_grid and key.edges is not None:
-            found.setdefault(key.column.name, []).append(np.frombuffer(key.edges).reshape(-1, 4))
-        return {name: np.concatenate(each) for name, each in found.items()}
+            found.setdefault(key.column.name, []).append(np.frombuffer(key.edges).reshape(4, -1))
+        return {name: each[0] if len(each) == 1 else np.hstack(each) for name, each in found.items()}
 
     def _settled(self, batch: pa.RecordBatch, name: str, doubtful: pa.Array) -> pa.RecordBatch:
         """With these rows' points as they were written."""
