@@ -25,6 +25,8 @@ _LOCKED: dict[str, str | bool | int | float | list[str]] = {
 }
 _INTERNAL_NAME = re.compile(r'"?\bc(\d+)\b"?')
 _OWN_ERROR = re.compile(r"^.*Python exception occurred while executing the UDF: \w+: ")
+_SPATIAL_EXTENSION = re.compile(r"is not in the catalog, but it exists in the spatial extension\..*")
+_NOT_HERE = "is not among the server's spatial functions; apply it to the result, as with GeoPandas."
 
 
 class SqlError(InvalidRequest):
@@ -58,7 +60,7 @@ class Database:
                     "the server's --sql-memory."
                 ) from None
             message = _OWN_ERROR.sub("", str(error)).partition("\nLINE ")[0].partition("\n\nAt:\n")[0]
-            raise SqlError(" ".join(message.split())) from None
+            raise SqlError(_SPATIAL_EXTENSION.sub(_NOT_HERE, " ".join(message.split()))) from None
 
     def query(self, sql: str, table: pa.Table) -> pa.Table:
         """`sql` calls the table TABLE."""

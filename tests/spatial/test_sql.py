@@ -108,6 +108,7 @@ def test_distances_are_metres_on_the_spheroid_and_use_the_index(sf, make_index3)
         ("ST_DWithin(g, ST_Point(179.9, 0), 22264)", [0, 1]),
         ("ST_DWithin(g, ST_Point(179.9, 0), 22263)", [0]),
         ("ST_Distance(ST_Point(0, 89.9), g) < 23000", [3, 4]),
+        ("23000 >= ST_Distance(g, ST_MakePoint(0, 89.9))", [3, 4]),
     ]:
         scan = sf.scan(index.name, columns="n", where=where)
         assert rows(scan) == [(n,) for n in expected]
@@ -125,8 +126,9 @@ def test_distances_are_metres_on_the_spheroid_and_use_the_index(sf, make_index3)
         ("SELECT n FROM {points} a JOIN {others} b ON ST_Within(a.g, b.g)", "Both tables.*write a.n"),
         ("SELECT b.m FROM {points} a JOIN {others} b ON ST_Within(a.g, b.g)", "no column 'm'"),
         ("SELECT 1 FROM {points} a, {others} b WHERE ST_Within(a.g, b.g) AND query_string('1')", "one index"),
+        ("SELECT ST_Buffer(g, 1) FROM {points}", "st_buffer.*apply it to the result"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_refusals(sql, text, message):
     with pytest.raises(InvalidRequest, match=message):

@@ -36,6 +36,7 @@ CREATE MACRO st_geomfromgeojson(geojson) AS spatial_geometry(spatial_parse(geojs
 CREATE MACRO st_point
     (x, y) AS spatial_geometry(spatial_point(x::DOUBLE, y::DOUBLE)),
     (x, y, srid) AS st_setsrid(spatial_geometry(spatial_point(x::DOUBLE, y::DOUBLE)), srid);
+CREATE MACRO st_makepoint(x, y) AS spatial_geometry(spatial_point(x::DOUBLE, y::DOUBLE));
 CREATE MACRO st_makeenvelope
     (w, s, e, n) AS spatial_geometry(spatial_box(w::DOUBLE, s::DOUBLE, e::DOUBLE, n::DOUBLE)),
     (w, s, e, n, srid) AS

@@ -161,8 +161,10 @@ def _test_of(condition: Node, columns: Mapping[str, Column], negated: bool) -> _
 def _within_distance(node: Node, columns: Mapping[str, Column]) -> Narrowing | None:
     if function_name(node) == "st_dwithin" and len(node.expressions) == 3:
         *operands, metres = node.expressions
-    elif isinstance(node, exp.LT | exp.LTE) and isinstance(call := node.this.unnest(), exp.StDistance):
-        operands, metres = [call.this, call.expression], node.expression
+    elif isinstance(node, exp.LT | exp.LTE) and function_name(node.this.unnest()) == "st_distance":
+        operands, metres = node.this.unnest().expressions, node.expression
+    elif isinstance(node, exp.GT | exp.GTE) and function_name(node.expression.unnest()) == "st_distance":
+        operands, metres = node.expression.unnest().expressions, node.this
     else:
         return None
     if (sides := _sides(operands, columns)) is None or metres.find(exp.Column):
