@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -40,6 +41,8 @@ def joined(
             "spatial_join needs a scan with no 'sql', 'join' or 'limit'. To limit the pairs, use "
             "scan(join=..., limit=...); for several joins, use SQL."
         )
+    if hasattr(other, "__geo_interface__") and hasattr(other, "to_frame"):  # a GeoSeries
+        other = other.to_frame(other.name or "geometry")
     keys = {key: value for key, value in options.items() if value is not None}
     if isinstance(keys.get("columns"), str):
         keys["columns"] = [keys["columns"]]
@@ -65,7 +68,15 @@ def spatial_keys(spatial: Mapping[str, Any]) -> dict[str, Any]:
     geojson = dict(shapes.__geo_interface__)
     if (crs := getattr(shapes, "crs", None)) is not None:
         geojson["crs"] = {"type": "name", "properties": {"name": crs.to_string()}}
+    elif (srid := _srid(shapes)) > 0:
+        geojson["crs"] = {"type": "name", "properties": {"name": f"EPSG:{srid}"}}
     return {**spatial, "geometry": geojson}
+
+
+def _srid(shape: Any) -> int:
+    """A Shapely geometry that was read from PostGIS has one."""
+    shapely = sys.modules.get("shapely")
+    return int(shapely.get_srid(shape)) if shapely and isinstance(shape, shapely.Geometry) else 0
 
 
 def _schema_of(connection: Connection, index: str | None) -> pa.Schema:

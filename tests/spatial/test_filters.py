@@ -139,6 +139,28 @@ def test_the_plane_ends_at_the_antimeridian(sf, make_index3, read):
     assert joined(sf, points, "st_within", shapes, read=read) == [(0, 4), (2, 0), (2, 1), (2, 3)]
 
 
+@pytest.mark.parametrize("read", READS)
+def test_a_shape_that_passes_a_pole_is_found_where_it_was_written(sf, make_index3, read):
+    values = [
+        "LINESTRING (10 70, 10 95)",
+        "POLYGON ((0 70, 20 70, 20 95, 0 95, 0 70))",
+        "POLYGON ((0 -70, 10 -93, 20 -70, 0 -70))",
+        "LINESTRING (10 -70, 10 -90.000001)",
+    ]
+    shapes = index_with(make_index3, "geo_shape", values)
+    assert filtered(sf, shapes, "intersects", "POINT (10 88)", read=read) == [0, 1]
+    assert filtered(sf, shapes, "disjoint", "POINT (10 -89)", read=read) == [0, 1]
+    points = index_with(make_index3, "geo_point", [[10, 88], [10, -89], [-170, 88]])
+    assert joined(sf, shapes, "covers", points, read=read) == [(0, 0), (1, 0), (2, 1), (3, 1)]
+
+
+def test_a_shape_far_beyond_a_pole_is_not_written(sf, make_index3):
+    index = index_with(make_index3, "geo_shape", [])
+    frame = geopandas.GeoDataFrame({"n": [1], "g": [shapely.box(10, 70, 20, 100)]}, geometry="g")
+    with pytest.raises(shardflight.errors.ShardflightError, match="latitude far beyond 90"):
+        sf.write(index.name, frame)
+
+
 @pytest.mark.parametrize(
     "options",
     [{"null_value": [1, 1]}, {"index": False}, {"doc_values": False}, {"ignore_malformed": True}],
@@ -236,8 +258,10 @@ def square(make):
         {**geojson(shapely.box(0, 0, 4, 4)), "type": "polygon"},
         json.dumps({"type": "Feature", "geometry": geojson(shapely.box(0, 0, 4, 4))}),
         geopandas.GeoDataFrame(geometry=[shapely.box(0, 0, 2, 4), shapely.box(2, 0, 4, 4)], crs=4326),
+        geopandas.GeoSeries([None, shapely.box(0, 0, 4, 4)]),
+        shapely.set_srid(shapely.box(0, 0, 4, 4), 4326),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_spellings_of_a_geometry(sf, square, geometry):
     assert filtered(sf, square, "equals", geometry) == [0]
@@ -256,16 +280,24 @@ def test_spellings_of_a_geometry(sf, square, geometry):
         ({"geometry": "POINT (40 -120)"}, "longitude first.*to_crs"),
         ({"geometry": "SRID=3857;POINT (1 1)"}, "EPSG:3857.*to_crs"),
         ({"geometry": geopandas.GeoSeries([shapely.Point(1, 1)], crs=4269)}, "EPSG:4269.*to_crs"),
+        ({"geometry": shapely.set_srid(shapely.Point(1, 1), 4269)}, "EPSG:4269.*to_crs"),
         ({"geometry": "GEOMETRYCOLLECTION (" * 50_000}, "nested deeper"),
         ({"relation": "touches"}, "'st_touches'"),
         ({"field": "n"}, "integer, not a geo_point.*'g'"),
         ({"field": "gg"}, "no column 'gg'.*'g'"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_refusals(sf, square, change, message):
     with pytest.raises(InvalidRequest, match=message):
         sf.scan(square.name, spatial={"field": "g", "geometry": SQUARE, **change}).to_table()
+
+
+def test_a_ring_is_a_line_and_a_series_is_a_table(sf, square):
+    box = shapely.box(0, 0, 4, 4)
+    assert filtered(sf, square, "st_touches", box.exterior) == [0]
+    pairs = sf.scan(square.name, columns="n").spatial_join(geopandas.GeoSeries([box]), "equals")
+    assert rows(pairs) == [(0, box.wkb)]
 
 
 def test_the_command_filters_and_joins(server3, square, tmp_path):

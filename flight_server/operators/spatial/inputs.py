@@ -152,11 +152,18 @@ def _from_geojson(value: Any) -> shapely.Geometry:
     if kind == "feature":
         return _from_geojson(value.get("geometry"))
     if kind in ("featurecollection", "geometrycollection") and isinstance(members, list):
-        shapes = [*map(_from_geojson, members)]
+        shapes = [_from_geojson(each) for each in members if not _is_unlocated(each)]
         return shapes[0] if len(shapes) == 1 else shapely.GeometryCollection(shapes)
+    if kind == "linearring":  # Shapely's name for a polygon's exterior
+        kind = "linestring"
     if kind in ("envelope", "bbox"):
         return _envelope(value)
     return shapely.from_geojson(msgspec.json.encode({**value, "type": _GEOJSON_TYPES.get(kind, kind)}))
+
+
+def _is_unlocated(member: object) -> bool:
+    """A feature with a null geometry, which adds nothing to its collection."""
+    return isinstance(member, dict) and member.get("geometry", ...) is None
 
 
 def _envelope(value: object) -> shapely.Geometry:

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 import shapely
 from numpy.typing import NDArray
 
+from flight_server.operators.spatial.grid import MOST_LATITUDE
 from flight_server.operators.write.arrow_types import (
     GEOMETRY,
     JSON,
@@ -41,6 +42,10 @@ from flight_server.operators.write.text import (
 )
 
 _NUMERIC_FIELDS = {"long", "integer", "unsigned_long", "double", "float", "scaled_float"}
+_PAST_A_POLE = (
+    "has a latitude far beyond 90, where no spatial query would find it. Write longitude first; if it is in "
+    "another CRS, convert it with to_crs"
+)
 _checker_lock = threading.Lock()
 
 
@@ -165,6 +170,8 @@ class JsonEncoder:
         shapes = shapely.from_wkb(values.to_numpy(zero_copy_only=False), on_invalid="ignore")
         texts = pa.array(shapely.to_geojson(shapes), TEXT)
         self._fail(place, pc.and_(texts.is_null(), values.is_valid()), "is not valid WKB")
+        past_a_pole = (np.abs(shapely.bounds(shapes)[:, 1::2]) > MOST_LATITUDE).any(axis=1)
+        self._fail(place, pa.array(past_a_pole), _PAST_A_POLE)
         return texts
 
     def _json(self, texts: pa.Array, place: Place) -> pa.Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from flight_server.cluster.connection import Json
 from flight_server.operators.spatial.boxes import Floats
-from flight_server.operators.spatial.grid import MARGIN
+from flight_server.operators.spatial.grid import MARGIN, MOST_LATITUDE
 from flight_server.planning.sql.narrowing import NO_ROW, UNSUPPORTED, Narrowing, any_of, exists, without
 from flight_server.schema.columns import Column, Origin
 from flight_server.schema.kinds import Kind
@@ -24,6 +24,9 @@ _GLOBE = np.array([180.0, 90.0, 180.0, 90.0])
 # OpenSearch cuts a polygon wider than 180 degrees, and whatever passes 180, at the antimeridian. What it
 # indexes is then not what was written, but always reaches that line.
 _ANTIMERIDIAN = [[-180.0, -90.0, -180 + MARGIN, 90.0], [180 - MARGIN, -90.0, 180.0, 90.0]]
+# It also folds a latitude beyond 90 back, so that vertex lands in one of these.
+_FOLDED = 180 - MOST_LATITUDE - MARGIN
+_POLAR_CAPS = [[-180.0, _FOLDED, 180.0, 90.0], [-180.0, -90.0, 180.0, -_FOLDED]]
 # Less than a degree of latitude has anywhere, or one of longitude at the equator.
 _METRES_A_DEGREE = 110_000
 
@@ -39,7 +42,7 @@ def candidates(column: Column, boxes: Floats) -> Narrowing:
         return UNSUPPORTED  # only another index's shapes can lie there
     padded = np.clip(boxes + np.array([-MARGIN, -MARGIN, MARGIN, MARGIN]), -_GLOBE, _GLOBE)
     sent = [box for box in padded.tolist() if box[0] < box[2] and box[1] < box[3]]
-    sent += _ANTIMERIDIAN if field.kind is Kind.SHAPE else []
+    sent += _ANTIMERIDIAN + _POLAR_CAPS if field.kind is Kind.SHAPE else []
     found = any_of([Narrowing(_box_query(field, *box)) for box in sent])
     if field.nested_in:
         return Narrowing({"nested": {"path": field.nested_in, "query": found.query}}, False, found.clauses)
