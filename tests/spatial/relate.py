@@ -6,6 +6,8 @@ Each line is JSON with the WKT `a` and `b`, and their DE-9IM `matrix`.
 import itertools
 import json
 import sys
+import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -25,22 +27,31 @@ def wrong_answers(client, make, cases):
     """Each pair in the ten standard relations, as a join and as a filter, from disk and over REST."""
     a, b = ([shapely.from_wkt(case[side]) for case in cases] for side in "ab")
     left, right = (index_of(make, "geo_shape", each) for each in (a, b))
-    texts = [*{case["b"] for case in cases}]
+    owners = defaultdict(list)
+    for n, case in enumerate(cases):
+        owners[case["b"]].append(n)
+    for index in (left, right):
+        index.flush()
+        index.refresh()
 
     def by_join(relation, read):
         return {i for i, j in joined(client, left, relation, right, read=read) if i == j}
 
     def by_filter(relation, read):
+        def kept(text):
+            own = {"terms": {"n": owners[text]}}
+            return filtered(client, left, relation, text, query=own, read=read, consistency="committed")
+
         with ThreadPoolExecutor(8) as pool:
-            found = pool.map(lambda text: filtered(client, left, relation, text, read=read), texts)
-            return {n for text, kept in zip(texts, found, strict=True) for n in kept if cases[n]["b"] == text}
+            return {n for found in pool.map(kept, owners) for n in found}
 
     for way, relation, read in itertools.product((by_join, by_filter), STANDARD, ("local", "rest")):
-        print(way.__name__, relation, read, file=sys.stderr)
+        started = time.monotonic()
         matrices = enumerate(case["matrix"] for case in cases)
         expected = {n for n, matrix in matrices if by_matrix(relation, matrix, traits(a[n]), traits(b[n]))}
         for n in sorted(way(relation, read) ^ expected):
             yield n, relation, way.__name__, read
+        print(f"{way.__name__} {relation} {read}: {time.monotonic() - started:.1f} s", file=sys.stderr)
 
 
 if __name__ == "__main__":
