@@ -28,11 +28,11 @@ def run(*command, cwd, env=None):
     return done.stdout
 
 
-def install(directory, requirement):
-    """Make an environment that holds only `requirement`, and return its bin folder."""
+def install(directory, *requirements):
+    """Make an environment that holds only these, and return its bin folder."""
     run(sys.executable, "-m", "venv", "venv", cwd=directory)
     programs = directory / "venv" / "bin"
-    run(programs / "pip", "install", "--quiet", "--no-compile", requirement, cwd=directory)
+    run(programs / "pip", "install", "--quiet", "--no-compile", *requirements, cwd=directory)
     return programs
 
 
@@ -93,7 +93,8 @@ def test_demo_from_a_wheel_asks_for_its_extra_and_then_runs(wheel, tmp_path):
 
 
 def test_demo_from_a_git_url(repository, tmp_path):
-    check_demo(install(tmp_path, f"shardflight[demo] @ git+{repository.as_uri()}"), tmp_path)
+    # Older versions of pip refuse "NAME[EXTRA] @ URL" for a URL with no host.
+    check_demo(install(tmp_path, f"git+{repository.as_uri()}", "shardflight[demo]"), tmp_path)
 
 
 @contextmanager
