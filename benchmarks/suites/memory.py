@@ -75,7 +75,7 @@ def _extremes(bench: Bench) -> None:
     rows = []
     for extreme in (
         Extreme("sparse", "1,000 sparse fields", sparse, _sparse_document, bench.rows // 10, 5000),
-        Extreme("huge", "10 MB", huge, _huge_document, max(4, bench.rows // 20_000), 1),
+        Extreme("huge", "10 MB", huge, _huge_document, max(4, bench.rows // 50_000), 1),
     ):
         _load(bench.node, extreme)
         for read, path in PATHS:
@@ -114,6 +114,7 @@ def _load(node: Node, extreme: Extreme) -> None:
         lines = (f'{{"index":{{"_id":"{n}"}}}}\n{json.dumps(extreme.document(n))}\n' for n in numbers)
         if node.call("POST", f"/{index}/_bulk", "".join(lines).encode(), filter_path="errors")["errors"]:
             raise WrongResult(f"The node refused documents of {index}.")
+        node.call("POST", f"/{index}/_flush")  # or the huge ones fill the node's heap
     datasets.settle(node, index)
     node.call("PUT", loaded_marker)
 

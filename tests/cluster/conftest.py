@@ -97,6 +97,10 @@ def settings(cluster):
     yield put
     if changed:
         put(dict.fromkeys(changed))
+        # With every node past the high watermark the cluster blocks new indexes, and may never lift that.
+        cluster.nodes[0].call("GET", "/_cluster/health", wait_for_events="languid")
+        unblocked = {"cluster.blocks.create_index": None}
+        cluster.nodes[0].call("PUT", "/_cluster/settings", {"persistent": unblocked, "transient": unblocked})
 
 
 @pytest.fixture
