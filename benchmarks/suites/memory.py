@@ -75,7 +75,7 @@ def _extremes(bench: Bench) -> None:
     rows = []
     for extreme in (
         Extreme("sparse", "1,000 sparse fields", sparse, _sparse_document, bench.rows // 10, 5000),
-        Extreme("huge", "10 MB", huge, _huge_document, max(4, bench.rows // 50_000), 1),
+        Extreme("huge", "10 MB", huge, _huge_document, max(4, bench.rows // 200_000), 1),
     ):
         _load(bench.node, extreme)
         for read, path in PATHS:
