@@ -1,0 +1,36 @@
+import shlex
+
+import pytest
+
+from tests.client import standalone
+from tests.client.conftest import client, logs, shared_indexes, typed, whole  # noqa: F401
+from tests.jvm.build import built_jar
+
+
+@pytest.fixture(scope="package")
+def spark(server3):
+    """One session on a standalone cluster, with the catalog `search`."""
+    settings = {
+        "spark.ui.enabled": "false",
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.extensions": "shardflight.spark.ShardflightExtensions",
+        "spark.sql.catalog.search": "shardflight.spark.ShardflightCatalog",
+        "spark.sql.catalog.search.uri": server3.uri,
+        "spark.sql.maxMetadataStringLength": 5000,
+    }
+    arguments = ["--jars", str(built_jar()), *(f"--conf={key}={value}" for key, value in settings.items())]
+    with standalone.standalone_cluster() as master, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYSPARK_SUBMIT_ARGS", shlex.join([*arguments, "pyspark-shell"]))
+        with standalone.session(master) as session:
+            session.conf.set("spark.sql.codegen.wholeStage", "true")
+            yield session
+
+
+@pytest.fixture(scope="package")
+def load(spark, server3):
+    """load(index, **options): a frame, by default through `server3`."""
+
+    def load(index=None, **options):
+        return spark.read.format("shardflight").options(**{"uri": server3.uri, **options}).load(index)
+
+    return load

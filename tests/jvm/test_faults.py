@@ -1,0 +1,162 @@
+"""Placement, leases, and the answer when something dies."""
+
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from flight_server.demo.server import Server, running_server
+from tests.client import corpus
+from tests.client.standalone import HOSTS, nodes_on_the_hosts
+from tests.support.indexes import Indexes
+from tests.support.tcp_proxy import TcpProxy
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.full
+
+EXECUTOR = "reflect('java.lang.System', 'getenv', 'SPARK_LOCAL_HOSTNAME')"
+TTL = 3
+
+
+def numbers(frame):
+    return sorted(row.n for row in frame.collect())
+
+
+def midway(frame, marker, act):
+    """The frame, with `act()` run once, by the first task that has passed on a batch."""
+
+    def relay(batches):
+        for batch in batches:
+            yield batch
+            try:
+                marker.touch(exist_ok=False)
+            except FileExistsError:
+                continue
+            act()
+
+    return frame.mapInArrow(relay, frame.schema)
+
+
+@pytest.fixture(scope="module")
+def brief(node3, server3):
+    """A server with short leases, which clients reach through a proxy."""
+    server = Server(node3.url, beside=node3, state_dir=server3.state_dir)
+    with TcpProxy(server.port) as proxy:
+        server.flags += ["--lease-ttl", str(TTL), "--advertise", proxy.uri]
+        with running_server(server):
+            yield server, proxy
+
+
+@pytest.fixture
+def ninety(make_index3):
+    return make_index3({"n": "long"}, {n: {"n": n} for n in range(90)}, shards=6)
+
+
+def test_tasks_run_beside_their_shards_and_outlive_a_server(load, server3, tmp_path):
+    with nodes_on_the_hosts(server3.state_dir) as cluster:
+        node, (first, second) = cluster.nodes[0], cluster.servers
+        index = Indexes(node)({"n": "long"}, {n: {"n": n} for n in range(120)}, shards=6)
+        index.refresh()
+        hits = index.call("GET", "/_search", size=120, explain=True)["hits"]["hits"]
+        published = {key: each["host"] for key, each in node.call("GET", "/_nodes")["nodes"].items()}
+        stored_on = {hit["_source"]["n"]: published[hit["_node"]] for hit in hits}
+        assert set(stored_on.values()) == set(HOSTS)
+
+        # Swapping the names shows that the places are no accident of the tasks' order.
+        for names in ({}, dict(zip(HOSTS, reversed(HOSTS), strict=True))):
+            frame = load(index.name, uri=first.uri, hosts=str(names).replace("'", '"'))
+            assert frame.rdd.getNumPartitions() == 6
+            read_on = dict(frame.selectExpr("n", EXECUTOR).collect())
+            assert read_on == {n: names.get(host, host) for n, host in stored_on.items()}
+
+        total = load(index.name, uri=first.uri).groupBy().sum("n")
+        total._jdf.queryExecution().toRdd().getNumPartitions()  # pins on both servers
+        pid, frame = second.pid, load(index.name, uri=first.uri).coalesce(1)
+        assert numbers(midway(frame, tmp_path / "once", lambda: os.kill(pid, signal.SIGKILL))) == [*range(120)]
+        assert not second.running
+        assert total.collect()[0][0] == sum(range(120))
+
+
+def test_a_killed_executors_tasks_are_run_again(spark, load, ninety, tmp_path):
+    def kill_the_executor():
+        next(each for each in psutil.Process().parents() if each.name() == "java").kill()
+
+    executors = spark.sparkContext._jsc.sc().getExecutorIds
+    before = executors().toString()
+    assert numbers(midway(load(ninety.name), tmp_path / "once", kill_the_executor)) == [*range(90)]
+    eventually(lambda: executors().size() == len(HOSTS), timeout=120)
+    assert executors().toString() != before
+
+
+@pytest.mark.parametrize("fault", ["cut_after", "stall_after"])
+def test_a_broken_stream_goes_on_within_its_task(spark, load, brief, make_index3, fault):
+    server, proxy = brief
+    documents = {n: {"n": n, "text": f"{n:04}" * 2500} for n in range(1500)}
+    index = make_index3({"n": "long", "text": {"type": "text", "index": False}}, documents, shards=1)
+    frame = load(index.name, uri=server.uri if fault == "stall_after" else proxy.uri, timeout=10)
+    spark.sparkContext.setJobGroup(index.name, fault)
+    getattr(proxy, fault)(10_000_000)
+    try:
+        assert numbers(frame.filter("text = repeat(lpad(n, 4, '0'), 2500)").select("n")) == [*range(1500)]
+        assert proxy.tripped.is_set()
+    finally:
+        proxy.resume()
+    tracker = spark.sparkContext.statusTracker()
+    [job] = eventually(lambda: tracker.getJobIdsForGroup(index.name))
+    assert [tracker.getStageInfo(each).numFailedTasks for each in tracker.getJobInfo(job).stageIds] == [0]
+
+
+def test_a_job_reads_one_snapshot_past_the_ttl_and_then_frees_it(load, brief, ninety, tmp_path):
+    server, marker, go_on = brief[0], tmp_path / "once", tmp_path / "go on"
+
+    def wait_and_fail():
+        while not go_on.exists():
+            time.sleep(0.05)
+        raise RuntimeError("the task fails after its rows")
+
+    frame = midway(load(ninety.name, uri=server.uri).coalesce(1), marker, wait_and_fail)
+    with ThreadPoolExecutor(1) as pool:
+        found = pool.submit(numbers, frame)
+        try:
+            eventually(marker.exists, timeout=120)
+            ninety.delete(range(45))
+            time.sleep(2 * TTL)
+            assert server.metric("shardflight_leases") == 1
+        finally:
+            go_on.touch()
+        assert found.result() == [*range(90)]
+    eventually(lambda: server.metric("shardflight_leases") == 0)
+    assert numbers(frame) == [*range(45, 90)]
+
+
+def test_a_lease_ends_with_its_job_and_a_later_action_plans_again(load, client, ninety):
+    top = load(ninety.name).orderBy("n", ascending=False).limit(2)
+    others = {each.lease for each in client.leases()}
+    assert numbers(top) == [88, 89]
+    eventually(lambda: {each.lease for each in client.leases()} <= others, timeout=15)
+    ninety.delete([89])
+    assert numbers(top) == [87, 88]
+
+
+def test_the_lease_of_a_driver_that_is_gone_expires(spark, load, brief, ninety):
+    server, driver = brief[0], spark.sparkContext._gateway.proc
+    frame = load(ninety.name, uri=server.uri)
+    frame.rdd.getNumPartitions()
+    driver.send_signal(signal.SIGSTOP)  # as good as killed, but the other tests need it back
+    try:
+        assert server.metric("shardflight_leases") == 1
+        eventually(lambda: server.metric("shardflight_leases") == 0, timeout=10 * TTL)
+    finally:
+        driver.send_signal(signal.SIGCONT)
+    assert numbers(frame) == [*range(90)]
+
+
+def test_a_stream_that_fails_fails_the_job(load, make_index3):
+    index = make_index3({"text": "text"}, corpus.texts(), shards=3)
+    index.add({4: {"text": ["one", "two"]}})
+    with pytest.raises(Exception, match=r"'text'.*arrays"):
+        load(index.name).collect()
+    assert len(load(index.name, arrays="text").collect()) == corpus.TEXT_ROWS

@@ -1,0 +1,183 @@
+"""What is pushed down changes the plan and never the answer."""
+
+import math
+from collections import Counter
+from datetime import datetime
+
+import pyarrow as pa
+import pytest
+import shapely
+
+from tests.client import corpus, spellings, suite
+from tests.client.spellings import Both, Either, Not
+from tests.jvm.frames import request, rows
+
+pytestmark = pytest.mark.full
+
+CASES = suite.cases()
+
+
+@pytest.fixture(scope="module")
+def frames(load, typed):
+    """With pushdown, and without."""
+    return load(typed), load(typed, pushdown=False)
+
+
+@pytest.fixture(scope="module")
+def loaded(frames):
+    return sorted(frames[1].collect(), key=lambda row: row.n)
+
+
+@pytest.fixture(scope="module")
+def on_table(frames, loaded):
+    """Answers a case from Spark's own verdict on every row."""
+    filters = list({case.filter for case in CASES} - {None})
+    tests = [spellings.spark(each).alias(f"test{position}") for position, each in enumerate(filters)]
+    verdicts = {
+        row[0]: dict(zip(filters, row[1:], strict=True)) for row in frames[1].select("n", *tests).collect()
+    }
+
+    def answer(case):
+        kept = (row for row in loaded if case.filter is None or verdicts[row.n][case.filter])
+        return [tuple(row[name] for name in case.columns) for row in kept]
+
+    return answer
+
+
+def asked(frame, case):
+    frame = frame if case.filter is None else frame.filter(spellings.spark(case.filter))
+    frame = frame.select(*(f"`{name}`" for name in case.columns))
+    return frame if case.limit is None else frame.limit(case.limit)
+
+
+def conjuncts(node, negated=False):
+    if isinstance(node, Not):
+        return conjuncts(node.inner, not negated)
+    if isinstance(node, Either if negated else Both):
+        return conjuncts(node.left, negated) + conjuncts(node.right, negated)
+    return [] if node is None else [Not(node) if negated else node]
+
+
+def must_be_pushed(case):
+    def is_pushed(leaf):
+        if leaf.path == ("instant",) and leaf.values:
+            return leaf.operator != "in" and leaf.values[0].type.unit == "ns"
+        return suite.is_translated(leaf)
+
+    parts = [each for each in conjuncts(case.filter) if all(map(is_pushed, spellings.leaves(each)))]
+    return " AND ".join(map(spellings.sql, parts)) or "TRUE"
+
+
+def test_every_type_arrives(frames, loaded):
+    types = {field.name: field.dataType.simpleString() for field in frames[0].schema}
+    assert [types[name] for name in ("i8", "u64", "f32", "instant", "extra", "shape", "events")] == [
+        *("tinyint", "decimal(20,0)", "float", "timestamp", "string", "binary"),
+        "array<struct<at:timestamp,code:bigint>>",
+    ]
+    for row, document in zip(loaded, corpus.typed_documents().values(), strict=True):
+        for name in corpus.VALUES.keys() - {"when", "f32"} | {"n", "tags"}:
+            assert row[name] == document.get(name), name
+        assert row.f32 == pa.scalar(document.get("f32"), pa.float32()).as_py()
+        for name in {"when", "instant"} & document.keys():
+            assert row[name].timestamp() == datetime.fromisoformat(document[name]).timestamp()
+        assert shapely.from_wkb(row.shape and bytes(row.shape)) == shapely.from_wkt(document.get("shape"))
+        assert [each.code for each in row.events or ()] == [each["code"] for each in document.get("events", ())]
+
+
+def test_the_suite_with_pushdown(server3, whole, frames, on_table):
+    cut = whole["instant"].cast(pa.timestamp("us", "UTC"), safe=False)
+    as_spark_sees = whole.set_column(whole.column_names.index("instant"), "instant", cut)
+
+    def on_index(case):
+        return list(map(tuple, asked(frames[0], case).collect()))
+
+    suite.check(server3, as_spark_sees, CASES, on_index=on_index, on_table=on_table, pushed=must_be_pushed)
+
+
+def test_the_suite_without_pushdown(frames, on_table, typed):
+    for case in CASES:
+        frame = asked(frames[1], case)
+        found, expected = rows(frame), Counter(map(repr, on_table(case)))
+        most = expected.total() if case.limit is None else min(case.limit, expected.total())
+        assert (found.total(), found - expected) == (most, Counter()), str(case)
+    assert request(frames[1].filter("n > 3").select("i8").limit(2)).keys() == {"index", "arrays", "columns"}
+
+
+def test_the_plan_shows_what_was_pushed(frames):
+    shown = request(frames[0].filter("i32 > 0 AND n * n < 900").select("word"))
+    assert sorted(shown["columns"]) == ["n", "word"]
+    assert '("i32" > 0)' in shown["where"]
+    assert "900" not in shown["where"]
+    assert request(frames[0].select("n").limit(7))["limit"] == 7
+
+
+@pytest.mark.parametrize("operator", ["<", "<=", "=", "<>", ">", ">=", "<=>"])
+def test_nanoseconds_compare_as_spark_sees_them(frames, operator):
+    on, off = (each.filter(f"instant {operator} TIMESTAMP '2024-03-01'").select("n") for each in frames)
+    assert "TIMESTAMPTZ" in request(on)["where"]
+    assert rows(on) == rows(off)
+
+
+def test_members_are_pruned(frames):
+    on, off = (each.selectExpr("n", "owner.id", "events.code", "span.gte") for each in frames)
+    assert {"-owner.name", "-events.at"} <= set(request(on)["columns"])
+    assert rows(on) == rows(off)
+    for change in (
+        lambda frame: frame.filter("owner.name = 'a'").select("owner.id"),
+        lambda frame: frame.selectExpr("n", "owner.id", "owner IS NULL", "size(events)"),
+    ):
+        assert rows(change(frames[0])) == rows(change(frames[1]))
+
+
+@pytest.mark.parametrize(
+    ("clauses", "pushed"),
+    [
+        ("ORDER BY i64 DESC, n DESC", True),
+        ("ORDER BY word NULLS LAST, u64 DESC, n DESC", True),
+        ("WHERE `when` IS NOT NULL AND n >= 0 ORDER BY `when`, n", True),
+        ("ORDER BY i64, n DESC", False),
+        ("ORDER BY instant DESC, n DESC", False),
+        ("ORDER BY f64 DESC, n DESC", False),
+        ("WHERE n * n > 9 ORDER BY n DESC", False),
+    ],
+)
+def test_top_n(spark, frames, clauses, pushed):
+    on, off = (spark.sql(f"SELECT n, prose FROM {{t}} {clauses} LIMIT 9", t=each) for each in frames)
+    assert ("sort" in request(on)) == pushed
+    assert on.collect() == off.collect()
+
+
+@pytest.mark.parametrize(
+    ("select", "pushed"),
+    [
+        ("count(*) FROM {t}", True),
+        ("count(*), sum(i32), min(word), avg(i8) FROM {t} WHERE n < 0", True),
+        ("word, count(*), count(i8), sum(i32), avg(i16), sum(f32) FROM {t} GROUP BY word", True),
+        ("flag, owner.name, min(`when`), max(u64), min(i8), max(prose) FROM {t} GROUP BY 1, 2", True),
+        ("`when`, u64, count(DISTINCT word), sum(DISTINCT i16) FROM {t} WHERE n > 9 GROUP BY 1, 2", True),
+        ("word, count(*) AS c FROM {t} GROUP BY 1 HAVING c > 30 ORDER BY c, word LIMIT 3", True),
+        ("DISTINCT address FROM {t}", True),
+        ("f64, count(*) FROM {t} GROUP BY f64", False),
+        ("instant, count(*) FROM {t} GROUP BY instant", False),
+        ("sum(u64) FROM {t}", False),
+        ("count(*) FROM {t} WHERE n * n < 900", False),
+    ],
+)
+def test_aggregates(spark, frames, select, pushed):
+    on, off = (spark.sql(f"SELECT {select}", t=each) for each in frames)
+    assert ("sql" in request(on)) == pushed
+    assert on.dtypes == off.dtypes
+    for found, expected in zip(*(sorted(each.collect(), key=repr) for each in (on, off)), strict=True):
+        for a, b in zip(found, expected, strict=True):
+            assert a == b or (isinstance(a, float) and math.isclose(a, b, rel_tol=1e-12))
+
+
+def test_pushdown_keeps_the_users_own_request(load, logs):
+    own = {"query": '{"query": {"match": {"message": "timeout"}}}', "where": "bytes < 50 OR bytes > 180 -- ends"}
+    frame = load(logs, **own).filter("bytes > 10")
+    assert sorted(row.bytes for row in frame.collect()) == [20, 30, 40, 190]
+    assert "dsl(" in request(frame.groupBy().count())["sql"]
+    assert frame.count() == 4
+    top = load(logs, sort="bytes:desc", limit=5, columns="bytes, status")
+    assert [row.bytes for row in top.filter("bytes < 197").select("bytes").collect()] == [196, 195]
+    assert top.count() == 5
