@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The tests start hundreds of processes, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-full test-spark3 lint demo bench
+.PHONY: test test-full test-spark3 test-jvm spark-jar lint demo bench
 
 test: lint
 	$(BIN)/pytest -m "not full" $(ARGS)
@@ -15,7 +15,13 @@ test-full: $(VENV)/.installed-dev
 test-spark3: test-spark-3.5 test-spark-3.4
 
 test-spark-%: $(VENV)/.installed-dev $(VENV)/spark-%/.installed
-	PYTHONPATH=$(abspath $(VENV))/spark-$* $(BIN)/pytest tests/client/test_spark.py $(ARGS)
+	PYTHONPATH=$(abspath $(VENV))/spark-$* $(BIN)/pytest tests/client/test_spark.py tests/jvm $(ARGS)
+
+test-jvm: spark-jar
+	$(BIN)/pytest -m full tests/jvm tests/query/test_flight_sql.py $(ARGS)
+
+spark-jar: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.jvm.build
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -21,8 +21,8 @@ from tests.support.indexes import Indexes
 from tests.support.programs import spark_environment
 
 ROOT = Path(__file__).parents[1]
-# Its examples need indexes of their own, and tests/write/test_manual.py checks what they leave there.
-TESTED_ELSEWHERE = {"docs/writing.md"}
+# By tests/write/test_manual.py, which checks what they leave in their indexes, and by tests/jvm, with Spark.
+TESTED_ELSEWHERE = {"docs/writing.md", "docs/spark.md"}
 PAGES = [
     page
     for path in sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/*.md")])

@@ -52,7 +52,9 @@ def run(bench: Bench) -> None:
         pq.write_table(dataset.expected.select(EIGHT_COLUMNS), truth := str(Path(folder, "truth.parquet")))
 
         def ours(**options: str) -> Any:
-            return spark.read.format("shardflight").options(uri=bench.server.uri, **options).load(dataset.index)
+            return (
+                spark.read.format("shardflight").options(uri=bench.server.uri, **options).load(dataset.index)
+            )
 
         for title, columns, sql, target in WORKLOADS:
             expected = _answer(spark, sql, lambda: spark.read.parquet(truth))
@@ -77,7 +79,13 @@ def _answer(spark: Any, sql: str, source: Callable[[], Any]) -> pa.Table:
 
 
 def _measure(
-    bench: Bench, spark: Any, sql: str, expected: pa.Table, name: str, source: Callable[[], Any], warm_ups: int
+    bench: Bench,
+    spark: Any,
+    sql: str,
+    expected: pa.Table,
+    name: str,
+    source: Callable[[], Any],
+    warm_ups: int,
 ) -> Result:
     """Loading the table and planning are timed too."""
     read = partial(_answer, spark, sql, source)
@@ -119,7 +127,9 @@ def _session(bench: Bench) -> Iterator[Any]:
     from pyspark.sql import SparkSession
 
     report.progress("building the connector")
-    built = subprocess.run([sys.executable, "-m", "tests.jvm.build"], cwd=ROOT, capture_output=True, text=True)
+    built = subprocess.run(
+        [sys.executable, "-m", "tests.jvm.build"], cwd=ROOT, capture_output=True, text=True
+    )
     if built.returncode:
         raise LaunchError(f"Could not build the connector: {(built.stdout + built.stderr)[-1000:]}")
     variables = {

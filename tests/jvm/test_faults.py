@@ -75,7 +75,9 @@ def test_tasks_run_beside_their_shards_and_outlive_a_server(load, server3, tmp_p
         total = load(index.name, uri=first.uri).groupBy().sum("n")
         total._jdf.queryExecution().toRdd().getNumPartitions()  # pins on both servers
         pid, frame = second.pid, load(index.name, uri=first.uri).coalesce(1)
-        assert numbers(midway(frame, tmp_path / "once", lambda: os.kill(pid, signal.SIGKILL))) == [*range(120)]
+        assert numbers(midway(frame, tmp_path / "once", lambda: os.kill(pid, signal.SIGKILL))) == [
+            *range(120)
+        ]
         assert not second.running
         assert total.collect()[0][0] == sum(range(120))
 

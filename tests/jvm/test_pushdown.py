@@ -81,7 +81,9 @@ def test_every_type_arrives(frames, loaded):
         for name in {"when", "instant"} & document.keys():
             assert row[name].timestamp() == datetime.fromisoformat(document[name]).timestamp()
         assert shapely.from_wkb(row.shape and bytes(row.shape)) == shapely.from_wkt(document.get("shape"))
-        assert [each.code for each in row.events or ()] == [each["code"] for each in document.get("events", ())]
+        assert [each.code for each in row.events or ()] == [
+            each["code"] for each in document.get("events", ())
+        ]
 
 
 def test_the_suite_with_pushdown(server3, whole, frames, on_table):
@@ -173,7 +175,10 @@ def test_aggregates(spark, frames, select, pushed):
 
 
 def test_pushdown_keeps_the_users_own_request(load, logs):
-    own = {"query": '{"query": {"match": {"message": "timeout"}}}', "where": "bytes < 50 OR bytes > 180 -- ends"}
+    own = {
+        "query": '{"query": {"match": {"message": "timeout"}}}',
+        "where": "bytes < 50 OR bytes > 180 -- ends",
+    }
     frame = load(logs, **own).filter("bytes > 10")
     assert sorted(row.bytes for row in frame.collect()) == [20, 30, 40, 190]
     assert "dsl(" in request(frame.groupBy().count())["sql"]

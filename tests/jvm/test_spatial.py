@@ -43,9 +43,12 @@ def indexes(shared_indexes):
 @pytest.fixture(scope="module")
 def query(spark, load, indexes):
     """query(sql): its frames with pushdown and without, over the tables `a` and `b`."""
-    tables = [{"a": load(indexes[0], pushdown=on), "b": load(indexes[1], pushdown=on)} for on in (True, False)]
+    tables = [
+        {"a": load(indexes[0], pushdown=on), "b": load(indexes[1], pushdown=on)} for on in (True, False)
+    ]
     return lambda sql: [
-        spark.sql(sql, **{name: frame for name, frame in each.items() if f"{{{name}}}" in sql}) for each in tables
+        spark.sql(sql, **{name: frame for name, frame in each.items() if f"{{{name}}}" in sql})
+        for each in tables
     ]
 
 
@@ -85,7 +88,10 @@ def test_conditions(query, condition, pushed):
 @pytest.mark.parametrize(
     ("select", "pushed"),
     [
-        ("* FROM {b} r JOIN {a} l ON ST_Covers(r.shape, l.shape) AND l.n > r.n WHERE l.n % 2 = 0 AND r.n < 9", True),
+        (
+            "* FROM {b} r JOIN {a} l ON ST_Covers(r.shape, l.shape) AND l.n > r.n WHERE l.n % 2 = 0 AND r.n < 9",
+            True,
+        ),
         ("l._id, r._id FROM {a} l LEFT JOIN {b} r ON ST_Within(l.shape, r.shape) AND r.n < 5", True),
         ("l.n, r.n FROM {a} l RIGHT JOIN {b} r ON ST_Contains(l.shape, r.shape) WHERE r.n % 2 = 1", True),
         ("count(*) FROM {a} l, {a} r WHERE ST_Touches(l.shape, r.shape)", True),
@@ -104,7 +110,9 @@ def test_joins(query, indexes, select, pushed):
 
 
 def test_the_servers_requests_are_tables(load, indexes):
-    within = load(indexes[0], spatial=json.dumps({"field": "shape", "relation": "st_within", "geometry": BOX.wkt}))
+    within = load(
+        indexes[0], spatial=json.dumps({"field": "shape", "relation": "st_within", "geometry": BOX.wkt})
+    )
     assert within.filter("n > 0").count() == sum(shapely.within(LEFT[1:], BOX))
     join = {"index": indexes[1], "on": ["shape", "shape"], "relation": "equals", "columns": ["n"]}
     pairs = load(indexes[0], columns="n", join=json.dumps(join)).filter("n_right = 0")

@@ -20,7 +20,9 @@ pytestmark = pytest.mark.full
 
 def test_the_catalog_lists_and_reads(spark, logs):
     assert logs in {row.tableName for row in spark.sql("SHOW TABLES IN search").collect()}
-    found = spark.sql(f"SELECT _id, _index, _source, _seq_no >= 0, _version FROM search.`{logs}` WHERE bytes = 7")
+    found = spark.sql(
+        f"SELECT _id, _index, _source, _seq_no >= 0, _version FROM search.`{logs}` WHERE bytes = 7"
+    )
     [(key, index, source, *rest)] = found.collect()
     assert (key, index, json.loads(source), rest) == ("7", logs, corpus.log_documents()[7], [True, 1])
     timeouts = spark.read.option("query", '{"match": {"message": "timeout"}}').table(f"search.`{logs}`")
@@ -38,7 +40,9 @@ def test_statistics_let_spark_broadcast_a_small_index(spark, load, logs):
 
 
 def test_a_statement_is_a_table(load, logs):
-    items = "bytes, CAST([bytes, 0.5] AS FLOAT[2]) AS v, -1.25 AS d, DATE '2024-03-01' AS day, MAP {'a': 1} AS m"
+    items = (
+        "bytes, CAST([bytes, 0.5] AS FLOAT[2]) AS v, -1.25 AS d, DATE '2024-03-01' AS day, MAP {'a': 1} AS m"
+    )
     frame = load(sql=f'SELECT {items} FROM "{logs}" WHERE bytes < 5').filter("bytes = 3")
     assert list(map(tuple, frame.collect())) == [(3, [3, 0.5], Decimal("-1.25"), date(2024, 3, 1), {"a": 1})]
 

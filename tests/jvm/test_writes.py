@@ -30,7 +30,9 @@ def test_a_copy_reads_back_the_same(load, typed, save, target):
     save(source, refresh=True)
     assert target.count() == source.count()
     assert rows(load(target.name).select(*(f"`{name}`" for name in source.columns))) == rows(source)
-    assert target.call("GET", "/_mapping")[target.name]["mappings"]["properties"]["point"]["type"] == "geo_shape"
+    assert (
+        target.call("GET", "/_mapping")[target.name]["mappings"]["properties"]["point"]["type"] == "geo_shape"
+    )
 
 
 def test_types_that_no_index_gives(spark, save, target, client):
