@@ -46,8 +46,8 @@ def run(bench: Bench) -> None:
     dataset = datasets.load(bench.node, datasets.LOGS, bench.rows)
     with _session(bench) as spark, tempfile.TemporaryDirectory() as folder:
         report.paragraph(
-            f"## Spark\n\n{dataset.describe(bench.node)} Spark {spark.version}, local[{SHARDS}]. The peer is not "
-            "opensearch-hadoop: it is tuned REST, a scroll for each shard in `mapInArrow`, in its fastest way."
+            f"## Spark\n\n{dataset.describe(bench.node)} Spark {spark.version}, local[{SHARDS}]. "
+            "The peer is not opensearch-hadoop, but tuned REST in `mapInArrow`: a scroll for each shard."
         )
         pq.write_table(dataset.expected.select(EIGHT_COLUMNS), truth := str(Path(folder, "truth.parquet")))
 

@@ -89,7 +89,8 @@ def test_conditions(query, condition, pushed):
     ("select", "pushed"),
     [
         (
-            "* FROM {b} r JOIN {a} l ON ST_Covers(r.shape, l.shape) AND l.n > r.n WHERE l.n % 2 = 0 AND r.n < 9",
+            "* FROM {b} r JOIN {a} l ON ST_Covers(r.shape, l.shape) AND l.n > r.n "
+            "WHERE l.n % 2 = 0 AND r.n < 9",
             True,
         ),
         ("l._id, r._id FROM {a} l LEFT JOIN {b} r ON ST_Within(l.shape, r.shape) AND r.n < 5", True),

@@ -36,9 +36,16 @@ public final class ShardflightCatalog implements TableCatalog {
     @Override
     public Identifier[] listTables(String[] namespace) {
         if (namespace.length > 0) {
-            throw new IllegalArgumentException("The catalog " + name + " has no namespaces; write SHOW TABLES IN " + name + ".");
+            throw new IllegalArgumentException(
+                    "The catalog "
+                            + name
+                            + " has no namespaces; write SHOW TABLES IN "
+                            + name
+                            + ".");
         }
-        return options.connection().names().stream().map(index -> Identifier.of(namespace, index)).toArray(Identifier[]::new);
+        return options.connection().names().stream()
+                .map(index -> Identifier.of(namespace, index))
+                .toArray(Identifier[]::new);
     }
 
     @Override
@@ -55,16 +62,26 @@ public final class ShardflightCatalog implements TableCatalog {
 
     @Override
     @SuppressWarnings("deprecation")
-    public Table createTable(Identifier table, StructType schema, Transform[] partitioning, Map<String, String> properties) {
+    public Table createTable(
+            Identifier table,
+            StructType schema,
+            Transform[] partitioning,
+            Map<String, String> properties) {
         if (partitioning.length > 0) {
-            throw new IllegalArgumentException("An index has no partition columns; leave PARTITIONED BY out.");
+            throw new IllegalArgumentException(
+                    "An index has no partition columns; leave PARTITIONED BY out.");
         }
         Map<String, String> given = new HashMap<>();
-        properties.forEach((key, value) -> {
-            if (!Set.of(PROP_OWNER, PROP_PROVIDER, PROP_COMMENT).contains(key)) {
-                given.put(key.startsWith(OPTION_PREFIX) ? key.substring(OPTION_PREFIX.length()) : key, value);
-            }
-        });
+        properties.forEach(
+                (key, value) -> {
+                    if (!Set.of(PROP_OWNER, PROP_PROVIDER, PROP_COMMENT).contains(key)) {
+                        given.put(
+                                key.startsWith(OPTION_PREFIX)
+                                        ? key.substring(OPTION_PREFIX.length())
+                                        : key,
+                                value);
+                    }
+                });
         Options own = optionsOf(table).with(given);
         new Append(own, schema).writeNoRows();
         return new ShardflightTable(own, schema);
@@ -93,6 +110,7 @@ public final class ShardflightCatalog implements TableCatalog {
     }
 
     private static UnsupportedOperationException refusal(String verb) {
-        return new UnsupportedOperationException("Shardflight does not " + verb + " indexes; use OpenSearch's own API.");
+        return new UnsupportedOperationException(
+                "Shardflight does not " + verb + " indexes; use OpenSearch's own API.");
     }
 }

@@ -9,7 +9,10 @@ import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.util.CaseInsensitiveStringMap;
 import shardflight.spark.flight.Options;
 
-/** {@code format("shardflight")}. Settings named {@code spark.datasource.shardflight.*} are default options. */
+/**
+ * {@code format("shardflight")}. Settings named {@code spark.datasource.shardflight.*} are default
+ * options.
+ */
 public final class ShardflightSource implements SessionConfigSupport, DataSourceRegister {
     // Spark asks for the schema and then for the table, which need not cost two calls.
     private ShardflightTable inferred;
@@ -38,11 +41,16 @@ public final class ShardflightSource implements SessionConfigSupport, DataSource
     }
 
     @Override
-    public synchronized Table getTable(StructType schema, Transform[] partitioning, Map<String, String> options) {
+    public synchronized Table getTable(
+            StructType schema, Transform[] partitioning, Map<String, String> options) {
         if (partitioning.length > 0) {
-            throw new IllegalArgumentException("An index has no partition columns; use the option 'index_column' or 'routing'.");
+            throw new IllegalArgumentException(
+                    "An index has no partition columns; use the option 'index_column' or 'routing'.");
         }
-        boolean known = inferred != null && inferred.schema().equals(schema) && inferredFrom.equals(options);
+        boolean known =
+                inferred != null
+                        && inferred.schema().equals(schema)
+                        && inferredFrom.equals(options);
         return known ? inferred : new ShardflightTable(new Options(options), schema);
     }
 }

@@ -77,17 +77,22 @@ final class ShardflightTable implements SourceTable, SupportsWrite, SupportsMeta
 
     @Override
     public MetadataColumn[] metadataColumns() {
-        return Source.METADATA.stream().filter(field -> Source.isPlain(options)).map(field -> new MetadataColumn() {
-            @Override
-            public String name() {
-                return field.getName();
-            }
+        return Source.METADATA.stream()
+                .filter(field -> Source.isPlain(options))
+                .map(
+                        field ->
+                                new MetadataColumn() {
+                                    @Override
+                                    public String name() {
+                                        return field.getName();
+                                    }
 
-            @Override
-            public DataType dataType() {
-                return Types.toSpark(field);
-            }
-        }).toArray(MetadataColumn[]::new);
+                                    @Override
+                                    public DataType dataType() {
+                                        return Types.toSpark(field);
+                                    }
+                                })
+                .toArray(MetadataColumn[]::new);
     }
 
     @Override
@@ -98,8 +103,10 @@ final class ShardflightTable implements SourceTable, SupportsWrite, SupportsMeta
     @Override
     public WriteBuilder newWriteBuilder(LogicalWriteInfo info) {
         // Only the table's own schema is sure to say which columns are geometry or JSON.
-        boolean sameColumns = isMapped && Arrays.equals(schema.fieldNames(), info.schema().fieldNames());
-        Append append = new Append(options.with(info.options()), sameColumns ? schema : info.schema());
+        boolean sameColumns =
+                isMapped && Arrays.equals(schema.fieldNames(), info.schema().fieldNames());
+        Append append =
+                new Append(options.with(info.options()), sameColumns ? schema : info.schema());
         return new WriteBuilder() {
             @Override
             public Write build() {

@@ -50,38 +50,48 @@ public final class Connection implements Serializable {
     final long timeoutSeconds;
 
     /** {@code user} and {@code authorities}, which are PEM text, may be empty. */
-    public Connection(String uri, String user, String password, String authorities, long timeoutSeconds) {
+    public Connection(
+            String uri, String user, String password, String authorities, long timeoutSeconds) {
         this.uri = plain(uri);
         if (!this.uri.matches("grpc(\\+tls)?://[^/@\\s]+:\\d+")) {
             // The value is not repeated: it may hold a password.
-            throw new IllegalArgumentException("The option 'uri' must be grpc://HOST:PORT or grpc+tls://HOST:PORT, "
-                    + "the address of `shardflight-server serve`; give credentials as 'user' and 'password'.");
+            throw new IllegalArgumentException(
+                    "The option 'uri' must be grpc://HOST:PORT or grpc+tls://HOST:PORT, "
+                            + "the address of `shardflight-server serve`; give credentials as 'user' and 'password'.");
         }
         if (!authorities.isEmpty() && !uri.startsWith(TLS)) {
-            throw new IllegalArgumentException("The option 'ca' needs a 'uri' that starts with " + TLS + ".");
+            throw new IllegalArgumentException(
+                    "The option 'ca' needs a 'uri' that starts with " + TLS + ".");
         }
         byte[] pair = (user + ":" + password).getBytes(StandardCharsets.UTF_8);
-        this.authorization = user.isEmpty() ? "" : "Basic " + Base64.getEncoder().encodeToString(pair);
+        this.authorization =
+                user.isEmpty() ? "" : "Basic " + Base64.getEncoder().encodeToString(pair);
         this.authorities = authorities;
         this.timeoutSeconds = timeoutSeconds;
     }
 
     public Schema schema(JsonNode request) {
-        return call(uri, client -> client.getSchema(command(request), options(timeoutSeconds)).getSchema());
+        return call(
+                uri,
+                client -> client.getSchema(command(request), options(timeoutSeconds)).getSchema());
     }
 
     public Plan plan(JsonNode request) {
-        return new Plan(this, call(uri, client -> client.getInfo(command(request), options(timeoutSeconds))));
+        return new Plan(
+                this,
+                call(uri, client -> client.getInfo(command(request), options(timeoutSeconds))));
     }
 
     /** Every index, alias and data stream. */
     public List<String> names() {
-        return call(uri, client -> {
-            List<String> names = new ArrayList<>();
-            client.listFlights(Criteria.ALL, options(timeoutSeconds))
-                    .forEach(info -> names.add(info.getDescriptor().getPath().get(0)));
-            return names;
-        });
+        return call(
+                uri,
+                client -> {
+                    List<String> names = new ArrayList<>();
+                    client.listFlights(Criteria.ALL, options(timeoutSeconds))
+                            .forEach(info -> names.add(info.getDescriptor().getPath().get(0)));
+                    return names;
+                });
     }
 
     String uri() {
@@ -109,7 +119,9 @@ public final class Connection implements Serializable {
     }
 
     CallOption[] options(long deadlineSeconds) {
-        return new CallOption[] {headers(new FlightCallHeaders()), CallOptions.timeout(deadlineSeconds, TimeUnit.SECONDS)};
+        return new CallOption[] {
+            headers(new FlightCallHeaders()), CallOptions.timeout(deadlineSeconds, TimeUnit.SECONDS)
+        };
     }
 
     CallOption headers(FlightCallHeaders headers) {
@@ -119,13 +131,17 @@ public final class Connection implements Serializable {
         return new HeaderCallOption(headers);
     }
 
-    /** The addresses to try, in order: those advertised that did not fail lately, then the user's. */
+    /**
+     * The addresses to try, in order: those advertised that did not fail lately, then the user's.
+     */
     Set<String> route(List<String> locations) {
         Set<String> route = new LinkedHashSet<>();
         for (String location : locations) {
             String address = plain(location);
             // Who asked for TLS must not have a password or rows sent without it.
-            boolean allowed = address.startsWith(TLS) || address.startsWith("grpc://") && !uri.startsWith(TLS);
+            boolean allowed =
+                    address.startsWith(TLS)
+                            || address.startsWith("grpc://") && !uri.startsWith(TLS);
             if (allowed && channel(address).avoidUntil <= System.currentTimeMillis()) {
                 route.add(address);
             }
@@ -147,7 +163,8 @@ public final class Connection implements Serializable {
     }
 
     private Channel channel(String address) {
-        return CHANNELS.computeIfAbsent(List.of(address, authorities), key -> new Channel(address, authorities));
+        return CHANNELS.computeIfAbsent(
+                List.of(address, authorities), key -> new Channel(address, authorities));
     }
 
     @Override
@@ -172,22 +189,31 @@ public final class Connection implements Serializable {
         Channel(String address, String authorities) {
             String place = address.substring(address.indexOf("://") + 3);
             int colon = place.lastIndexOf(':');
-            var socket = java.net.InetSocketAddress.createUnresolved(
-                    place.substring(0, colon), Integer.parseInt(place.substring(colon + 1)));
-            NettyChannelBuilder builder = NettyChannelBuilder.forAddress(socket.getHostString(), socket.getPort())
-                    .withOption(ChannelOption.CONNECT_TIMEOUT_MILLIS, 5_000)
-                    .initialFlowControlWindow(WINDOW_BYTES)
-                    .maxInboundMetadataSize(64 << 10)
-                    .maxInboundMessageSize(Integer.MAX_VALUE);
-            grpc = (address.startsWith(TLS) ? secured(builder, authorities) : builder.usePlaintext()).build();
+            var socket =
+                    java.net.InetSocketAddress.createUnresolved(
+                            place.substring(0, colon),
+                            Integer.parseInt(place.substring(colon + 1)));
+            NettyChannelBuilder builder =
+                    NettyChannelBuilder.forAddress(socket.getHostString(), socket.getPort())
+                            .withOption(ChannelOption.CONNECT_TIMEOUT_MILLIS, 5_000)
+                            .initialFlowControlWindow(WINDOW_BYTES)
+                            .maxInboundMetadataSize(64 << 10)
+                            .maxInboundMessageSize(Integer.MAX_VALUE);
+            grpc =
+                    (address.startsWith(TLS)
+                                    ? secured(builder, authorities)
+                                    : builder.usePlaintext())
+                            .build();
             client = FlightGrpcUtils.createFlightClient(ALLOCATOR, grpc);
         }
 
-        private static NettyChannelBuilder secured(NettyChannelBuilder builder, String authorities) {
+        private static NettyChannelBuilder secured(
+                NettyChannelBuilder builder, String authorities) {
             try {
                 SslContextBuilder context = GrpcSslContexts.forClient();
                 if (!authorities.isEmpty()) {
-                    context.trustManager(new ByteArrayInputStream(authorities.getBytes(StandardCharsets.UTF_8)));
+                    context.trustManager(
+                            new ByteArrayInputStream(authorities.getBytes(StandardCharsets.UTF_8)));
                 }
                 return builder.sslContext(context.build());
             } catch (IOException error) {

@@ -13,10 +13,14 @@ import org.apache.arrow.memory.ArrowBuf;
 
 /** The JSON of requests and of the metadata beside Arrow data. */
 public final class Json {
-    private static final ObjectMapper MAPPER = new ObjectMapper()
-            .enable(DeserializationFeature.FAIL_ON_TRAILING_TOKENS)
-            .enable(DeserializationFeature.USE_BIG_DECIMAL_FOR_FLOATS)
-            .configure(com.fasterxml.jackson.databind.cfg.JsonNodeFeature.STRIP_TRAILING_BIGDECIMAL_ZEROES, false);
+    private static final ObjectMapper MAPPER =
+            new ObjectMapper()
+                    .enable(DeserializationFeature.FAIL_ON_TRAILING_TOKENS)
+                    .enable(DeserializationFeature.USE_BIG_DECIMAL_FOR_FLOATS)
+                    .configure(
+                            com.fasterxml.jackson.databind.cfg.JsonNodeFeature
+                                    .STRIP_TRAILING_BIGDECIMAL_ZEROES,
+                            false);
 
     private Json() {}
 
@@ -40,7 +44,8 @@ public final class Json {
         try {
             return MAPPER.readTree(text);
         } catch (IOException error) {
-            throw new IllegalArgumentException(what + " is not valid JSON: " + error.getMessage(), error);
+            throw new IllegalArgumentException(
+                    what + " is not valid JSON: " + error.getMessage(), error);
         }
     }
 

@@ -17,17 +17,32 @@ import java.util.stream.Collectors;
 
 /** The options of a table, checked, as a connection and as the server's requests. */
 public final class Options {
-    private static final List<String> OWN = List.of(
-            "uri", "user", "password", "ca", "timeout", "hosts", "pushdown", "pushdown.aggregates", "geometry", "index");
-    private static final List<String> READ_TEXT = List.of("where", "sql", "schema", "values", "consistency", "read");
-    private static final List<String> READ_JSON = List.of("query", "spatial", "join", "prefer", "limit", "partitions", "now");
+    private static final List<String> OWN =
+            List.of(
+                    "uri",
+                    "user",
+                    "password",
+                    "ca",
+                    "timeout",
+                    "hosts",
+                    "pushdown",
+                    "pushdown.aggregates",
+                    "geometry",
+                    "index");
+    private static final List<String> READ_TEXT =
+            List.of("where", "sql", "schema", "values", "consistency", "read");
+    private static final List<String> READ_JSON =
+            List.of("query", "spatial", "join", "prefer", "limit", "partitions", "now");
     private static final List<String> READ_LISTS = List.of("columns", "arrays", "sort");
-    private static final List<String> WRITE_TEXT = List.of("id", "routing", "version", "index_column", "op", "pipeline");
-    private static final List<String> WRITE_JSON = List.of("create", "concurrency", "retry_seconds");
+    private static final List<String> WRITE_TEXT =
+            List.of("id", "routing", "version", "index_column", "op", "pipeline");
+    private static final List<String> WRITE_JSON =
+            List.of("create", "concurrency", "retry_seconds");
     private static final Set<String> KNOWN = new java.util.TreeSet<>(List.of("refresh"));
 
     static {
-        List.of(OWN, READ_TEXT, READ_JSON, READ_LISTS, WRITE_TEXT, WRITE_JSON).forEach(KNOWN::addAll);
+        List.of(OWN, READ_TEXT, READ_JSON, READ_LISTS, WRITE_TEXT, WRITE_JSON)
+                .forEach(KNOWN::addAll);
     }
 
     private final Map<String, String> values;
@@ -38,21 +53,31 @@ public final class Options {
 
     private Options(Map<String, String> earlier, Map<String, String> given) {
         values = new HashMap<>(earlier);
-        given.forEach((spelling, value) -> {
-            String key = spelling.toLowerCase(Locale.ROOT);
-            if (value == null || key.startsWith("__")) { // Spark's own start so
-                return;
-            }
-            if (key.equals("path")) {
-                values.put("index", value);
-            } else if (key.equals("paths")) {
-                values.put("index", String.join(",", Json.strings(Json.parse(value, "The list of indexes"))));
-            } else if (KNOWN.contains(key)) {
-                values.put(key, value);
-            } else {
-                throw new IllegalArgumentException("Unknown option '" + spelling + "'. The options are " + KNOWN + ".");
-            }
-        });
+        given.forEach(
+                (spelling, value) -> {
+                    String key = spelling.toLowerCase(Locale.ROOT);
+                    if (value == null || key.startsWith("__")) { // Spark's own start so
+                        return;
+                    }
+                    if (key.equals("path")) {
+                        values.put("index", value);
+                    } else if (key.equals("paths")) {
+                        values.put(
+                                "index",
+                                String.join(
+                                        ",",
+                                        Json.strings(Json.parse(value, "The list of indexes"))));
+                    } else if (KNOWN.contains(key)) {
+                        values.put(key, value);
+                    } else {
+                        throw new IllegalArgumentException(
+                                "Unknown option '"
+                                        + spelling
+                                        + "'. The options are "
+                                        + KNOWN
+                                        + ".");
+                    }
+                });
     }
 
     public Options with(Map<String, String> more) {
@@ -66,7 +91,8 @@ public final class Options {
     public boolean flag(String key, boolean otherwise) {
         String value = get(key, String.valueOf(otherwise)).strip().toLowerCase(Locale.ROOT);
         if (!value.equals("true") && !value.equals("false")) {
-            throw new IllegalArgumentException("The option '" + key + "' must be true or false, not '" + value + "'.");
+            throw new IllegalArgumentException(
+                    "The option '" + key + "' must be true or false, not '" + value + "'.");
         }
         return value.equals("true");
     }
@@ -77,15 +103,19 @@ public final class Options {
         if (text.startsWith("[")) {
             return (ArrayNode) json(key);
         }
-        return Json.array(Arrays.stream(text.split(",")).map(String::strip).filter(item -> !item.isEmpty())
-                .collect(Collectors.toList()));
+        return Json.array(
+                Arrays.stream(text.split(","))
+                        .map(String::strip)
+                        .filter(item -> !item.isEmpty())
+                        .collect(Collectors.toList()));
     }
 
     /** Spark's name for a data node's host. */
     public Function<String, String> hosts() {
         JsonNode names = values.containsKey("hosts") ? json("hosts") : Json.object();
         if (!names.isObject()) {
-            throw new IllegalArgumentException("The option 'hosts' must be a JSON object, from host to host.");
+            throw new IllegalArgumentException(
+                    "The option 'hosts' must be a JSON object, from host to host.");
         }
         return host -> names.path(host).asText(host);
     }
@@ -93,14 +123,22 @@ public final class Options {
     public Connection connection() {
         String timeout = get("timeout", "300").strip();
         if (!timeout.matches("[1-9]\\d{0,8}")) {
-            throw new IllegalArgumentException("The option 'timeout' must be a whole number of seconds above 0.");
+            throw new IllegalArgumentException(
+                    "The option 'timeout' must be a whole number of seconds above 0.");
         }
         String ca = get("ca", "");
         try {
-            String authorities = ca.isEmpty() || ca.contains("-----BEGIN") ? ca : Files.readString(Path.of(ca));
-            return new Connection(get("uri", ""), get("user", ""), get("password", ""), authorities, Long.parseLong(timeout));
+            String authorities =
+                    ca.isEmpty() || ca.contains("-----BEGIN") ? ca : Files.readString(Path.of(ca));
+            return new Connection(
+                    get("uri", ""),
+                    get("user", ""),
+                    get("password", ""),
+                    authorities,
+                    Long.parseLong(timeout));
         } catch (IOException error) {
-            throw new IllegalArgumentException("The option 'ca' names no file that the driver can read: " + error, error);
+            throw new IllegalArgumentException(
+                    "The option 'ca' names no file that the driver can read: " + error, error);
         }
     }
 
@@ -137,7 +175,8 @@ public final class Options {
     private JsonNode json(String key) {
         JsonNode parsed = Json.parse(values.get(key), "The option '" + key + "'");
         if (parsed.isMissingNode()) {
-            throw new IllegalArgumentException("The option '" + key + "' is empty; give it a value, or leave it out.");
+            throw new IllegalArgumentException(
+                    "The option '" + key + "' is empty; give it a value, or leave it out.");
         }
         return parsed;
     }

@@ -18,8 +18,10 @@ public final class Plan implements AutoCloseable {
 
     public final Schema schema;
     public final List<Endpoint> endpoints;
+
     /** -1 where it is not known without reading. */
     public final long rows;
+
     public final long ttlMillis;
     private final Connection connection;
     private final String lease;
@@ -47,16 +49,23 @@ public final class Plan implements AutoCloseable {
     private void send(String verb) {
         Action action = new Action(verb, Json.bytes(Json.object().put("lease", lease)));
         Set<String> servers = new LinkedHashSet<>(List.of(connection.uri()));
-        endpoints.stream().limit(SERVERS_TRIED).forEach(each -> servers.addAll(connection.route(List.of(each.locations))));
-        for (String server : new ArrayList<>(servers).subList(0, Math.min(servers.size(), SERVERS_TRIED))) {
+        endpoints.stream()
+                .limit(SERVERS_TRIED)
+                .forEach(each -> servers.addAll(connection.route(List.of(each.locations))));
+        for (String server :
+                new ArrayList<>(servers).subList(0, Math.min(servers.size(), SERVERS_TRIED))) {
             try {
-                connection.call(server, client -> {
-                    client.doAction(action, connection.options(CALL_SECONDS)).forEachRemaining(result -> {});
-                    return null;
-                });
+                connection.call(
+                        server,
+                        client -> {
+                            client.doAction(action, connection.options(CALL_SECONDS))
+                                    .forEachRemaining(result -> {});
+                            return null;
+                        });
                 return;
             } catch (ShardflightException error) {
-                LoggerFactory.getLogger(Plan.class).info("{} failed at {}: {}", verb, server, error.getMessage());
+                LoggerFactory.getLogger(Plan.class)
+                        .info("{} failed at {}: {}", verb, server, error.getMessage());
                 if (error.isNotFound() || error.isSnapshotLost()) {
                     return;
                 }

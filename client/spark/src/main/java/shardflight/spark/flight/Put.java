@@ -27,8 +27,14 @@ public final class Put implements AutoCloseable {
         this.connection = connection;
         this.root = root;
         FlightDescriptor descriptor = Connection.command(command.deepCopy().put("progress", true));
-        stream = connection.client(connection.uri())
-                .startPut(descriptor, root, reports, connection.headers(new FlightCallHeaders()));
+        stream =
+                connection
+                        .client(connection.uri())
+                        .startPut(
+                                descriptor,
+                                root,
+                                reports,
+                                connection.headers(new FlightCallHeaders()));
     }
 
     /** Sends what the root holds now. */
@@ -48,21 +54,27 @@ public final class Put implements AutoCloseable {
         await(() -> false);
         JsonNode last = reports.last;
         if (last != null && last.path("failed").asLong() > 0) {
-            throw new IllegalStateException(last.path("failed") + " rows of this task failed, and "
-                    + last.path("written") + " were written. The first: " + reports.errors);
+            throw new IllegalStateException(
+                    last.path("failed")
+                            + " rows of this task failed, and "
+                            + last.path("written")
+                            + " were written. The first: "
+                            + reports.errors);
         }
         if (reports.failure != null) {
             throw connection.failure(reports.failure, connection.uri());
         }
         if (last == null || last.path("written").asLong() != sent || last.hasNonNull("stopped")) {
-            throw new IllegalStateException("The server did not confirm all " + sent + " rows of this task: " + last);
+            throw new IllegalStateException(
+                    "The server did not confirm all " + sent + " rows of this task: " + last);
         }
     }
 
     private void await(Supplier<Boolean> condition) {
         long start = System.currentTimeMillis();
         while (!reports.ended && !condition.get()) {
-            if (System.currentTimeMillis() - Math.max(start, reports.heard) > connection.timeoutSeconds * 1000) {
+            if (System.currentTimeMillis() - Math.max(start, reports.heard)
+                    > connection.timeoutSeconds * 1000) {
                 throw ShardflightException.silent(connection.uri(), connection.timeoutSeconds);
             }
             Rows.pause(2);

@@ -18,11 +18,14 @@ import org.slf4j.LoggerFactory;
 public final class Rows implements AutoCloseable {
     // Before each round of the locations that follows a fruitless one.
     private static final long[] PAUSE_MILLIS = {200, 1000};
-    private static final ScheduledThreadPoolExecutor WATCH = new ScheduledThreadPoolExecutor(1, work -> {
-        Thread thread = new Thread(work, "shardflight-watch");
-        thread.setDaemon(true);
-        return thread;
-    });
+    private static final ScheduledThreadPoolExecutor WATCH =
+            new ScheduledThreadPoolExecutor(
+                    1,
+                    work -> {
+                        Thread thread = new Thread(work, "shardflight-watch");
+                        thread.setDaemon(true);
+                        return thread;
+                    });
 
     static {
         WATCH.setRemoveOnCancelPolicy(true);
@@ -74,17 +77,26 @@ public final class Rows implements AutoCloseable {
         }
         address = route.next();
         streamBroughtRows = false;
-        stream = connection.client(address).getStream(new Ticket(endpoint.ticket), connection.headers(headers));
+        stream =
+                connection
+                        .client(address)
+                        .getStream(new Ticket(endpoint.ticket), connection.headers(headers));
     }
 
-    /** A deadline would cap the whole stream, so another thread cancels one that is silent too long. */
+    /**
+     * A deadline would cap the whole stream, so another thread cancels one that is silent too long.
+     */
     private boolean advance() {
         FlightStream watched = stream;
         AtomicBoolean stalled = new AtomicBoolean();
-        ScheduledFuture<?> alarm = WATCH.schedule(() -> {
-            stalled.set(true);
-            watched.cancel("silent", null);
-        }, connection.timeoutSeconds, TimeUnit.SECONDS);
+        ScheduledFuture<?> alarm =
+                WATCH.schedule(
+                        () -> {
+                            stalled.set(true);
+                            watched.cancel("silent", null);
+                        },
+                        connection.timeoutSeconds,
+                        TimeUnit.SECONDS);
         try {
             boolean more = watched.next();
             if (!stalled.get()) {
@@ -103,7 +115,8 @@ public final class Rows implements AutoCloseable {
     private VectorSchemaRoot accepted() {
         if (!streamBroughtRows) {
             ArrowBuf metadata = stream.getLatestMetadata();
-            String found = metadata == null ? null : Json.parse(metadata).path("snapshot").textValue();
+            String found =
+                    metadata == null ? null : Json.parse(metadata).path("snapshot").textValue();
             if (received > 0 && !snapshot.equals(found)) {
                 throw ShardflightException.lost("A broken stream's snapshot is gone; read again.");
             }
@@ -123,7 +136,8 @@ public final class Rows implements AutoCloseable {
             throw failure;
         }
         if (received > 0 && snapshot == null) {
-            throw ShardflightException.lost("A stream broke and cannot be resumed; read again. " + failure.getMessage());
+            throw ShardflightException.lost(
+                    "A stream broke and cannot be resumed; read again. " + failure.getMessage());
         }
         if (failure.isTransport() && !(streamBroughtRows && failure.mayPass())) {
             connection.avoid(address);

@@ -22,8 +22,11 @@ public final class ShardflightException extends RuntimeException {
     static ShardflightException of(FlightRuntimeException error, String uri) {
         ErrorFlightMetadata trailers = error.status().metadata();
         boolean explained = trailers != null && trailers.containsKey(DETAILS);
-        String details = explained ? new String(trailers.getByte(DETAILS), StandardCharsets.UTF_8) : "";
-        String message = String.valueOf(error.status().description()).replaceFirst("(?s)\\.? Detail: .*", "");
+        String details =
+                explained ? new String(trailers.getByte(DETAILS), StandardCharsets.UTF_8) : "";
+        String message =
+                String.valueOf(error.status().description())
+                        .replaceFirst("(?s)\\.? Detail: .*", "");
         if (!explained && error.status().code() == FlightStatusCode.UNAVAILABLE) {
             String cause = error.getCause() == null ? message : error.getCause().toString();
             message = "No Shardflight server answers at " + uri + " (" + cause + ").";
@@ -36,7 +39,11 @@ public final class ShardflightException extends RuntimeException {
     }
 
     static ShardflightException silent(String uri, long seconds) {
-        String message = uri + " was silent for " + seconds + " s; if it is only slow, raise the option 'timeout'.";
+        String message =
+                uri
+                        + " was silent for "
+                        + seconds
+                        + " s; if it is only slow, raise the option 'timeout'.";
         return new ShardflightException(FlightStatusCode.TIMED_OUT, message, "");
     }
 
@@ -60,7 +67,8 @@ public final class ShardflightException extends RuntimeException {
 
     /** Whether the same call may succeed in a moment. */
     boolean mayPass() {
-        return code == FlightStatusCode.UNAVAILABLE || code == FlightStatusCode.CANCELLED
+        return code == FlightStatusCode.UNAVAILABLE
+                || code == FlightStatusCode.CANCELLED
                 || isTransport() && code != FlightStatusCode.TIMED_OUT;
     }
 }

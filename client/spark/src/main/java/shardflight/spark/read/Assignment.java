@@ -8,6 +8,7 @@ final class Assignment implements InputPartition {
     private static final long serialVersionUID = 1;
 
     final Endpoint endpoint;
+
     /** Whether it is the whole result, so that any later plan can stand in for it. */
     final boolean isSole;
 

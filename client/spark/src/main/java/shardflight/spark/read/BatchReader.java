@@ -24,7 +24,10 @@ final class BatchReader implements PartitionReader<ColumnarBatch> {
 
     BatchReader(Job job, Assignment assignment) {
         this.job = job;
-        columns = Arrays.stream(job.schema.fields()).map(field -> new ArrowColumn(field.dataType())).toArray(ArrowColumn[]::new);
+        columns =
+                Arrays.stream(job.schema.fields())
+                        .map(field -> new ArrowColumn(field.dataType()))
+                        .toArray(ArrowColumn[]::new);
         batch = new ColumnarBatch(columns);
         rows = new Rows(job.connection, assignment.endpoint);
         mayPlanAgain = assignment.isSole;
@@ -56,7 +59,8 @@ final class BatchReader implements PartitionReader<ColumnarBatch> {
                     return root;
                 }
             } catch (ShardflightException failure) {
-                // The ticket of an aggregate or a top-N dies with any of its pins, and Spark would retry that same one.
+                // The ticket of an aggregate or a top-N dies with any of its pins, and Spark would
+                // retry that same one.
                 if (!mayPlanAgain || !failure.isSnapshotLost()) {
                     throw failure;
                 }

@@ -51,9 +51,14 @@ final class Job implements PartitionReaderFactory {
             StructField expected = schema.fields()[column];
             Field field = byPosition ? fields.get(column) : Types.member(fields, expected.name());
             if (!Types.fits(field, expected.dataType())) {
-                throw new IllegalStateException("Spark expects '" + expected.name() + "' to be " + expected.dataType().catalogString()
-                        + ", but it is " + (field == null ? "missing" : Types.toSpark(field).catalogString())
-                        + "; load the table again, without a schema of your own.");
+                throw new IllegalStateException(
+                        "Spark expects '"
+                                + expected.name()
+                                + "' to be "
+                                + expected.dataType().catalogString()
+                                + ", but it is "
+                                + (field == null ? "missing" : Types.toSpark(field).catalogString())
+                                + "; load the table again, without a schema of your own.");
             }
             positions[column] = fields.indexOf(field);
         }

@@ -21,32 +21,41 @@ import shardflight.spark.flight.Plan;
 /**
  * Renews the leases of one driver, and releases each when the work that used it has ended.
  *
- * <p>Spark does not say which job reads which scan. So a lease waits for every job and query that was running when
- * its last task was launched.
+ * <p>Spark does not say which job reads which scan. So a lease waits for every job and query that
+ * was running when its last task was launched.
  */
 public final class Leases extends SparkListener {
     private static final Map<SparkContext, Leases> OF_CONTEXT = new java.util.WeakHashMap<>();
 
     private final Set<Held> held = ConcurrentHashMap.newKeySet();
+
     /** When each running job and query began. */
     private final Map<String, Long> running = new ConcurrentHashMap<>();
-    private final ScheduledExecutorService keeper = Executors.newScheduledThreadPool(2, work -> {
-        Thread thread = new Thread(work, "shardflight-lease");
-        thread.setDaemon(true);
-        return thread;
-    });
+
+    private final ScheduledExecutorService keeper =
+            Executors.newScheduledThreadPool(
+                    2,
+                    work -> {
+                        Thread thread = new Thread(work, "shardflight-lease");
+                        thread.setDaemon(true);
+                        return thread;
+                    });
 
     private Leases() {}
 
     public static synchronized Leases ofActiveContext() {
-        return OF_CONTEXT.computeIfAbsent(SparkSession.active().sparkContext(), context -> {
-            Leases leases = new Leases();
-            context.addSparkListener(leases);
-            return leases;
-        });
+        return OF_CONTEXT.computeIfAbsent(
+                SparkSession.active().sparkContext(),
+                context -> {
+                    Leases leases = new Leases();
+                    context.addSparkListener(leases);
+                    return leases;
+                });
     }
 
-    /** With an {@code owner}, the lease instead lasts until the garbage collector has taken that. */
+    /**
+     * With an {@code owner}, the lease instead lasts until the garbage collector has taken that.
+     */
     Held hold(Plan plan, Object owner) {
         Held lease = new Held(plan, owner);
         held.add(lease);
@@ -122,7 +131,10 @@ public final class Leases extends SparkListener {
         /** For a plan that was only explained, or whose end was not heard of. */
         private synchronized boolean endIfIdle() {
             long due = lastUse + plan.ttlMillis;
-            return (owner == null ? due < System.currentTimeMillis() && !anyBeganBy(due) : owner.get() == null) && end();
+            return (owner == null
+                            ? due < System.currentTimeMillis() && !anyBeganBy(due)
+                            : owner.get() == null)
+                    && end();
         }
 
         private synchronized boolean end() {
@@ -137,14 +149,17 @@ public final class Leases extends SparkListener {
         }
 
         private void keepLater() {
-            keeper.schedule(() -> {
-                if (endIfIdle()) {
-                    release();
-                } else if (held.contains(this)) {
-                    keepLater();
-                    plan.renew();
-                }
-            }, plan.ttlMillis / 3, TimeUnit.MILLISECONDS);
+            keeper.schedule(
+                    () -> {
+                        if (endIfIdle()) {
+                            release();
+                        } else if (held.contains(this)) {
+                            keepLater();
+                            plan.renew();
+                        }
+                    },
+                    plan.ttlMillis / 3,
+                    TimeUnit.MILLISECONDS);
         }
     }
 }

@@ -25,8 +25,12 @@ import org.apache.spark.sql.types.StructType;
 import shardflight.spark.flight.Json;
 
 /** Gathers what Spark offers into one request. */
-public final class Pushdown implements SupportsPushDownV2Filters, SupportsPushDownRequiredColumns,
-        SupportsPushDownLimit, SupportsPushDownTopN, SupportsPushDownAggregates {
+public final class Pushdown
+        implements SupportsPushDownV2Filters,
+                SupportsPushDownRequiredColumns,
+                SupportsPushDownLimit,
+                SupportsPushDownTopN,
+                SupportsPushDownAggregates {
     private static final int MOST_SORT_KEYS = 32;
 
     private final List<Predicate> pushed = new ArrayList<>();
@@ -80,11 +84,15 @@ public final class Pushdown implements SupportsPushDownV2Filters, SupportsPushDo
         for (SortOrder order : orders) {
             Expression key = order.expression();
             // Where the server breaks a tie of Spark's, it would overrule the keys that follow.
-            boolean sameOrder = keys.size() == orders.length - 1 ? sql.ordered(key) != null : sql.isKey(key);
-            if (!sameOrder || order.nullOrdering() == NullOrdering.NULLS_FIRST && !hasNoNulls(key)) {
+            boolean sameOrder =
+                    keys.size() == orders.length - 1 ? sql.ordered(key) != null : sql.isKey(key);
+            if (!sameOrder
+                    || order.nullOrdering() == NullOrdering.NULLS_FIRST && !hasNoNulls(key)) {
                 return false;
             }
-            keys.addObject().put("field", Sql.path(key)).put("order", order.direction() == SortDirection.ASCENDING ? "asc" : "desc");
+            keys.addObject()
+                    .put("field", Sql.path(key))
+                    .put("order", order.direction() == SortDirection.ASCENDING ? "asc" : "desc");
         }
         if (keys.size() > MOST_SORT_KEYS || !pushLimit(limit)) {
             return false;
@@ -94,7 +102,11 @@ public final class Pushdown implements SupportsPushDownV2Filters, SupportsPushDo
     }
 
     private boolean hasNoNulls(Expression key) {
-        return pushed.stream().anyMatch(each -> each.name().equals("IS_NOT_NULL") && Sql.path(each.children()[0]).equals(Sql.path(key)));
+        return pushed.stream()
+                .anyMatch(
+                        each ->
+                                each.name().equals("IS_NOT_NULL")
+                                        && Sql.path(each.children()[0]).equals(Sql.path(key)));
     }
 
     /** Spark sorts and cuts the few rows once more, so that its own order has the last word. */
@@ -118,7 +130,10 @@ public final class Pushdown implements SupportsPushDownV2Filters, SupportsPushDo
         ObjectNode request = source.request();
         String index = request.path("index").asText();
         // SQL has no place for these keys, and reads a table's name in lower case.
-        boolean inSql = !request.has("spatial") && !request.has("schema") && index.equals(index.toLowerCase(Locale.ROOT));
+        boolean inSql =
+                !request.has("spatial")
+                        && !request.has("schema")
+                        && index.equals(index.toLowerCase(Locale.ROOT));
         if (!enabled || !inSql || !source.options.flag("pushdown.aggregates", true)) {
             return null;
         }
@@ -126,7 +141,8 @@ public final class Pushdown implements SupportsPushDownV2Filters, SupportsPushDo
         List<StructField> outputs = new ArrayList<>();
         Arrays.stream(aggregation.groupByExpressions()).forEach(key -> outputs.add(sql.group(key)));
         int keys = outputs.size();
-        Arrays.stream(aggregation.aggregateExpressions()).forEach(function -> outputs.add(sql.aggregate(function)));
+        Arrays.stream(aggregation.aggregateExpressions())
+                .forEach(function -> outputs.add(sql.aggregate(function)));
         if (outputs.isEmpty() || outputs.contains(null)) {
             return null;
         }
@@ -147,9 +163,16 @@ public final class Pushdown implements SupportsPushDownV2Filters, SupportsPushDo
             conditions.add("(" + request.get("where").asText() + "\n)");
         }
         request.remove(List.of("index", "columns", "query", "where"));
-        request.put("sql", "SELECT " + String.join(", ", items) + " FROM " + Sql.name(index)
-                + (conditions.isEmpty() ? "" : " WHERE " + String.join(" AND ", conditions))
-                + (keys == 0 ? "" : " GROUP BY " + String.join(", ", positions.subList(0, keys))));
+        request.put(
+                "sql",
+                "SELECT "
+                        + String.join(", ", items)
+                        + " FROM "
+                        + Sql.name(index)
+                        + (conditions.isEmpty() ? "" : " WHERE " + String.join(" AND ", conditions))
+                        + (keys == 0
+                                ? ""
+                                : " GROUP BY " + String.join(", ", positions.subList(0, keys))));
         return new Read(source, request, schema, false);
     }
 
@@ -163,7 +186,11 @@ public final class Pushdown implements SupportsPushDownV2Filters, SupportsPushDo
         if (enabled) {
             source.project(request, columns);
         } else if (Source.isPlain(source.options)) {
-            Set<String> all = new LinkedHashSet<>(request.has("columns") ? Json.strings(request.get("columns")) : List.of("*"));
+            Set<String> all =
+                    new LinkedHashSet<>(
+                            request.has("columns")
+                                    ? Json.strings(request.get("columns"))
+                                    : List.of("*"));
             all.addAll(List.of(columns.fieldNames()));
             request.set("columns", Json.array(all));
         }

@@ -15,7 +15,10 @@ import org.apache.spark.sql.types.StructType;
 import shardflight.spark.flight.Endpoint;
 import shardflight.spark.flight.Plan;
 
-/** One scan, on the driver. It plans when first asked, and again if Spark runs it after its lease has ended. */
+/**
+ * One scan, on the driver. It plans when first asked, and again if Spark runs it after its lease
+ * has ended.
+ */
 public final class Read implements Batch, SupportsReportStatistics {
     private static final int MOST_SHOWN = 4000;
 
@@ -26,7 +29,10 @@ public final class Read implements Batch, SupportsReportStatistics {
     private Plan first;
     private Map<String, Endpoint> byIdentity;
 
-    /** The server's columns are matched with those of {@code schema} by name, or else {@code byPosition}. */
+    /**
+     * The server's columns are matched with those of {@code schema} by name, or else {@code
+     * byPosition}.
+     */
     public Read(Source source, JsonNode request, StructType schema, boolean byPosition) {
         job = new Job(source.connection, request, schema, byPosition);
         hosts = source.options.hosts();
@@ -39,7 +45,10 @@ public final class Read implements Batch, SupportsReportStatistics {
 
     @Override
     public String description() {
-        return "Shardflight " + (job.request.length() > MOST_SHOWN ? job.request.substring(0, MOST_SHOWN) + "..." : job.request);
+        return "Shardflight "
+                + (job.request.length() > MOST_SHOWN
+                        ? job.request.substring(0, MOST_SHOWN) + "..."
+                        : job.request);
     }
 
     @Override
@@ -63,7 +72,9 @@ public final class Read implements Batch, SupportsReportStatistics {
         return new Statistics() {
             @Override
             public OptionalLong sizeInBytes() {
-                return rows < 0 ? OptionalLong.empty() : OptionalLong.of(rows * (8 + job.schema.defaultSize()));
+                return rows < 0
+                        ? OptionalLong.empty()
+                        : OptionalLong.of(rows * (8 + job.schema.defaultSize()));
             }
 
             @Override
@@ -75,14 +86,19 @@ public final class Read implements Batch, SupportsReportStatistics {
 
     @Override
     public InputPartition[] planInputPartitions() {
-        return firstPlan().endpoints.stream().map(each -> new Placed(this, each)).toArray(InputPartition[]::new);
+        return firstPlan().endpoints.stream()
+                .map(each -> new Placed(this, each))
+                .toArray(InputPartition[]::new);
     }
 
     private synchronized Plan firstPlan() {
         if (first == null) {
             first = job.plan();
-            // Another plan would split a shard elsewhere, and Spark may run only some of the tasks again.
-            boolean replaceable = first.endpoints.size() == 1 || first.endpoints.stream().allMatch(each -> each.isWholeShard);
+            // Another plan would split a shard elsewhere, and Spark may run only some of the tasks
+            // again.
+            boolean replaceable =
+                    first.endpoints.size() == 1
+                            || first.endpoints.stream().allMatch(each -> each.isWholeShard);
             held = leases.hold(first, replaceable ? null : this);
         }
         return first;
@@ -92,24 +108,32 @@ public final class Read implements Batch, SupportsReportStatistics {
         if (!held.use()) {
             planAgain();
         }
-        return new Assignment(byIdentity == null ? planned : byIdentity.get(planned.identity), first.endpoints.size() == 1);
+        return new Assignment(
+                byIdentity == null ? planned : byIdentity.get(planned.identity),
+                first.endpoints.size() == 1);
     }
 
     private void planAgain() {
         Plan plan = job.plan();
         Map<String, Endpoint> found = new HashMap<>();
         boolean sole = plan.endpoints.size() == 1 && first.endpoints.size() == 1;
-        plan.endpoints.forEach(each -> found.put(sole ? first.endpoints.get(0).identity : each.identity, each));
-        if (plan.endpoints.size() != first.endpoints.size() || !first.endpoints.stream().allMatch(each -> found.containsKey(each.identity))) {
+        plan.endpoints.forEach(
+                each -> found.put(sole ? first.endpoints.get(0).identity : each.identity, each));
+        if (plan.endpoints.size() != first.endpoints.size()
+                || !first.endpoints.stream().allMatch(each -> found.containsKey(each.identity))) {
             plan.close();
-            throw new IllegalStateException("The shards to read have changed since this DataFrame was planned; make it again.");
+            throw new IllegalStateException(
+                    "The shards to read have changed since this DataFrame was planned; make it again.");
         }
         byIdentity = found;
         held = leases.hold(plan, null);
         held.use();
     }
 
-    /** A partition on the driver. Spark tells a source of no task, but serializes the partition for each. */
+    /**
+     * A partition on the driver. Spark tells a source of no task, but serializes the partition for
+     * each.
+     */
     private static final class Placed implements InputPartition {
         private static final long serialVersionUID = 1;
 

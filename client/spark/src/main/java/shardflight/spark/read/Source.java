@@ -21,17 +21,29 @@ import shardflight.spark.flight.Json;
 import shardflight.spark.flight.Options;
 import shardflight.spark.types.Types;
 
-/** What a table reads: the user's request, its schema, and the conditions that were added to it. Immutable. */
+/**
+ * What a table reads: the user's request, its schema, and the conditions that were added to it.
+ * Immutable.
+ */
 public final class Source {
-    public static final List<Field> METADATA = List.of(
-            Field.nullable("_id", ArrowType.Utf8.INSTANCE),
-            Field.nullable("_index", ArrowType.Utf8.INSTANCE),
-            Field.nullable("_routing", ArrowType.Utf8.INSTANCE),
-            Field.nullable("_seq_no", new ArrowType.Int(64, true)),
-            Field.nullable("_primary_term", new ArrowType.Int(64, true)),
-            Field.nullable("_version", new ArrowType.Int(64, true)),
-            Field.nullable("_score", new ArrowType.FloatingPoint(FloatingPointPrecision.SINGLE)),
-            new Field("_source", new FieldType(true, ArrowType.Utf8.INSTANCE, null, Map.of(Types.EXTENSION, "arrow.json")), null));
+    public static final List<Field> METADATA =
+            List.of(
+                    Field.nullable("_id", ArrowType.Utf8.INSTANCE),
+                    Field.nullable("_index", ArrowType.Utf8.INSTANCE),
+                    Field.nullable("_routing", ArrowType.Utf8.INSTANCE),
+                    Field.nullable("_seq_no", new ArrowType.Int(64, true)),
+                    Field.nullable("_primary_term", new ArrowType.Int(64, true)),
+                    Field.nullable("_version", new ArrowType.Int(64, true)),
+                    Field.nullable(
+                            "_score", new ArrowType.FloatingPoint(FloatingPointPrecision.SINGLE)),
+                    new Field(
+                            "_source",
+                            new FieldType(
+                                    true,
+                                    ArrowType.Utf8.INSTANCE,
+                                    null,
+                                    Map.of(Types.EXTENSION, "arrow.json")),
+                            null));
 
     public final Options options;
     public final Connection connection;
@@ -63,7 +75,9 @@ public final class Source {
     public Source where(String condition) {
         List<String> more = new ArrayList<>(conditions);
         more.add(condition);
-        return more.stream().mapToInt(String::length).sum() > Sql.MOST_CHARACTERS ? null : new Source(options, fields, more);
+        return more.stream().mapToInt(String::length).sum() > Sql.MOST_CHARACTERS
+                ? null
+                : new Source(options, fields, more);
     }
 
     /** Whether the rows are an index's, so that a filter or a limit can go into the request. */
@@ -104,17 +118,23 @@ public final class Source {
     /** Sets the request's columns to those wanted, without the members of structs that are not. */
     void project(ObjectNode request, StructType wanted) {
         List<String> columns = new ArrayList<>(List.of(wanted.fieldNames()));
-        String tests = (request.path("where").asText() + request.path("sort") + request.path("spatial")).toLowerCase(Locale.ROOT);
+        String tests =
+                (request.path("where").asText() + request.path("sort") + request.path("spatial"))
+                        .toLowerCase(Locale.ROOT);
         for (StructField column : wanted.fields()) {
             Field field = Types.member(fields, column.name());
             // A path that is left out is left out for conditions too.
-            boolean tested = Arrays.stream(column.name().toLowerCase(Locale.ROOT).split("[\"\\\\]")).allMatch(tests::contains);
+            boolean tested =
+                    Arrays.stream(column.name().toLowerCase(Locale.ROOT).split("[\"\\\\]"))
+                            .allMatch(tests::contains);
             if (field != null && !tested) {
                 addUnwanted(field, column.dataType(), column.name(), columns);
             }
         }
         if (!columns.isEmpty()) {
-            Json.strings(request.path("columns")).stream().filter(name -> name.startsWith("-")).forEach(columns::add);
+            Json.strings(request.path("columns")).stream()
+                    .filter(name -> name.startsWith("-"))
+                    .forEach(columns::add);
         }
         request.set("columns", Json.array(columns));
     }
@@ -125,28 +145,43 @@ public final class Source {
         }
         Field item = Types.isList(field) ? field.getChildren().get(0) : field;
         if (item.getType() instanceof ArrowType.Struct) {
-            item.getChildren().forEach(member -> addLists(member, path + "." + member.getName(), lists));
+            item.getChildren()
+                    .forEach(member -> addLists(member, path + "." + member.getName(), lists));
         }
     }
 
-    private static void addUnwanted(Field field, DataType wanted, String path, List<String> columns) {
+    private static void addUnwanted(
+            Field field, DataType wanted, String path, List<String> columns) {
         if (wanted instanceof ArrayType && Types.isList(field)) {
-            addUnwanted(field.getChildren().get(0), ((ArrayType) wanted).elementType(), path, columns);
-        } else if (wanted instanceof StructType && field.getType() instanceof ArrowType.Struct && !isOneField(field)) {
+            addUnwanted(
+                    field.getChildren().get(0), ((ArrayType) wanted).elementType(), path, columns);
+        } else if (wanted instanceof StructType
+                && field.getType() instanceof ArrowType.Struct
+                && !isOneField(field)) {
             StructType struct = (StructType) wanted;
             for (Field member : field.getChildren()) {
                 int position = List.of(struct.fieldNames()).indexOf(member.getName());
                 if (position < 0) {
                     columns.add("-" + path + "." + member.getName());
                 } else {
-                    addUnwanted(member, struct.fields()[position].dataType(), path + "." + member.getName(), columns);
+                    addUnwanted(
+                            member,
+                            struct.fields()[position].dataType(),
+                            path + "." + member.getName(),
+                            columns);
                 }
             }
         }
     }
 
-    /** Whether the struct may be a range or a join field, whose members are no paths of the mapping. */
+    /**
+     * Whether the struct may be a range or a join field, whose members are no paths of the mapping.
+     */
     private static boolean isOneField(Field struct) {
-        return struct.getChildren().stream().allMatch(each -> Set.of("gt", "gte", "lt", "lte", "name", "parent").contains(each.getName()));
+        return struct.getChildren().stream()
+                .allMatch(
+                        each ->
+                                Set.of("gt", "gte", "lt", "lte", "name", "parent")
+                                        .contains(each.getName()));
     }
 }

@@ -26,16 +26,22 @@ import org.apache.spark.sql.types.StructField;
 import org.apache.spark.unsafe.types.UTF8String;
 import shardflight.spark.types.Types;
 
-/** Spark's conditions and aggregates in the server's SQL. Each method gives null where the two could differ. */
+/**
+ * Spark's conditions and aggregates in the server's SQL. Each method gives null where the two could
+ * differ.
+ */
 public final class Sql {
     /** Well under the server's limits of tokens and of brackets. */
     public static final int MOST_CHARACTERS = 200_000;
+
     public static final int MOST_LEVELS = 40;
 
     private static final Map<String, String> MIRRORED =
             Map.of("=", "=", "<>", "<>", "<=>", "<=>", "<", ">", "<=", ">=", ">", "<", ">=", "<=");
-    private static final long FIRST_MICROSECOND = Instant.parse("0001-01-01T00:00:00Z").getEpochSecond() * 1_000_000;
-    private static final long LAST_MICROSECOND = Instant.parse("9999-12-31T00:00:00Z").getEpochSecond() * 1_000_000;
+    private static final long FIRST_MICROSECOND =
+            Instant.parse("0001-01-01T00:00:00Z").getEpochSecond() * 1_000_000;
+    private static final long LAST_MICROSECOND =
+            Instant.parse("9999-12-31T00:00:00Z").getEpochSecond() * 1_000_000;
 
     private final List<Field> fields;
 
@@ -59,7 +65,10 @@ public final class Sql {
         Field found = null;
         for (String part : ((NamedReference) expression).fieldNames()) {
             boolean hasMembers = found == null || found.getType() instanceof ArrowType.Struct;
-            found = hasMembers ? Types.member(found == null ? fields : found.getChildren(), part) : null;
+            found =
+                    hasMembers
+                            ? Types.member(found == null ? fields : found.getChildren(), part)
+                            : null;
             if (found == null) {
                 return null;
             }
@@ -74,13 +83,23 @@ public final class Sql {
     /** The type of a column whose values both sides order alike. */
     DataType ordered(Expression expression) {
         Field field = field(expression);
-        boolean plain = field != null && !field.getType().isComplex() && !field.getMetadata().containsKey(Types.EXTENSION);
-        return plain && !(field.getType() instanceof ArrowType.Binary) ? Types.toSpark(field) : null;
+        boolean plain =
+                field != null
+                        && !field.getType().isComplex()
+                        && !field.getMetadata().containsKey(Types.EXTENSION);
+        return plain && !(field.getType() instanceof ArrowType.Binary)
+                ? Types.toSpark(field)
+                : null;
     }
 
-    /** Whether both sides also hold the same values equal: Spark cuts nanoseconds, and zero has two signs. */
+    /**
+     * Whether both sides also hold the same values equal: Spark cuts nanoseconds, and zero has two
+     * signs.
+     */
     boolean isKey(Expression expression) {
-        return ordered(expression) != null && !isFloat(ordered(expression)) && !Types.isCut(field(expression));
+        return ordered(expression) != null
+                && !isFloat(ordered(expression))
+                && !Types.isCut(field(expression));
     }
 
     public String condition(Expression predicate) {
@@ -98,13 +117,17 @@ public final class Sql {
             case "OR":
                 String left = condition(operands[0], level + 1);
                 String right = condition(operands[1], level + 1);
-                return left == null || right == null ? null : "(" + left + " " + operator + " " + right + ")";
+                return left == null || right == null
+                        ? null
+                        : "(" + left + " " + operator + " " + right + ")";
             case "NOT":
                 String inner = condition(operands[0], level + 1);
                 return inner == null ? null : "(NOT " + inner + ")";
             case "IS_NULL":
             case "IS_NOT_NULL":
-                return isTestable(operands[0]) ? "(" + name(path(operands[0])) + " " + operator.replace('_', ' ') + ")" : null;
+                return isTestable(operands[0])
+                        ? "(" + name(path(operands[0])) + " " + operator.replace('_', ' ') + ")"
+                        : null;
             case "IN":
                 return membership(operands);
             case "STARTS_WITH":
@@ -112,7 +135,14 @@ public final class Sql {
             case "CONTAINS":
                 String part = literal(operands[0], operands[1]);
                 boolean isText = part != null && DataTypes.StringType.equals(ordered(operands[0]));
-                return isText ? operator.toLowerCase(Locale.ROOT) + "(" + name(path(operands[0])) + ", " + part + ")" : null;
+                return isText
+                        ? operator.toLowerCase(Locale.ROOT)
+                                + "("
+                                + name(path(operands[0]))
+                                + ", "
+                                + part
+                                + ")"
+                        : null;
             default:
                 if (!MIRRORED.containsKey(operator)) {
                     return null;
@@ -143,9 +173,19 @@ public final class Sql {
         String next = moment((Long) ((Literal<?>) value).value() + 1);
         String within = "(" + name + " >= " + literal + " AND " + name + " < " + next + ")";
         return Map.of(
-                "<", "(" + name + " < " + literal + ")", ">=", "(" + name + " >= " + literal + ")",
-                "<=", "(" + name + " < " + next + ")", ">", "(" + name + " >= " + next + ")",
-                "=", within, "<>", "(NOT " + within + ")").get(operator);
+                        "<",
+                        "(" + name + " < " + literal + ")",
+                        ">=",
+                        "(" + name + " >= " + literal + ")",
+                        "<=",
+                        "(" + name + " < " + next + ")",
+                        ">",
+                        "(" + name + " >= " + next + ")",
+                        "=",
+                        within,
+                        "<>",
+                        "(NOT " + within + ")")
+                .get(operator);
     }
 
     private String membership(Expression[] operands) {
@@ -154,12 +194,16 @@ public final class Sql {
             items.add(literal(operands[0], operands[position]));
         }
         boolean same = isKey(operands[0]) && !items.isEmpty() && !items.contains(null);
-        return same ? "(" + name(path(operands[0])) + " IN (" + String.join(", ", items) + "))" : null;
+        return same
+                ? "(" + name(path(operands[0])) + " IN (" + String.join(", ", items) + "))"
+                : null;
     }
 
     /** A constant of the column's own type. Each side has rules of its own for any other. */
     private String literal(Expression column, Expression constant) {
-        if (!(constant instanceof Literal) || !isTestable(column) || !((Literal<?>) constant).dataType().equals(ordered(column))) {
+        if (!(constant instanceof Literal)
+                || !isTestable(column)
+                || !((Literal<?>) constant).dataType().equals(ordered(column))) {
             return null;
         }
         Object value = ((Literal<?>) constant).value();
@@ -169,17 +213,22 @@ public final class Sql {
         }
         if (value instanceof UTF8String) {
             String text = value.toString();
-            return UTF8String.fromString(text).equals(value) && text.indexOf(0) < 0 ? text(text) : null;
+            return UTF8String.fromString(text).equals(value) && text.indexOf(0) < 0
+                    ? text(text)
+                    : null;
         }
         if (type.equals(DataTypes.TimestampType)) {
             long micros = (Long) value;
-            boolean inRange = Types.isCut(field(column))
-                    ? Math.abs(micros / 1000) < Long.MAX_VALUE / 1_000_000
-                    : micros >= FIRST_MICROSECOND && micros <= LAST_MICROSECOND;
+            boolean inRange =
+                    Types.isCut(field(column))
+                            ? Math.abs(micros / 1000) < Long.MAX_VALUE / 1_000_000
+                            : micros >= FIRST_MICROSECOND && micros <= LAST_MICROSECOND;
             return inRange ? moment(micros) : null;
         }
         if (isFloat(type)) {
-            return Double.isFinite(((Number) value).doubleValue()) ? "CAST('" + value + "' AS " + type.sql() + ")" : null;
+            return Double.isFinite(((Number) value).doubleValue())
+                    ? "CAST('" + value + "' AS " + type.sql() + ")"
+                    : null;
         }
         if (value instanceof Decimal) {
             return ((Decimal) value).toJavaBigDecimal().toPlainString();
@@ -188,8 +237,11 @@ public final class Sql {
     }
 
     private static String moment(long micros) {
-        return "TIMESTAMPTZ '" + Instant.EPOCH.plusSeconds(Math.floorDiv(micros, 1_000_000L))
-                .plusNanos(Math.floorMod(micros, 1_000_000L) * 1000) + "'";
+        return "TIMESTAMPTZ '"
+                + Instant.EPOCH
+                        .plusSeconds(Math.floorDiv(micros, 1_000_000L))
+                        .plusNanos(Math.floorMod(micros, 1_000_000L) * 1000)
+                + "'";
     }
 
     /** The aggregate as a column: its SQL in place of a name, and its type. */
@@ -198,14 +250,16 @@ public final class Sql {
             return column("count(*)", DataTypes.LongType);
         }
         Expression[] operands = function.children();
-        DataType type = operands.length == 1 && isTestable(operands[0]) ? ordered(operands[0]) : null;
+        DataType type =
+                operands.length == 1 && isTestable(operands[0]) ? ordered(operands[0]) : null;
         if (type == null) {
             return null;
         }
         String name = name(path(operands[0]));
-        boolean distinct = function instanceof Count && ((Count) function).isDistinct()
-                || function instanceof Sum && ((Sum) function).isDistinct()
-                || function instanceof Avg && ((Avg) function).isDistinct();
+        boolean distinct =
+                function instanceof Count && ((Count) function).isDistinct()
+                        || function instanceof Sum && ((Sum) function).isDistinct()
+                        || function instanceof Avg && ((Avg) function).isDistinct();
         if (distinct && !isKey(operands[0])) {
             return null;
         }
@@ -213,7 +267,8 @@ public final class Sql {
         if (function instanceof Count) {
             return column("count" + argument, DataTypes.LongType);
         }
-        if ((function instanceof Min || function instanceof Max) && !Types.isCut(field(operands[0]))) {
+        if ((function instanceof Min || function instanceof Max)
+                && !Types.isCut(field(operands[0]))) {
             return column((function instanceof Min ? "min" : "max") + argument, type);
         }
         if (function instanceof Sum && isInteger(type)) {
@@ -222,7 +277,9 @@ public final class Sql {
         if (function instanceof Sum && isFloat(type)) {
             return column("sum" + argument, DataTypes.DoubleType);
         }
-        return function instanceof Avg && (isInteger(type) || isFloat(type)) ? column("avg" + argument, DataTypes.DoubleType) : null;
+        return function instanceof Avg && (isInteger(type) || isFloat(type))
+                ? column("avg" + argument, DataTypes.DoubleType)
+                : null;
     }
 
     StructField group(Expression key) {
@@ -238,6 +295,11 @@ public final class Sql {
     }
 
     private static boolean isInteger(DataType type) {
-        return List.of(DataTypes.ByteType, DataTypes.ShortType, DataTypes.IntegerType, DataTypes.LongType).contains(type);
+        return List.of(
+                        DataTypes.ByteType,
+                        DataTypes.ShortType,
+                        DataTypes.IntegerType,
+                        DataTypes.LongType)
+                .contains(type);
     }
 }

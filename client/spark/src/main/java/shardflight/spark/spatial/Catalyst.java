@@ -21,14 +21,16 @@ import scala.Option;
 /**
  * Catalyst's trees, for every Spark and Scala that the jar serves.
  *
- * <p>Scala 2.12 and 2.13 compile {@code Seq} to different classes, so whatever takes or gives one is called by reflection.
+ * <p>Scala 2.12 and 2.13 compile {@code Seq} to different classes, so whatever takes or gives one
+ * is called by reflection.
  */
 final class Catalyst {
     private Catalyst() {}
 
     static <T> List<T> list(Object seq, Class<T> kind) {
         List<T> items = new ArrayList<>();
-        for (scala.collection.Iterator<?> each = ((scala.collection.Iterable<?>) seq).iterator(); each.hasNext();) {
+        for (scala.collection.Iterator<?> each = ((scala.collection.Iterable<?>) seq).iterator();
+                each.hasNext(); ) {
             items.add(kind.cast(each.next()));
         }
         return items;
@@ -73,7 +75,8 @@ final class Catalyst {
     }
 
     /** The relation with another table and output, and whatever else this Spark keeps in one. */
-    static DataSourceV2Relation relation(DataSourceV2Relation model, Table table, List<Attribute> output) {
+    static DataSourceV2Relation relation(
+            DataSourceV2Relation model, Table table, List<Attribute> output) {
         Object[] arguments = new Object[model.productArity()];
         Arrays.setAll(arguments, model::productElement);
         arguments[0] = table;
@@ -84,7 +87,14 @@ final class Catalyst {
     /** The expression under the name and the id of an attribute. */
     static Alias standingFor(Attribute attribute, Expression value) {
         Object none = seq(List.of());
-        return make(Alias.class, value, attribute.name(), attribute.exprId(), none, Option.apply(attribute.metadata()), none);
+        return make(
+                Alias.class,
+                value,
+                attribute.name(),
+                attribute.exprId(),
+                none,
+                Option.apply(attribute.metadata()),
+                none);
     }
 
     @SuppressWarnings("unchecked")
@@ -109,10 +119,15 @@ final class Catalyst {
     }
 
     static LogicalPlan filtered(LogicalPlan plan, List<Expression> conditions) {
-        return conditions.stream().reduce(And::new).<LogicalPlan>map(all -> new Filter(all, plan)).orElse(plan);
+        return conditions.stream()
+                .reduce(And::new)
+                .<LogicalPlan>map(all -> new Filter(all, plan))
+                .orElse(plan);
     }
 
     private static IllegalStateException unknownSpark(Exception cause) {
-        return new IllegalStateException("Shardflight's extensions do not fit this Spark; take them out of spark.sql.extensions.", cause);
+        return new IllegalStateException(
+                "Shardflight's extensions do not fit this Spark; take them out of spark.sql.extensions.",
+                cause);
     }
 }

@@ -17,17 +17,22 @@ import shardflight.spark.read.Source;
 import shardflight.spark.read.Sql;
 import shardflight.spark.types.Types;
 
-/** Catalyst's conditions, the spatial ones included, in the server's SQL. Null stands for what must stay in Spark. */
+/**
+ * Catalyst's conditions, the spatial ones included, in the server's SQL. Null stands for what must
+ * stay in Spark.
+ */
 final class Conditions {
     private Conditions() {}
 
     static Relation relation(Expression expression) {
-        Object function = expression instanceof ScalaUDF ? ((ScalaUDF) expression).function() : null;
+        Object function =
+                expression instanceof ScalaUDF ? ((ScalaUDF) expression).function() : null;
         return function instanceof Relation ? (Relation) function : null;
     }
 
     static boolean isSpatial(Expression expression) {
-        return relation(expression) != null || Catalyst.children(expression).stream().anyMatch(Conditions::isSpatial);
+        return relation(expression) != null
+                || Catalyst.children(expression).stream().anyMatch(Conditions::isSpatial);
     }
 
     /** The source, narrowed by the condition. */
@@ -40,7 +45,9 @@ final class Conditions {
     static String geometryPath(Sql sql, Expression expression) {
         NamedReference reference = reference(expression);
         Field field = sql.field(reference);
-        return field != null && "geoarrow.wkb".equals(field.getMetadata().get(Types.EXTENSION)) ? Sql.path(reference) : null;
+        return field != null && "geoarrow.wkb".equals(field.getMetadata().get(Types.EXTENSION))
+                ? Sql.path(reference)
+                : null;
     }
 
     /** For a column, or a member of one. */
@@ -48,7 +55,12 @@ final class Conditions {
         List<String> parts = new ArrayList<>();
         Expression rest = expression;
         for (; rest instanceof GetStructField; rest = ((GetStructField) rest).child()) {
-            parts.add(0, ((GetStructField) rest).childSchema().fields()[((GetStructField) rest).ordinal()].name());
+            parts.add(
+                    0,
+                    ((GetStructField) rest)
+                            .childSchema()
+                            .fields()[((GetStructField) rest).ordinal()]
+                            .name());
         }
         if (!(rest instanceof Attribute)) {
             return null;
@@ -65,7 +77,9 @@ final class Conditions {
         Relation relation = relation(condition);
         if (relation != null) {
             String forward = against(sql, relation, operands.get(0), operands.get(1));
-            return forward != null ? forward : against(sql, relation.converse(), operands.get(1), operands.get(0));
+            return forward != null
+                    ? forward
+                    : against(sql, relation.converse(), operands.get(1), operands.get(0));
         }
         if (!isSpatial(condition)) {
             return plain(sql, condition);
@@ -78,7 +92,11 @@ final class Conditions {
         if (parts.contains(null)) {
             return null;
         }
-        return "(" + (condition instanceof Not ? "NOT " + parts.get(0) : String.join(condition instanceof And ? " AND " : " OR ", parts)) + ")";
+        return "("
+                + (condition instanceof Not
+                        ? "NOT " + parts.get(0)
+                        : String.join(condition instanceof And ? " AND " : " OR ", parts))
+                + ")";
     }
 
     private static String plain(Sql sql, Expression condition) {
@@ -90,19 +108,33 @@ final class Conditions {
         }
     }
 
-    private static String against(Sql sql, Relation relation, Expression column, Expression constant) {
+    private static String against(
+            Sql sql, Relation relation, Expression column, Expression constant) {
         String path = geometryPath(sql, column);
         Object value = path != null && isConstant(constant) ? constant.eval(null) : null;
         Geometry geometry = value == null ? null : Geometries.read(value);
         if (geometry == null || !Geometries.isAskable(geometry)) {
             return null;
         }
-        return relation.name() + "(" + Sql.name(path) + ", " + Sql.text(Geometries.wkt(geometry)) + ")";
+        return relation.name()
+                + "("
+                + Sql.name(path)
+                + ", "
+                + Sql.text(Geometries.wkt(geometry))
+                + ")";
     }
 
     /** Spark folds no function that is not its own. */
     private static boolean isConstant(Expression expression) {
-        boolean isOurs = expression instanceof ScalaUDF && ((ScalaUDF) expression).function().getClass().getName().startsWith(Functions.class.getName());
-        return expression.foldable() || isOurs && Catalyst.children(expression).stream().allMatch(Conditions::isConstant);
+        boolean isOurs =
+                expression instanceof ScalaUDF
+                        && ((ScalaUDF) expression)
+                                .function()
+                                .getClass()
+                                .getName()
+                                .startsWith(Functions.class.getName());
+        return expression.foldable()
+                || isOurs
+                        && Catalyst.children(expression).stream().allMatch(Conditions::isConstant);
     }
 }

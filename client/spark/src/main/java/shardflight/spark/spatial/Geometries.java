@@ -22,27 +22,31 @@ final class Geometries {
         try {
             return value instanceof byte[]
                     ? new WKBReader(FACTORY).read((byte[]) value)
-                    : new WKTReader(FACTORY).read(value.toString().strip().replaceFirst("(?i)^SRID=4326;", ""));
+                    : new WKTReader(FACTORY)
+                            .read(value.toString().strip().replaceFirst("(?i)^SRID=4326;", ""));
         } catch (ParseException error) {
-            throw new IllegalArgumentException("A geometry is neither WKB nor WKT: " + error.getMessage(), error);
+            throw new IllegalArgumentException(
+                    "A geometry is neither WKB nor WKT: " + error.getMessage(), error);
         }
     }
 
     static byte[] wkb(Geometry geometry) {
-        return new WKBWriter(2, org.locationtech.jts.io.ByteOrderValues.LITTLE_ENDIAN).write(geometry);
+        return new WKBWriter(2, org.locationtech.jts.io.ByteOrderValues.LITTLE_ENDIAN)
+                .write(geometry);
     }
 
     /** With every digit: by default, JTS keeps 16 decimals. */
     static String wkt(Geometry geometry) {
         WKTWriter writer = new WKTWriter();
-        writer.setPrecisionModel(new PrecisionModel() {
-            private static final long serialVersionUID = 1;
+        writer.setPrecisionModel(
+                new PrecisionModel() {
+                    private static final long serialVersionUID = 1;
 
-            @Override
-            public int getMaximumSignificantDigits() {
-                return org.locationtech.jts.io.OrdinateFormat.MAX_FRACTION_DIGITS;
-            }
-        });
+                    @Override
+                    public int getMaximumSignificantDigits() {
+                        return org.locationtech.jts.io.OrdinateFormat.MAX_FRACTION_DIGITS;
+                    }
+                });
         return writer.write(geometry);
     }
 
@@ -52,13 +56,16 @@ final class Geometries {
 
     static Geometry envelope(double west, double south, double east, double north) {
         if (west > east || south > north) {
-            throw new IllegalArgumentException("ST_MakeEnvelope takes west, south, east, north; cut a box at the antimeridian in two.");
+            throw new IllegalArgumentException(
+                    "ST_MakeEnvelope takes west, south, east, north; cut a box at the antimeridian in two.");
         }
         return FACTORY.toGeometry(new Envelope(west, east, south, north));
     }
 
     /** The server refuses any other in a request. */
     static boolean isAskable(Geometry geometry) {
-        return !geometry.isEmpty() && GLOBE.covers(geometry.getEnvelopeInternal()) && geometry.isValid();
+        return !geometry.isEmpty()
+                && GLOBE.covers(geometry.getEnvelopeInternal())
+                && geometry.isValid();
     }
 }

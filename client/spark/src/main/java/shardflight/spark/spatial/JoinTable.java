@@ -24,11 +24,19 @@ final class JoinTable implements SupportsRead {
     private final Source right;
     private final ObjectNode join;
     private final StructType schema;
+
     /** For each of the table's columns, the field that it reads. */
     private final Map<String, String> leftPaths;
+
     private final Map<String, String> rightPaths;
 
-    JoinTable(Source left, Source right, ObjectNode join, StructType schema, Map<String, String> leftPaths, Map<String, String> rightPaths) {
+    JoinTable(
+            Source left,
+            Source right,
+            ObjectNode join,
+            StructType schema,
+            Map<String, String> leftPaths,
+            Map<String, String> rightPaths) {
         this.left = left;
         this.right = right;
         this.join = join;
@@ -81,7 +89,8 @@ final class JoinTable implements SupportsRead {
         return new Read(left, request, new StructType(ordered.toArray(StructField[]::new)), true);
     }
 
-    private static ArrayNode columns(StructType wanted, Map<String, String> paths, List<StructField> ordered) {
+    private static ArrayNode columns(
+            StructType wanted, Map<String, String> paths, List<StructField> ordered) {
         List<String> columns = new ArrayList<>();
         for (StructField field : wanted.fields()) {
             if (paths.containsKey(field.name())) {

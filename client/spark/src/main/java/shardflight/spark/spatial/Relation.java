@@ -22,6 +22,7 @@ enum Relation implements scala.Function2<Object, Object, Object> {
 
     /** Its name in a request's {@code join}. */
     final String key;
+
     private final Supplier<TopologyPredicate> test;
 
     Relation(String key, Supplier<TopologyPredicate> test) {
@@ -31,7 +32,15 @@ enum Relation implements scala.Function2<Object, Object, Object> {
 
     /** The relation that holds when the operands change places. */
     Relation converse() {
-        return Map.of(ST_COVERS, ST_COVEREDBY, ST_COVEREDBY, ST_COVERS, ST_CONTAINS, ST_WITHIN, ST_WITHIN, ST_CONTAINS)
+        return Map.of(
+                        ST_COVERS,
+                        ST_COVEREDBY,
+                        ST_COVEREDBY,
+                        ST_COVERS,
+                        ST_CONTAINS,
+                        ST_WITHIN,
+                        ST_WITHIN,
+                        ST_CONTAINS)
                 .getOrDefault(this, this);
     }
 

@@ -17,13 +17,18 @@ import shardflight.spark.flight.Plan;
 import shardflight.spark.read.SourceTable;
 import shardflight.spark.read.Source;
 
-/** One input of a join: one of our tables beneath filters, and projections that only pick columns. */
+/**
+ * One input of a join: one of our tables beneath filters, and projections that only pick columns.
+ */
 final class Side {
     final DataSourceV2Relation relation;
+
     /** What the projections made, in terms of the relation's columns. */
     final Map<ExprId, Expression> aliases = new HashMap<>();
+
     /** The filters that could not go into the source. */
     final List<Expression> unpushed = new ArrayList<>();
+
     Source source;
 
     private Side(DataSourceV2Relation relation, Source source) {
@@ -33,12 +38,16 @@ final class Side {
 
     /** Null for any other plan. */
     static Side of(LogicalPlan plan) {
-        if (plan instanceof DataSourceV2Relation && ((DataSourceV2Relation) plan).table() instanceof SourceTable) {
+        if (plan instanceof DataSourceV2Relation
+                && ((DataSourceV2Relation) plan).table() instanceof SourceTable) {
             DataSourceV2Relation relation = (DataSourceV2Relation) plan;
             Source source = ((SourceTable) relation.table()).source().with(relation.options());
             return source.takesPushdown() ? new Side(relation, source) : null;
         }
-        Side side = plan instanceof Filter ? of(((Filter) plan).child()) : plan instanceof Project ? of(((Project) plan).child()) : null;
+        Side side =
+                plan instanceof Filter
+                        ? of(((Filter) plan).child())
+                        : plan instanceof Project ? of(((Project) plan).child()) : null;
         if (side == null) {
             return null;
         }
@@ -71,7 +80,9 @@ final class Side {
     /** Null unless the expression is a geometry column of this side. */
     String geometryPath(Expression expression) {
         Expression own = Catalyst.substituted(expression, aliases);
-        return own.references().subsetOf(relation.outputSet()) ? Conditions.geometryPath(source.sql(), own) : null;
+        return own.references().subsetOf(relation.outputSet())
+                ? Conditions.geometryPath(source.sql(), own)
+                : null;
     }
 
     /** The keys of the request that hold for both sides of a join. */

@@ -22,9 +22,11 @@ import org.apache.spark.unsafe.Platform;
 import org.apache.spark.unsafe.types.UTF8String;
 
 /**
- * An Arrow vector as Spark reads it. Spark's own wrapper takes only Spark's copy of Arrow, and few of its types.
+ * An Arrow vector as Spark reads it. Spark's own wrapper takes only Spark's copy of Arrow, and few
+ * of its types.
  *
- * <p>Buffers are copied to the heap: threads of Spark's can outlive a task, and must not read freed memory.
+ * <p>Buffers are copied to the heap: threads of Spark's can outlive a task, and must not read freed
+ * memory.
  */
 public final class ArrowColumn extends ColumnVector {
     private static final long BASE = Platform.BYTE_ARRAY_OFFSET;
@@ -41,7 +43,8 @@ public final class ArrowColumn extends ColumnVector {
         super(type);
         List<DataType> members = new ArrayList<>();
         if (type instanceof StructType) {
-            Arrays.stream(((StructType) type).fields()).forEach(field -> members.add(field.dataType()));
+            Arrays.stream(((StructType) type).fields())
+                    .forEach(field -> members.add(field.dataType()));
         } else if (type instanceof ArrayType) {
             members.add(((ArrayType) type).elementType());
         } else if (type instanceof MapType) {
@@ -63,11 +66,15 @@ public final class ArrowColumn extends ColumnVector {
                 children[position].load(((StructVector) vector).getChild(fields[position].name()));
             }
         } else if (children.length > 0) {
-            fixedListSize = kind instanceof ArrowType.FixedSizeList ? ((ArrowType.FixedSizeList) kind).getListSize() : 0;
+            fixedListSize =
+                    kind instanceof ArrowType.FixedSizeList
+                            ? ((ArrowType.FixedSizeList) kind).getListSize()
+                            : 0;
             if (fixedListSize == 0) {
                 offsets = copy(vector.getOffsetBuffer(), offsets);
             }
-            FieldVector parent = type instanceof MapType ? vector.getChildrenFromFields().get(0) : vector;
+            FieldVector parent =
+                    type instanceof MapType ? vector.getChildrenFromFields().get(0) : vector;
             for (int position = 0; position < children.length; position++) {
                 children[position].load(parent.getChildrenFromFields().get(position));
             }
@@ -96,9 +103,13 @@ public final class ArrowColumn extends ColumnVector {
             if (!isNullAt(row)) {
                 long value = getLong(row);
                 if (factor > 0 && Math.abs(value) > Long.MAX_VALUE / factor) {
-                    throw new ArithmeticException("A time lies beyond Spark's year 294247; leave its row out with 'where'.");
+                    throw new ArithmeticException(
+                            "A time lies beyond Spark's year 294247; leave its row out with 'where'.");
                 }
-                Platform.putLong(data, BASE + 8L * row, factor == 0 ? Math.floorDiv(value, 1000L) : value * factor);
+                Platform.putLong(
+                        data,
+                        BASE + 8L * row,
+                        factor == 0 ? Math.floorDiv(value, 1000L) : value * factor);
             }
         }
     }
@@ -177,7 +188,9 @@ public final class ArrowColumn extends ColumnVector {
 
     @Override
     public UTF8String getUTF8String(int row) {
-        return isNullAt(row) ? null : UTF8String.fromBytes(data, start(row), start(row + 1) - start(row));
+        return isNullAt(row)
+                ? null
+                : UTF8String.fromBytes(data, start(row), start(row + 1) - start(row));
     }
 
     @Override
@@ -187,12 +200,17 @@ public final class ArrowColumn extends ColumnVector {
 
     @Override
     public ColumnarArray getArray(int row) {
-        return isNullAt(row) ? null : new ColumnarArray(children[0], start(row), start(row + 1) - start(row));
+        return isNullAt(row)
+                ? null
+                : new ColumnarArray(children[0], start(row), start(row + 1) - start(row));
     }
 
     @Override
     public ColumnarMap getMap(int row) {
-        return isNullAt(row) ? null : new ColumnarMap(children[0], children[1], start(row), start(row + 1) - start(row));
+        return isNullAt(row)
+                ? null
+                : new ColumnarMap(
+                        children[0], children[1], start(row), start(row + 1) - start(row));
     }
 
     @Override

@@ -44,9 +44,13 @@ public final class Append implements Write, BatchWrite, DataWriterFactory {
         for (String name : names) {
             int position = List.of(columns.fieldNames()).indexOf(name);
             if (position < 0 || !fields[position].dataType().equals(DataTypes.BinaryType)) {
-                throw new IllegalArgumentException("The option 'geometry' names '" + name + "', which is no binary column of WKB.");
+                throw new IllegalArgumentException(
+                        "The option 'geometry' names '"
+                                + name
+                                + "', which is no binary column of WKB.");
             }
-            Metadata metadata = new MetadataBuilder().putString(Types.EXTENSION, "geoarrow.wkb").build();
+            Metadata metadata =
+                    new MetadataBuilder().putString(Types.EXTENSION, "geoarrow.wkb").build();
             fields[position] = new StructField(name, DataTypes.BinaryType, true, metadata);
         }
         return new StructType(fields);
@@ -71,8 +75,11 @@ public final class Append implements Write, BatchWrite, DataWriterFactory {
     public DataWriter<InternalRow> createWriter(int partition, long task) {
         ObjectNode own = command();
         // Every attempt of a task generates the same ids, so it writes over the earlier ones.
-        long bits = UUID.nameUUIDFromBytes((job + partition).getBytes(StandardCharsets.UTF_8)).getLeastSignificantBits();
-        byte[] prefix = java.nio.ByteBuffer.allocate(9).put((byte) job.hashCode()).putLong(bits).array();
+        long bits =
+                UUID.nameUUIDFromBytes((job + partition).getBytes(StandardCharsets.UTF_8))
+                        .getLeastSignificantBits();
+        byte[] prefix =
+                java.nio.ByteBuffer.allocate(9).put((byte) job.hashCode()).putLong(bits).array();
         own.put("id_prefix", Base64.getUrlEncoder().encodeToString(prefix));
         if (!own.has("index_column")) {
             own.put("refresh", false); // the driver does it once for all
@@ -82,7 +89,8 @@ public final class Append implements Write, BatchWrite, DataWriterFactory {
 
     @Override
     public void commit(WriterCommitMessage[] messages) {
-        boolean anyRows = Arrays.stream(messages).anyMatch(each -> ((TaskWriter.Written) each).anyRows);
+        boolean anyRows =
+                Arrays.stream(messages).anyMatch(each -> ((TaskWriter.Written) each).anyRows);
         if (!command().has("index_column") && (!anyRows || command().path("refresh").asBoolean())) {
             writeNoRows();
         }

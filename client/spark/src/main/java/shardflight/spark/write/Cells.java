@@ -31,8 +31,11 @@ import org.apache.spark.sql.types.StructType;
 final class Cells {
     private Cells() {}
 
-    /** Returns about how many bytes the value takes. A vector's cells are null until they are set. */
-    static long set(FieldVector vector, int row, DataType type, SpecializedGetters values, int position) {
+    /**
+     * Returns about how many bytes the value takes. A vector's cells are null until they are set.
+     */
+    static long set(
+            FieldVector vector, int row, DataType type, SpecializedGetters values, int position) {
         if (values.isNullAt(position)) {
             return 1;
         }
@@ -67,7 +70,9 @@ final class Cells {
                 return 8;
             case DECIMAL:
                 DecimalType decimal = (DecimalType) type;
-                BigDecimal number = values.getDecimal(position, decimal.precision(), decimal.scale()).toJavaBigDecimal();
+                BigDecimal number =
+                        values.getDecimal(position, decimal.precision(), decimal.scale())
+                                .toJavaBigDecimal();
                 ((DecimalVector) vector).setSafe(row, number.setScale(decimal.scale()));
                 return 16;
             case VARCHAR:
@@ -81,9 +86,14 @@ final class Cells {
             case STRUCT:
                 StructType struct = (StructType) type;
                 ((StructVector) vector).setIndexDefined(row);
-                return setAll(vector.getChildrenFromFields(), row, struct, values.getStruct(position, struct.fields().length));
+                return setAll(
+                        vector.getChildrenFromFields(),
+                        row,
+                        struct,
+                        values.getStruct(position, struct.fields().length));
             case LIST:
-                return setList((ListVector) vector, row, (ArrayType) type, values.getArray(position));
+                return setList(
+                        (ListVector) vector, row, (ArrayType) type, values.getArray(position));
             case MAP:
                 return setMap((ListVector) vector, row, (MapType) type, values.getMap(position));
             default:
@@ -94,7 +104,13 @@ final class Cells {
     static long setAll(List<FieldVector> vectors, int row, StructType type, InternalRow values) {
         long size = 0;
         for (int position = 0; position < vectors.size(); position++) {
-            size += set(vectors.get(position), row, type.fields()[position].dataType(), values, position);
+            size +=
+                    set(
+                            vectors.get(position),
+                            row,
+                            type.fields()[position].dataType(),
+                            values,
+                            position);
         }
         return size;
     }
