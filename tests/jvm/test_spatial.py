@@ -44,7 +44,8 @@ def indexes(shared_indexes):
 def query(spark, load, indexes):
     """query(sql): its frames with pushdown and without, over the tables `a` and `b`."""
     tables = [
-        {"a": load(indexes[0], pushdown=on), "b": load(indexes[1], pushdown=on)} for on in (True, False)
+        {name: load(index, pushdown=on).select("_id", "*") for name, index in zip("ab", indexes, strict=True)}
+        for on in (True, False)
     ]
     return lambda sql: [
         spark.sql(sql, **{name: frame for name, frame in each.items() if f"{{{name}}}" in sql})
