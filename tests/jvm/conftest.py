@@ -23,6 +23,8 @@ def spark(server3):
         patch.setenv("PYSPARK_SUBMIT_ARGS", shlex.join([*arguments, "pyspark-shell"]))
         with standalone.session(master) as session:
             session.conf.set("spark.sql.codegen.wholeStage", "true")
+            # No worker is on the shared node's host, and a stage must not wait for one.
+            session.sparkContext._jsc.sc().conf().set("spark.locality.wait", "0s")
             yield session
 
 

@@ -55,6 +55,17 @@ def ninety(make_index3):
     return make_index3({"n": "long"}, {n: {"n": n} for n in range(90)}, shards=6)
 
 
+@pytest.fixture
+def patient(spark):
+    """Tasks wait for the host that they prefer."""
+    settings = spark.sparkContext._jsc.sc().conf()
+    before = settings.get("spark.locality.wait")
+    settings.set("spark.locality.wait", "120s")
+    yield
+    settings.set("spark.locality.wait", before)
+
+
+@pytest.mark.usefixtures("patient")
 def test_tasks_run_beside_their_shards_and_outlive_a_server(load, server3, tmp_path):
     with nodes_on_the_hosts(server3.state_dir) as cluster:
         node, (first, second) = cluster.nodes[0], cluster.servers
