@@ -34,7 +34,7 @@ def test_the_catalog_lists_and_reads(spark, logs):
 
 def test_statistics_let_spark_broadcast_a_small_index(spark, load, logs):
     frame = load(logs).select("bytes")
-    assert frame._jdf.queryExecution().optimizedPlan().collectLeaves().head().stats().rowCount().get() == 200
+    assert frame._jdf.queryExecution().optimizedPlan().stats().sizeInBytes() == 16 * corpus.LOG_ROWS
     joined = spark.range(10**9).withColumnRenamed("id", "bytes").join(frame, "bytes")
     assert "BroadcastHashJoin" in joined._jdf.queryExecution().sparkPlan().toString()
 
