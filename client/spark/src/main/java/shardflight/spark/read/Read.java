@@ -22,11 +22,13 @@ import shardflight.spark.flight.Plan;
 public final class Read implements Batch, SupportsReportStatistics {
     private static final int MOST_SHOWN = 4000;
 
+    private final Source source;
     private final Job job;
     private final Function<String, String> hosts;
     private final Leases leases = Leases.ofActiveContext();
     private Leases.Held held;
     private Plan first;
+    private Long mostRows;
     private Map<String, Endpoint> byIdentity;
 
     /**
@@ -34,6 +36,7 @@ public final class Read implements Batch, SupportsReportStatistics {
      * byPosition}.
      */
     public Read(Source source, JsonNode request, StructType schema, boolean byPosition) {
+        this.source = source;
         job = new Job(source.connection, request, schema, byPosition);
         hosts = source.options.hosts();
     }
@@ -69,12 +72,13 @@ public final class Read implements Batch, SupportsReportStatistics {
     @Override
     public Statistics estimateStatistics() {
         long rows = firstPlan().rows;
+        long most = rows < 0 ? mostRows() : rows;
         return new Statistics() {
             @Override
             public OptionalLong sizeInBytes() {
-                return rows < 0
+                return most < 0
                         ? OptionalLong.empty()
-                        : OptionalLong.of(rows * (8 + job.schema.defaultSize()));
+                        : OptionalLong.of(most * (8 + job.schema.defaultSize()));
             }
 
             @Override
@@ -82,6 +86,16 @@ public final class Read implements Batch, SupportsReportStatistics {
                 return rows < 0 ? OptionalLong.empty() : OptionalLong.of(rows);
             }
         };
+    }
+
+    /** Spark adds a filter to each side of a join, and a filtered plan has no count. */
+    private synchronized long mostRows() {
+        if (mostRows == null) {
+            JsonNode request = Json.parse(job.request, "The request");
+            boolean isSubset = request.has("index") && !request.has("join");
+            mostRows = isSubset ? source.indexRows() : -1;
+        }
+        return mostRows;
     }
 
     @Override

@@ -19,6 +19,7 @@ import org.apache.spark.sql.types.StructType;
 import shardflight.spark.flight.Connection;
 import shardflight.spark.flight.Json;
 import shardflight.spark.flight.Options;
+import shardflight.spark.flight.Plan;
 import shardflight.spark.types.Types;
 
 /**
@@ -88,6 +89,15 @@ public final class Source {
 
     public boolean takesPushdown() {
         return isPlain(options) && options.flag("pushdown", true);
+    }
+
+    /** Before any filter; -1 if the server does not say. */
+    public long indexRows() {
+        ObjectNode request = options.readRequest().retain("index", "consistency", "read");
+        request.set("columns", Json.array(List.of()));
+        try (Plan plan = connection.plan(request)) {
+            return plan.rows;
+        }
     }
 
     public Sql sql() {

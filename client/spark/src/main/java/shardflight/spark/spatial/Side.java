@@ -12,8 +12,6 @@ import org.apache.spark.sql.catalyst.plans.logical.Filter;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.catalyst.plans.logical.Project;
 import org.apache.spark.sql.execution.datasources.v2.DataSourceV2Relation;
-import shardflight.spark.flight.Json;
-import shardflight.spark.flight.Plan;
 import shardflight.spark.read.SourceTable;
 import shardflight.spark.read.Source;
 
@@ -90,15 +88,5 @@ final class Side {
         ObjectNode request = source.request();
         request.remove(List.of("index", "columns", "query", "where", "arrays"));
         return request;
-    }
-
-    /** Before any filter, and as of the last flush. */
-    long roughRows() {
-        ObjectNode request = Json.object().put("consistency", "committed");
-        request.set("index", source.request().get("index"));
-        request.set("columns", Json.array(List.of()));
-        try (Plan plan = source.connection.plan(request)) {
-            return plan.rows;
-        }
     }
 }

@@ -95,7 +95,7 @@ public final class SpatialPushdown extends Rule<LogicalPlan> {
                 conjuncts.remove(each);
                 // The server runs a join where the left rows lie, and sends the right ones there.
                 return inner
-                                && right.roughRows() > left.roughRows()
+                                && right.source.indexRows() > left.source.indexRows()
                                 && left.source.options.list("arrays").isEmpty()
                         ? joined(join, right, left, keys(each, right, left), conjuncts)
                         : joined(
