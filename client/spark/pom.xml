@@ -140,6 +140,12 @@
                 </excludes>
               </artifactSet>
               <relocations>
+                <!-- gRPC would take Spark 3's older Netty for its own, and merge buffers in a way that corrupts them. -->
+                <relocation>
+                  <pattern>META-INF/io.netty.versions.properties</pattern>
+                  <shadedPattern>META-INF/shardflight.netty.versions.properties</shadedPattern>
+                  <rawString>true</rawString>
+                </relocation>
                 <relocation><pattern>com.fasterxml</pattern><shadedPattern>shardflight.shaded.com.fasterxml</shadedPattern></relocation>
                 <relocation><pattern>com.google</pattern><shadedPattern>shardflight.shaded.com.google</shadedPattern></relocation>
                 <relocation><pattern>io.grpc</pattern><shadedPattern>shardflight.shaded.io.grpc</shadedPattern></relocation>

@@ -80,6 +80,13 @@ def test_a_column_that_changed_its_shape_fails_the_read(load, make_index3):
         frame.collect()
 
 
+def test_grpc_does_not_take_sparks_netty_for_its_own(spark):
+    versions = spark._jvm.shardflight.shaded.io.netty.util.Version.identify()
+    theirs = {each.artifactVersion() for each in spark._jvm.io.netty.util.Version.identify().values()}
+    assert theirs
+    assert theirs.isdisjoint(each.artifactVersion() for each in versions.values())
+
+
 class Gate(flight.ServerMiddlewareFactory):
     def start_call(self, info, headers):
         if headers.get("authorization") != ["Basic " + base64.b64encode("reader:sésame".encode()).decode()]:

@@ -13,6 +13,7 @@ import org.apache.spark.sql.connector.read.Statistics;
 import org.apache.spark.sql.connector.read.SupportsReportStatistics;
 import org.apache.spark.sql.types.StructType;
 import shardflight.spark.flight.Endpoint;
+import shardflight.spark.flight.Json;
 import shardflight.spark.flight.Plan;
 
 /**
