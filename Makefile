@@ -10,7 +10,7 @@ test: lint
 	$(BIN)/pytest -m "not full" $(ARGS)
 
 test-full: $(VENV)/.installed-dev
-	$(BIN)/pytest -m full $(ARGS)
+	$(BIN)/pytest -m "full and not jvm" $(ARGS)
 
 test-spark3: test-spark-3.5 test-spark-3.4
 

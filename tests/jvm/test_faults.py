@@ -15,7 +15,7 @@ from tests.support.indexes import Indexes
 from tests.support.tcp_proxy import TcpProxy
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.full
+pytestmark = [pytest.mark.full, pytest.mark.jvm]
 
 EXECUTOR = "reflect('java.lang.System', 'getenv', 'SPARK_LOCAL_HOSTNAME')"
 TTL = 3

@@ -12,7 +12,7 @@ from tests.client import corpus, spellings, suite
 from tests.client.spellings import Both, Either, Not
 from tests.jvm.frames import request, rows
 
-pytestmark = pytest.mark.full
+pytestmark = [pytest.mark.full, pytest.mark.jvm]
 
 CASES = suite.cases()
 

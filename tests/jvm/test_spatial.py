@@ -9,7 +9,7 @@ import shapely
 
 from tests.jvm.frames import request, requests, rows
 
-pytestmark = pytest.mark.full
+pytestmark = [pytest.mark.full, pytest.mark.jvm]
 
 RELATIONS = {
     name: getattr(shapely, name.replace("by", "_by"))

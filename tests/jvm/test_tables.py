@@ -15,7 +15,7 @@ from tests.jvm.frames import request
 from tests.support.examples import examples_of
 from tests.test_docs import sample  # noqa: F401
 
-pytestmark = pytest.mark.full
+pytestmark = [pytest.mark.full, pytest.mark.jvm]
 
 
 def test_the_catalog_lists_and_reads(spark, logs):

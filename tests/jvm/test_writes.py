@@ -9,7 +9,7 @@ import shapely
 from tests.jvm.frames import rows
 from tests.support.indexes import unique_name
 
-pytestmark = pytest.mark.full
+pytestmark = [pytest.mark.full, pytest.mark.jvm]
 
 
 @pytest.fixture
