@@ -28,7 +28,7 @@ from tests.cluster.helpers import (
 from tests.support.http_proxy import HttpProxy, Reply
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.usefixtures("tidy")
+pytestmark = [pytest.mark.full, pytest.mark.usefixtures("tidy")]
 
 FIRST_ZONE = {"attributes": {"zone": "zone-0"}}
 

@@ -29,7 +29,7 @@ from tests.cluster.helpers import (
 from tests.support.tcp_proxy import TcpProxy
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.usefixtures("tidy")
+pytestmark = [pytest.mark.full, pytest.mark.usefixtures("tidy")]
 
 
 def halfway(partitions, servers):
@@ -106,7 +106,6 @@ def test_a_ticket_over_rest_outlives_its_coordinator(cluster, busy, brief, conne
     eventually(lambda: not search_contexts(cluster.nodes[0]), timeout=90)
 
 
-@pytest.mark.full
 def test_a_data_node_is_killed(cluster, make_cluster_index, busy, connect):
     victim, coordinator = cluster.nodes[2], cluster.servers[0]
     pinned = {"routing.allocation.total_shards_per_node": 1}
@@ -261,7 +260,6 @@ def test_a_stalled_stream_is_cancelled_and_can_be_resumed(cluster, busy, another
             assert_whole(reading.finish(0), rows)
 
 
-@pytest.mark.full
 def test_a_forwarded_stream_survives_minutes_of_silence(cluster, still, another):
     info = plan(cluster.servers[0], still, columns=WIDE)
     with flight.connect(another().uri) as client:
