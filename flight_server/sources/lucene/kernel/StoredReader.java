@@ -68,7 +68,7 @@ final class StoredReader extends StoredFieldVisitor {
         ids = out[1];
         routings = out[2];
         // The merge reader decompresses a whole block once; the other, a part of one for each document.
-        boolean dense = rows > 16 && (docs[rows - 1] - docs[0]) / rows < 40;
+        boolean dense = rows > 16 && (docs[rows - 1] - docs[0]) / rows < 16;
         if (dense && sequential == null) {
             sequential = random.getMergeInstance();
         }
