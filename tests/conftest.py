@@ -6,6 +6,7 @@ from functools import cache
 
 import pytest
 
+import shardflight
 from flight_server.demo.engine import LATEST
 from flight_server.demo.server import Server, running_server
 from tests.support.cluster import running_cluster
@@ -115,6 +116,18 @@ def rest_server(node, server_of):
 @pytest.fixture(scope="session")
 def rest_server3(node3, server_of):
     return server_of(node3, local=False)
+
+
+@pytest.fixture
+def client(server):
+    with shardflight.connect(server.uri) as client:
+        yield client
+
+
+@pytest.fixture
+def client3(server3):
+    with shardflight.connect(server3.uri) as client:
+        yield client
 
 
 @pytest.fixture

@@ -12,21 +12,24 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
-import pyarrow as pa
 from pyarrow import flight
 
-from shardflight.errors import Cancelled, ShardflightError, TimedOut, Unavailable, from_flight
+from shardflight.errors import (
+    FLIGHT_ERRORS,
+    Cancelled,
+    ShardflightError,
+    TimedOut,
+    Unavailable,
+    from_flight,
+    is_transport_failure,
+)
 from shardflight.private_server import PrivateServer
-
-# All that a pyarrow Flight call raises for a status.
-FLIGHT_ERRORS = (flight.FlightError, pa.ArrowException, OSError)
+from shardflight.protocol import ALIGNED_READS
 
 _AVOID_SECONDS = 30.0
 # gRPC takes this option as its time limit for connecting. Advertised addresses may lead nowhere.
 _CONNECT_LIMIT = "grpc.min_reconnect_backoff_ms"
 _CONNECT_MS = {"given": 10_000, "advertised": 2_000}
-# gRPC leaves buffers at any address, and engines warn or fail on those. Only misplaced ones are copied.
-_ALIGNED = pa.ipc.IpcReadOptions(ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False)
 
 _Result = TypeVar("_Result")
 
@@ -88,7 +91,9 @@ class Connection:
     def options(
         self, timeout: float | None = None, headers: Iterable[tuple[bytes, bytes]] = ()
     ) -> flight.FlightCallOptions:
-        return flight.FlightCallOptions(timeout, headers=[*self._headers, *headers], read_options=_ALIGNED)
+        return flight.FlightCallOptions(
+            timeout, headers=[*self._headers, *headers], read_options=ALIGNED_READS
+        )
 
     def route(self, locations: Iterable[str]) -> list[str]:
         """The addresses to try, in order: those advertised that did not fail lately, then the user's."""
@@ -141,11 +146,6 @@ class Connection:
             return b"".join(result.body.to_pybytes() for result in results)
 
         return self.call(run, uri=uri, timeout=timeout)
-
-
-def is_transport_failure(error: Exception) -> bool:
-    """Whether gRPC itself made the error. The server's own come with details."""
-    return isinstance(error, flight.FlightError) and not error.extra_info
 
 
 def _in_background(work: Callable[[], _Result]) -> Future[_Result]:

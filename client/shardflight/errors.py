@@ -10,6 +10,9 @@ import msgspec
 import pyarrow as pa
 from pyarrow import flight
 
+# All that a pyarrow Flight call raises for a status.
+FLIGHT_ERRORS = (flight.FlightError, pa.ArrowException, OSError)
+
 # gRPC drops an error whose metadata passes 16 KiB, and escaping can triple a message.
 _MESSAGE_BYTES = 2000
 _ARRAYS_BYTES = 3000
@@ -112,6 +115,11 @@ def to_flight(error: ShardflightError) -> Exception:
         arrays = arrays[: len(arrays) // 2]
     translated: Exception = status(message, msgspec.json.encode(_Detail(public_name(error), arrays)))
     return translated
+
+
+def is_transport_failure(error: Exception) -> bool:
+    """Whether gRPC itself made the error. The server's own come with details."""
+    return isinstance(error, flight.FlightError) and not error.extra_info
 
 
 def from_flight(error: Exception) -> ShardflightError:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import msgspec
+import pyarrow as pa
 
+# gRPC leaves buffers at any address, and engines warn or fail on those. Only misplaced ones are copied.
+ALIGNED_READS = pa.ipc.IpcReadOptions(ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False)
 # Sent with DoGet as "<snapshot>:<rows already received>" to go on with a broken stream.
 RESUME_HEADER = "shardflight-resume"
 # Sent with DoExchange to get a FlightInfo, whose endpoints can be read in parallel, in place of the rows.

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from pyarrow import flight
 
 from shardflight.arrow_types import GEOMETRY, extension_name, is_list
-from shardflight.connection import FLIGHT_ERRORS, Connection
-from shardflight.errors import InvalidRequest
+from shardflight.connection import Connection
+from shardflight.errors import FLIGHT_ERRORS, InvalidRequest
 from shardflight.protocol import PLAN_HEADER
 from shardflight.request import MAX_TABLE_BYTES, Join, Request, convert_body, table_too_large
 

@@ -11,8 +11,17 @@ import msgspec
 import pyarrow as pa
 from pyarrow import flight
 
-from shardflight.connection import FLIGHT_ERRORS, Connection, is_transport_failure
-from shardflight.errors import Cancelled, DataError, ShardflightError, SnapshotLost, TimedOut, Unavailable
+from shardflight.connection import Connection
+from shardflight.errors import (
+    FLIGHT_ERRORS,
+    Cancelled,
+    DataError,
+    ShardflightError,
+    SnapshotLost,
+    TimedOut,
+    Unavailable,
+    is_transport_failure,
+)
 from shardflight.protocol import RESUME_HEADER, BatchMetadata
 
 # Before each round of the locations that brings no rows.

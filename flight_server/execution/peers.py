@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
-import pyarrow as pa
 from pyarrow import flight
 
 from flight_server.cluster.topology import Node
@@ -23,12 +22,10 @@ from flight_server.execution.settings import Settings
 from flight_server.execution.signing import Signer
 from flight_server.telemetry.logs import REQUEST_ID
 from flight_server.telemetry.metrics import Fallback
-from shardflight.errors import ShardflightError, Unavailable, from_flight
+from shardflight.errors import FLIGHT_ERRORS, ShardflightError, Unavailable, from_flight, is_transport_failure
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
-
-FLIGHT_ERRORS = (flight.FlightError, pa.ArrowException, OSError)
 
 SHORT_CALL_SECONDS = 5.0
 _GREETING_KEPT_SECONDS = 2.0
@@ -177,7 +174,7 @@ class Peers:
     def failure(self, uri: str, error: Exception) -> ShardflightError:
         """A server's own errors come with details; any other means that it is not there."""
         translated = from_flight(error)
-        if not isinstance(error, flight.FlightError) or error.extra_info:
+        if not is_transport_failure(error):
             return translated
         self._channels.pop(uri, None)  # a failed channel refuses calls until its back-off ends
         failure = PeerDown(f"the server at {uri} does not answer ({str(translated)[:200]})")

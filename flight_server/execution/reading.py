@@ -20,7 +20,7 @@ from flight_server.execution.joining import Joining, join_of
 from flight_server.execution.leases import Pin
 from flight_server.execution.messages import FORWARDED_HEADER, GATHERER_HEADER, FetchTask
 from flight_server.execution.pacing import Pace
-from flight_server.execution.peers import FLIGHT_ERRORS, PeerDown
+from flight_server.execution.peers import PeerDown
 from flight_server.execution.replacement import lost, replacement
 from flight_server.execution.tickets import Kept, Terms, Ticket, pack, unpack
 from flight_server.execution.watch import Watch
@@ -32,10 +32,8 @@ from flight_server.planning.tasks import Job, Part, Task
 from flight_server.sources.snapshot import Batches
 from flight_server.telemetry import metrics
 from flight_server.telemetry.logs import REQUEST_HEADER, REQUEST_ID
-from shardflight.errors import InvalidRequest, SnapshotLost, Unavailable
-from shardflight.protocol import RESUME_HEADER, BatchMetadata
-
-_ALIGNED = pa.ipc.IpcReadOptions(ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False)
+from shardflight.errors import FLIGHT_ERRORS, InvalidRequest, SnapshotLost, Unavailable
+from shardflight.protocol import ALIGNED_READS, RESUME_HEADER, BatchMetadata
 
 
 @dataclass(frozen=True)
@@ -234,7 +232,7 @@ class Reading:
         if resume is not None:
             headers[RESUME_HEADER] = f"{resume.snapshot}:{resume.rows}"
         pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
-        options = flight.FlightCallOptions(headers=pairs, read_options=_ALIGNED)
+        options = flight.FlightCallOptions(headers=pairs, read_options=ALIGNED_READS)
         try:
             with ExitStack() as stack:
                 reader = stack.enter_context(self._peers.streaming(uri)).do_get(

@@ -40,10 +40,8 @@ class RestPinning:
         self._each = peers.each
 
     def validate(self, wanted: Wanted) -> None:
-        """Lets the cluster refuse a bad query in its own words."""
         for number, group in enumerate(wanted.groups):
-            body = {"size": 0, "terminate_after": 1, "query": _filtered(wanted.trial(number).query)}
-            self._searcher.search(group.indexes[0].reached_by, body)
+            self._try_query(group.indexes[0], wanted.trial(number).query)
 
     def pin(self, wanted: Wanted, slots: Sequence[Slot], lease: Lease, numbers: Iterator[int]) -> Lists:
         by_group: dict[int, dict[str, Index]] = {}
@@ -67,17 +65,20 @@ class RestPinning:
         # After the snapshots, so that no list in them is newer than this look.
         return reduce(or_, self._each(lambda n: self._lists(wanted, n, by_group[n]), list(by_group)))
 
+    def _try_query(self, index: Index, query: Json | None) -> None:
+        """Lets the cluster refuse a bad query in its own words."""
+        self._searcher.search(index.reached_by, {"size": 0, "terminate_after": 1, "query": _filtered(query)})
+
     def _matching(self, wanted: Wanted, group: int, indexes: dict[str, Index]) -> set[str]:
         query = wanted.trial(group).query
         if query is None:
             return set(indexes)
         params = {"preference": "_primary"} if any(each.replicas_lag for each in indexes.values()) else {}
         if len(indexes) == 1 or wanted.scored:
-            body = {"size": 0, "terminate_after": 1, "query": _filtered(query)}
-            self._searcher.search(next(iter(indexes.values())).reached_by, body)
+            self._try_query(next(iter(indexes.values())), query)
             return set(indexes)
         found = set()
-        for target in in_chunks(dict.fromkeys(each.reached_by for each in indexes.values())):
+        for target in _targets(indexes):
             by_index = {"indexes": {"terms": {"field": "_index", "size": len(indexes)}}}
             body = {"size": 0, "query": _filtered(query, *_only(indexes)), "aggs": by_index}
             page = self._searcher.search(target, body, params)
@@ -121,13 +122,15 @@ class RestPinning:
             if request.limit is not None and request.limit <= _SHORT_READ_ROWS and not request.sort:
                 probe = wanted.probe(group, only_sample=True)
         lists = Lists()
-        for number, target in enumerate(
-            in_chunks(dict.fromkeys(each.reached_by for each in indexes.values()))
-        ):
+        for number, target in enumerate(_targets(indexes)):
             lists = find_lists(
                 RestProfile(self._searcher, target, _filtered(*scope)), probe, lists, sample=not number
             )
         return lists
+
+
+def _targets(indexes: dict[str, Index]) -> Iterator[str]:
+    return in_chunks(dict.fromkeys(each.reached_by for each in indexes.values()))
 
 
 def _only(indexes: dict[str, Index]) -> list[Json]:

@@ -15,9 +15,8 @@ from tests.support.indexes import Indexes
 
 
 @pytest.fixture
-def client(server3):
-    with shardflight.connect(server3.uri) as client:
-        yield client
+def client(client3):
+    return client3
 
 
 @pytest.fixture(scope="session")

@@ -28,15 +28,3 @@ def world(node, server, world_of):
 @pytest.fixture
 def world3(node3, server3, world_of):
     return world_of(node3)
-
-
-@pytest.fixture
-def client(server):
-    with shardflight.connect(server.uri) as client:
-        yield client
-
-
-@pytest.fixture
-def client3(server3):
-    with shardflight.connect(server3.uri) as client:
-        yield client

@@ -11,18 +11,6 @@ from tests.support.indexes import unique_name
 
 
 @pytest.fixture
-def client(server):
-    with shardflight.connect(server.uri) as client:
-        yield client
-
-
-@pytest.fixture
-def client3(server3):
-    with shardflight.connect(server3.uri) as client:
-        yield client
-
-
-@pytest.fixture
 def missing(make_index):
     """An index that does not exist yet."""
     return make_index.adopt(unique_name())

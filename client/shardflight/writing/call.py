@@ -12,8 +12,8 @@ import msgspec
 import pyarrow as pa
 from pyarrow import flight
 
-from shardflight.connection import FLIGHT_ERRORS, Connection
-from shardflight.errors import Cancelled, ShardflightError, TimedOut, Unavailable
+from shardflight.connection import Connection
+from shardflight.errors import FLIGHT_ERRORS, Cancelled, ShardflightError, TimedOut, Unavailable
 from shardflight.write_protocol import WriteReport, WriteRequest
 
 _POLL_SECONDS = 0.1

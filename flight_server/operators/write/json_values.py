@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
-import duckdb
 import msgspec
 import numpy as np
 import pyarrow as pa
@@ -16,6 +13,7 @@ import pyarrow.compute as pc
 import shapely
 from numpy.typing import NDArray
 
+from flight_server.operators.duck import TABLE, evaluate
 from flight_server.operators.spatial.grid import MOST_LATITUDE
 from flight_server.operators.write.arrow_types import (
     GEOMETRY,
@@ -46,7 +44,6 @@ _PAST_A_POLE = (
     "has a latitude far beyond 90, where no spatial query would find it. Write longitude first; if it is in "
     "another CRS, convert it with to_crs"
 )
-_checker_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -176,12 +173,8 @@ class JsonEncoder:
 
     def _json(self, texts: pa.Array, place: Place) -> pa.Array:
         """Checked first: broken JSON could otherwise close its own field and write others."""
-        with _checker_lock:
-            cursor = _checker().cursor()
-        with cursor:
-            verdicts = cursor.from_arrow(pa.table({"text": texts})).project("NOT json_valid(text) AS broken")
-            broken = pa.table(verdicts)["broken"].combine_chunks()
-        self._fail(place, broken, "is not valid JSON")
+        broken = evaluate(f"SELECT NOT json_valid(c0) FROM {TABLE}", pa.table({"text": texts}))
+        self._fail(place, broken.column(0).combine_chunks(), "is not valid JSON")
         return pc.replace_substring(texts, "\n", " ")
 
     def _fail(self, place: Place, mask: pa.Array, problem: str) -> None:
@@ -205,8 +198,3 @@ def _grouped(items: pa.Array, lengths: NDArray[np.int64], owners: pa.Array) -> p
     offsets = np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
     lists = pa.LargeListArray.from_arrays(offsets, items, mask=owners.is_null())
     return pc.binary_join(lists, literal(","))
-
-
-@cache
-def _checker() -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(config={"threads": 1, "enable_external_access": False})

@@ -132,7 +132,7 @@ class RestSnapshot:
                 self._check_unchanged,
             )
         except NotFound:
-            raise self._replaced() from None
+            raise replaced(self._place.index) from None
 
     @contextmanager
     def _searching(self) -> Iterator[PointInTime | None]:
@@ -156,14 +156,14 @@ class RestSnapshot:
             return PointInTime(access.searcher, self._place.reached_by, self._preference, self._keep_seconds)
         except (Forbidden, BadRequest, Missing) as refusal:
             if refusal.error_type == "index_not_found_exception":
-                raise self._replaced() from None
+                raise replaced(self._place.index) from None
             self._scrolls = True
             return None
 
     def _check_unchanged(self, page: Page) -> None:
         place = self._place
         if not page.shards.total:
-            raise self._replaced()
+            raise replaced(self._place.index)
         check_not_replaced(self._access.searcher.connection, {place.index: place.uuid})
         fingerprint = page.aggregations["all"]["seq_nos"]
         with self._lock:
@@ -173,9 +173,6 @@ class RestSnapshot:
                     "snapshot of it could be kept; plan the read again."
                 )
             self._fingerprint = fingerprint
-
-    def _replaced(self) -> SnapshotLost:
-        return replaced(self._place.index)
 
     def _queries(self, selection: Selection, *more: Json) -> Iterator[Json]:
         filters = list(more)
@@ -201,8 +198,6 @@ class RestSnapshot:
     def _near_end(self, point: PointInTime, selection: Selection, top: Top) -> list[Json]:
         """A range that holds at least the wanted rows, found by skipping along the sorted field."""
         field = top.field
-        if field.kind is Kind.IP:
-            return []
         inside, beyond = ("gte", "lt") if top.descending else ("lte", "gt")
         bound: Json = {}
         filters: list[Json] = [{"exists": {"field": field.path}}]
