@@ -79,6 +79,18 @@ def serve(
     state_dir: Annotated[
         Path | None, _flag("state_dir", "Where the server may write.", show_default="~/.cache/shardflight")
     ] = None,
+    external_root: Annotated[
+        list[str] | None, _flag("external_root", "Where collections may lie; repeatable.", metavar="URI")
+    ] = None,
+    acceleration_budget: Annotated[
+        float, _flag("acceleration_budget", "MiB of --state-dir for acceleration files.", min=0)
+    ] = 10240,
+    upkeep_interval: Annotated[
+        float, _flag("upkeep_interval", "Seconds between looks for segments to build.", min=0.1)
+    ] = 10,
+    upkeep_share: Annotated[
+        float, _flag("upkeep_share", "The share of one core that those builds take.", min=0.01, max=1)
+    ] = 0.25,
     threads: Annotated[
         int | None, _flag("threads", "Threads that make batches.", min=1, show_default="the cores")
     ] = None,
@@ -138,6 +150,10 @@ def serve(
         max_streams=max_streams,
         max_pins=max_pins,
         max_read_rate=max_read_rate and max_read_rate * 1e6,
+        external_roots=tuple(external_root or ()),
+        acceleration_bytes=int(acceleration_budget * 2**20),
+        upkeep_seconds=upkeep_interval,
+        upkeep_share=upkeep_share,
     )
     connection = Connection(
         _listed(cluster) or [""], cluster_user, os.environ.get("SHARDFLIGHT_CLUSTER_PASSWORD"), cluster_ca

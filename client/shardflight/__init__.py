@@ -1,6 +1,7 @@
 """Read OpenSearch indexes as Arrow: `shardflight.connect(uri).scan("logs").to_table()`."""
 
 from shardflight.client import Client, IndexInfo, connect
+from shardflight.definitions import DefinitionState
 from shardflight.errors import (
     Cancelled,
     DataError,
@@ -25,6 +26,7 @@ __all__ = [
     "Cancelled",
     "Client",
     "DataError",
+    "DefinitionState",
     "IndexInfo",
     "InvalidRequest",
     "MissingExtra",

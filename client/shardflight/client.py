@@ -6,12 +6,13 @@ import builtins
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 from urllib.parse import unquote, urlsplit
 
 import msgspec
 
 from shardflight.connection import Connection, Settings
+from shardflight.definitions import DefinitionList, DefinitionState, DropBody, definition_from
 from shardflight.errors import InvalidRequest
 from shardflight.options import ReadOptions, ScanOptions, build_request
 from shardflight.private_server import PrivateServer
@@ -23,6 +24,7 @@ from shardflight.writing.write import WriteOptions, write_data
 DEFAULT_URI = "grpc://127.0.0.1:8815"
 DEFAULT_TIMEOUT = 300.0
 _DEFAULT_PORT = 8815
+_BUILD_SECONDS = 7 * 86_400.0
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,19 @@ class Client:
             for info in flights
         )
         return sorted(found, key=lambda index: index.name)
+
+    def define(self, kind: str, name: str, **keys: Any) -> DefinitionState:
+        """Adds a covering or skipping index, a view or a collection. Returns when it is built."""
+        body = msgspec.json.encode(definition_from({**keys, "kind": kind, "name": name}))
+        reply = self._connection.action("define", body, timeout=_BUILD_SECONDS)
+        return msgspec.json.decode(reply, type=DefinitionState)
+
+    def drop(self, name: str) -> None:
+        self._connection.action("drop", msgspec.json.encode(DropBody(name)))
+
+    def list_definitions(self) -> builtins.list[DefinitionState]:
+        reply = self._connection.action("list_definitions")
+        return msgspec.json.decode(reply, type=DefinitionList).definitions
 
     def leases(self) -> builtins.list[LeaseState]:
         return msgspec.json.decode(self._connection.action("list_leases"), type=LeaseList).leases

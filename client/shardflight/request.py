@@ -115,6 +115,10 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 def decode_body(raw: bytes, kind: type[_Body]) -> _Body:
     """Decodes a JSON command or action body, refusing it with the nearest valid name where it is wrong."""
+    return convert_body(decode_json(raw), kind)
+
+
+def decode_json(raw: bytes) -> object:
     if len(raw) > MAX_REQUEST_BYTES:
         raise InvalidRequest(
             f"The request has {len(raw):,} bytes, over the limit of {MAX_REQUEST_BYTES:,}; split it."
@@ -123,10 +127,9 @@ def decode_body(raw: bytes, kind: type[_Body]) -> _Body:
     if any(depth > MAX_NESTING for depth in accumulate(1 if mark in b"[{" else -1 for mark in brackets)):
         raise InvalidRequest(f"The request is nested deeper than the limit of {MAX_NESTING}; flatten it.")
     try:
-        document = msgspec.json.decode(raw)
+        return msgspec.json.decode(raw)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InvalidRequest(f"The request is not valid JSON: {error}.") from None
-    return convert_body(document, kind)
 
 
 def convert_body(document: object, kind: type[_Body]) -> _Body:
@@ -153,6 +156,9 @@ def _check_names(value: object, kind: msgspec.inspect.Type, place: str) -> None:
         case msgspec.inspect.ListType() if isinstance(value, list):
             for item in value:
                 _check_names(item, kind.item_type, place)
+        case msgspec.inspect.DictType() if isinstance(value, dict):
+            for key, item in value.items():
+                _check_names(item, kind.value_type, repr(str(key)[:200]))
         case msgspec.inspect.LiteralType() if isinstance(value, str) and value not in kind.values:
             hint = suggest(value, map(str, kind.values))
             choices = ", ".join(map(repr, kind.values))

@@ -13,6 +13,7 @@ from flight_server.cluster.freshness import Freshener
 from flight_server.cluster.search import Searcher
 from flight_server.execution import messages
 from flight_server.execution.coordinator import Coordinator
+from flight_server.execution.definitions import Definitions, own_key
 from flight_server.execution.disk import Disk
 from flight_server.execution.holder import Holder
 from flight_server.execution.keeper import Keeper, describe
@@ -49,6 +50,7 @@ class Runtime:
         self.connection = connection
         self.signer = Signer(settings.secret)
         self.discovery = Discovery(connection)
+        self.definitions = Definitions(connection, self._definition_keys)
         self.leases = LeaseTable()
         self.streams = Streams(settings.max_streams, settings.stall_timeout)
         self.peers = Peers(settings, self.signer, self.answer)
@@ -107,6 +109,10 @@ class Runtime:
                 return [describe(lease) for lease in self.leases.all()]
             case _:
                 return self.keeper.answer(message)
+
+    def _definition_keys(self) -> list[bytes]:
+        secret = self.settings.secret
+        return [secret.encode() if secret else own_key(self.settings.state_dir)]
 
     def is_idle(self) -> bool:
         return not self.leases.all() and not len(self.streams)

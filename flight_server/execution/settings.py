@@ -30,3 +30,7 @@ class Settings:
     max_streams: int
     max_pins: int
     max_read_rate: float | None  # bytes a second
+    external_roots: tuple[str, ...] = ()
+    acceleration_bytes: int = 10 << 30
+    upkeep_seconds: float = 10.0
+    upkeep_share: float = 0.25  # of one core

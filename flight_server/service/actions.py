@@ -15,7 +15,7 @@ from flight_server.execution.doctor import diagnose
 from flight_server.execution.messages import Held, PeerCall
 from flight_server.execution.runtime import Runtime
 from flight_server.execution.tickets import Terms, Ticket, terms_of, token_of
-from flight_server.service import put
+from flight_server.service import definitions, put
 from flight_server.service.flight_sql.verbs import create_prepared_statement
 from flight_server.service.reads import expiration
 from flight_server.telemetry.logs import REQUEST_ID
@@ -97,6 +97,9 @@ ACTIONS = {
     "renew_lease": Action("Keep a plan's snapshots for another TTL.", _renew_lease),
     "release_lease": Action("Free a plan's snapshots.", _release_lease),
     "list_leases": Action("List the leases of all servers.", _list_leases),
+    "define": Action("Define a structure, a view or a collection.", definitions.define, coordinates=True),
+    "drop": Action("Remove a definition.", definitions.drop, coordinates=True),
+    "list_definitions": Action("List the definitions.", definitions.list_definitions, coordinates=True),
     "RenewFlightEndpoint": Action("Renew the lease of an endpoint.", _renew_endpoint),
     "CancelFlightInfo": Action("Cancel a plan's streams and free its snapshots.", _cancel_info),
     "CreatePreparedStatement": Action(

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from shardflight import errors
-from shardflight.cli import copy, export, inspect, load
+from shardflight.cli import copy, definitions, export, inspect, load
 from shardflight.cli.arguments import with_groups
 from shardflight.cli.terminal import tell
 
@@ -37,6 +37,9 @@ app.command()(with_groups(export.sql))
 app.command()(with_groups(load.load))
 app.command()(with_groups(copy.copy))
 app.command()(with_groups(inspect.explain))
+app.command()(with_groups(definitions.define))
+app.command()(with_groups(definitions.drop))
+app.command()(with_groups(definitions.definitions))
 app.command()(with_groups(inspect.leases))
 app.command()(with_groups(inspect.doctor))
 

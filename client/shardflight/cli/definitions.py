@@ -1,0 +1,115 @@
+"""The commands `define`, `drop` and `definitions`."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Annotated, Any
+
+from rich.filesize import decimal
+from typer import Argument, Option
+
+from shardflight.cli.arguments import AsJson, Server
+from shardflight.cli.terminal import print_json, print_table, tell
+from shardflight.client import Client
+from shardflight.definitions import KINDS, DefinitionState
+from shardflight.errors import InvalidRequest
+from shardflight.request import decode_json
+
+Name = Annotated[str, Argument(help="The definition's name.")]
+
+_PROGRESS_SECONDS = 2.0
+
+
+def define(
+    kind: Annotated[str, Argument(help=f"One of {', '.join(KINDS)}.")],
+    name: Name,
+    server: Server,
+    index: Annotated[str | None, Option(help="The index or pattern of a covering or skipping index.")] = None,
+    columns: Annotated[
+        list[str] | None,
+        Option("--columns", "-c", help="Paths with commas between; for a skipping index, PATH:SUMMARY."),
+    ] = None,
+    sql: Annotated[str | None, Option(help="A view's SELECT.")] = None,
+    files: Annotated[str | None, Option(help="The folder or bucket of an external collection.")] = None,
+    file_format: Annotated[str | None, Option("--format", help="The format of those files.")] = None,
+    prefix: Annotated[str | None, Option(help="List only the keys that start so.")] = None,
+    include: Annotated[list[str] | None, Option(help="A wildcard for keys to read; repeatable.")] = None,
+    exclude: Annotated[list[str] | None, Option(help="A wildcard for keys to skip; repeatable.")] = None,
+    more: Annotated[
+        str | None, Option("--keys", help="Any keys of the definition as JSON, or @FILE.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Define a covering index, a skipping index, a materialized view or an external collection."""
+    kind = kind.lower().replace("-", "_")
+    keys = {
+        "index": index,
+        "columns": columns and _columns(kind, columns),
+        "sql": sql,
+        "uri": files,
+        "format": file_format,
+        "prefix": prefix,
+        "include": include,
+        "exclude": exclude,
+    }
+    given = {**_keys(more), **{key: value for key, value in keys.items() if value}}
+    pool = ThreadPoolExecutor(1)
+    with server.connect() as client:
+        defining = pool.submit(client.define, kind, name, **given)
+        while not wait([defining], _PROGRESS_SECONDS).done:
+            if sys.stderr.isatty():
+                _tell_progress(client, name)
+    return print_json(defining.result()) if as_json else _print([defining.result()])
+
+
+def drop(name: Name, server: Server) -> None:
+    """Remove a definition, and whatever was built for it."""
+    with server.connect() as client:
+        client.drop(name)
+
+
+def definitions(server: Server, as_json: AsJson = False) -> None:
+    """List the definitions, with how far each is built and its size."""
+    with server.connect() as client:
+        found = client.list_definitions()
+    return print_json(found) if as_json else _print(found)
+
+
+def _columns(kind: str, given: list[str]) -> list[str] | dict[str, str]:
+    names = [name.strip() for each in given for name in each.split(",") if name.strip()]
+    if kind != "skipping_index":
+        return names
+    if not all(":" in name for name in names):
+        raise InvalidRequest("Write each column as PATH:min_max, PATH:value_set or PATH:bloom.")
+    return {path: summary.lower() for path, _, summary in (name.rpartition(":") for name in names)}
+
+
+def _keys(text: str | None) -> dict[str, Any]:
+    if text is None:
+        return {}
+    keys = decode_json((Path(text[1:]).read_text("utf-8-sig") if text.startswith("@") else text).encode())
+    if not isinstance(keys, dict) or not keys.keys().isdisjoint(("kind", "name")):
+        raise InvalidRequest("--keys takes a JSON object, without 'kind' and 'name'.")
+    return keys
+
+
+def _tell_progress(client: Client, name: str) -> None:
+    for state in client.list_definitions():
+        if state.name == name:
+            tell(f"Built {state.built_segments:,} of {state.segments:,} segments, {decimal(state.bytes)}.")
+
+
+def _print(states: list[DefinitionState]) -> None:
+    rows = [
+        (
+            each.name,
+            each.kind,
+            each.state,
+            f"{each.built_segments:,}/{each.segments:,}" if each.segments else None,
+            f"{each.coverage:.1%}" if each.rows else None,
+            decimal(each.bytes) if each.segments else None,
+            each.problem,
+        )
+        for each in states
+    ]
+    print_table(["name", "kind", "state", "segments", "coverage", "size", "problem"], rows)

@@ -1,0 +1,48 @@
+"""The actions `define`, `drop` and `list_definitions`."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from flight_server.cluster.connection import Missing
+from flight_server.execution.runtime import Runtime
+from shardflight.collection import ExternalCollection
+from shardflight.definitions import Defined, DefinitionList, DefinitionState, DropBody, definition_from
+from shardflight.errors import InvalidRequest
+from shardflight.request import decode_body, decode_json
+
+
+def define(runtime: Runtime, body: bytes) -> bytes:
+    keys: Any = decode_json(body)
+    definition = definition_from(keys if isinstance(keys, dict) else {})
+    _refuse_taken_name(runtime, definition.name)
+    if not isinstance(definition, ExternalCollection):
+        raise InvalidRequest(f"This server cannot build a {definition.kind}.")
+    runtime.definitions.add(definition)
+    return msgspec.json.encode(_state(definition))
+
+
+def drop(runtime: Runtime, body: bytes) -> bytes:
+    name = decode_body(body, DropBody).name
+    runtime.definitions.remove(name)
+    return msgspec.json.encode({"dropped": name})
+
+
+def list_definitions(runtime: Runtime, body: bytes) -> bytes:
+    catalog = runtime.definitions.catalog()
+    states = [_state(each) for each in catalog.usable.values()]
+    states += [DefinitionState(name, "", {}, "ignored", problem=why) for name, why in catalog.ignored.items()]
+    return msgspec.json.encode(DefinitionList(sorted(states, key=lambda state: state.name)))
+
+
+def _state(definition: Defined) -> DefinitionState:
+    return DefinitionState(definition.name, definition.kind, msgspec.to_builtins(definition))
+
+
+def _refuse_taken_name(runtime: Runtime, name: str) -> None:
+    with suppress(Missing):
+        runtime.discovery.describe(name)
+        raise InvalidRequest(f"{name!r} is the name of an index, alias or data stream; choose another.")
