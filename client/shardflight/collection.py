@@ -1,13 +1,44 @@
-"""The definition of an external collection."""
+"""The definition of an external collection. `docs/external.md` gives the meaning of each key."""
 
 from __future__ import annotations
 
-from shardflight.named import Named
+from typing import Annotated, Literal
+
+import msgspec
+
+CollectionFormat = Literal["parquet", "ndjson", "json", "csv", "tsv"]
+
+_Wildcards = Annotated[list[Annotated[str, msgspec.Meta(max_length=1024)]], msgspec.Meta(max_length=1000)]
 
 
-class ExternalCollection(Named, frozen=True, kw_only=True, tag="external_collection"):
+class ExternalCollection(
+    msgspec.Struct,
+    frozen=True,
+    kw_only=True,
+    forbid_unknown_fields=True,
+    omit_defaults=True,
+    tag_field="kind",
+    tag="external_collection",
+):
+    name: str
     uri: str
-    format: str | None = None
+    format: CollectionFormat
     prefix: str = ""
-    include: list[str] = []  # noqa: RUF012
-    exclude: list[str] = []  # noqa: RUF012
+    include: _Wildcards = []
+    exclude: _Wildcards = []
+    template: Annotated[str, msgspec.Meta(max_length=1024)] = ""
+    # Every column with its type, or an Arrow schema in base64. Nothing is then inferred.
+    schema: dict[str, str] | str | None = None
+    # The types of some columns, in place of those that would be inferred.
+    types: dict[str, str] = {}
+    sample_mib: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 8
+    split: bool = True
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    header_line: Annotated[int, msgspec.Meta(ge=1, le=10_000)] | None = None
+    names: list[str] | None = None
+    dates: Literal["dmy", "mdy", "ymd"] | None = None
+    decimal: Literal["point", "comma"] | None = None
+    timezone: str | None = None
+    # What the server found in the files when the collection was defined. It replaces whatever is sent.
+    inferred: bytes = b""
