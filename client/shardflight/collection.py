@@ -6,31 +6,24 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from shardflight.named import Named
+
 CollectionFormat = Literal["parquet", "ndjson", "json", "csv", "tsv"]
 
 _Wildcards = Annotated[list[Annotated[str, msgspec.Meta(max_length=1024)]], msgspec.Meta(max_length=1000)]
 
 
-class ExternalCollection(
-    msgspec.Struct,
-    frozen=True,
-    kw_only=True,
-    forbid_unknown_fields=True,
-    omit_defaults=True,
-    tag_field="kind",
-    tag="external_collection",
-):
-    name: str
+class ExternalCollection(Named, frozen=True, kw_only=True, tag="external_collection"):
     uri: str
-    format: CollectionFormat
+    format: CollectionFormat | None = None
     prefix: str = ""
-    include: _Wildcards = []
-    exclude: _Wildcards = []
+    include: _Wildcards = []  # noqa: RUF012
+    exclude: _Wildcards = []  # noqa: RUF012
     template: Annotated[str, msgspec.Meta(max_length=1024)] = ""
     # Every column with its type, or an Arrow schema in base64. Nothing is then inferred.
     schema: dict[str, str] | str | None = None
     # The types of some columns, in place of those that would be inferred.
-    types: dict[str, str] = {}
+    types: dict[str, str] = {}  # noqa: RUF012
     sample_mib: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 8
     split: bool = True
     encoding: str = "utf-8"
