@@ -1,16 +1,18 @@
 """The command `shardflight-server`."""
 
+import logging
 import os
 import sys
-import time
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-import httpx
 import typer
 
+from flight_server.service.addresses import check_exposure, flight_uri, is_loopback, peer_uri
+from flight_server.service.drained import DEFAULT_ADMIN, wait_until_drained
 from shardflight.errors import InvalidRequest, ShardflightError
 
 app = typer.Typer(
@@ -19,9 +21,6 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-
-_DEFAULT_ADMIN = "127.0.0.1:9815"
-_SCHEMES = ("grpc", "grpc+tcp", "grpc+tls", "grpc+unix")
 
 
 class Role(StrEnum):
@@ -39,6 +38,10 @@ def _flag(name: str, text: str, **more: Any) -> Any:
     return typer.Option(envvar=f"SHARDFLIGHT_{name.upper()}", help=text, **more)
 
 
+def _security(name: str, text: str, **more: Any) -> Any:
+    return _flag(name, text, rich_help_panel="Security", **more)
+
+
 @app.command()
 def serve(
     cluster: Annotated[list[str], _flag("cluster", "The cluster's REST address; repeatable.", metavar="URL")],
@@ -46,6 +49,27 @@ def serve(
         str | None, _flag("cluster_user", "Its password is SHARDFLIGHT_CLUSTER_PASSWORD.")
     ] = None,
     cluster_ca: Annotated[Path | None, _flag("cluster_ca", "A PEM file to trust the cluster by.")] = None,
+    cluster_cert: Annotated[
+        Path | None, _security("cluster_cert", "A certificate to show the cluster.")
+    ] = None,
+    cluster_key: Annotated[Path | None, _security("cluster_key", "The key of --cluster-cert.")] = None,
+    cluster_aws_region: Annotated[
+        str | None, _security("cluster_aws_region", "Sign requests to the cluster with AWS SigV4.")
+    ] = None,
+    cluster_aws_service: Annotated[str, _security("cluster_aws_service", "SigV4's service name.")] = "es",
+    auth: Annotated[bool, _security("auth", "Have the cluster authorise each call as its caller.")] = False,
+    auth_ttl: Annotated[
+        float, _security("auth_ttl", "Seconds that the cluster's answer is believed.", min=0.1, max=55)
+    ] = 30,
+    insecure: Annotated[bool, _security("insecure", "Listen beyond loopback without TLS or --auth.")] = False,
+    tls_cert: Annotated[Path | None, _security("tls_cert", "Flight's certificate chain, as PEM.")] = None,
+    tls_key: Annotated[Path | None, _security("tls_key", "The key of --tls-cert.")] = None,
+    tls_client_ca: Annotated[
+        Path | None, _security("tls_client_ca", "Demand a certificate from this CA of every client.")
+    ] = None,
+    peer_ca: Annotated[Path | None, _security("peer_ca", "A PEM file to trust other servers by.")] = None,
+    peer_cert: Annotated[Path | None, _security("peer_cert", "A certificate to show other servers.")] = None,
+    peer_key: Annotated[Path | None, _security("peer_key", "The key of --peer-cert.")] = None,
     role: Annotated[Role, _flag("role", "'data' serves partitions only.", case_sensitive=False)] = Role.ALL,
     listen: Annotated[str, _flag("listen", "Where Flight listens.", metavar="URI")] = "grpc://127.0.0.1:8815",
     advertise: Annotated[
@@ -53,7 +77,7 @@ def serve(
     ] = None,
     admin: Annotated[
         str, _flag("admin", "Metrics and probes, or 'off'.", metavar="HOST:PORT")
-    ] = _DEFAULT_ADMIN,
+    ] = DEFAULT_ADMIN,
     engine_home: Annotated[
         Path | None, _flag("engine_home", "The node's OpenSearch; turns direct reads on.")
     ] = None,
@@ -111,27 +135,36 @@ def serve(
     exit_with_stdin: Annotated[bool, typer.Option("--exit-with-stdin", hidden=True)] = False,
 ) -> None:
     """Run a server. SHARDFLIGHT_SECRET, the same on all, lets servers work together."""
+    from flight_server.cluster.account import Account, header_value
     from flight_server.cluster.connection import Connection
+    from flight_server.cluster.rereading import secret_named
     from flight_server.execution.settings import Settings
+    from flight_server.execution.signing import keys_in
+    from flight_server.execution.tls import tls_from
     from flight_server.service import lifecycle
     from flight_server.telemetry.logs import configure_logging
 
     configure_logging(log_level)
-    secret = os.environ.get("SHARDFLIGHT_SECRET", "").strip() or None  # a file ends in a newline
-    peers = dict(map(_peer, _listed(peer or [])))
+    secret = secret_named("SHARDFLIGHT_SECRET", partial(keys_in, strong=auth))
+    tls = tls_from(tls_cert, tls_key, tls_client_ca, peer_cert, peer_key, peer_ca)
+    listen = flight_uri(listen, "--listen", bool(tls))
+    advertise = advertise and flight_uri(advertise, "--advertise", bool(tls))
+    peers = dict(peer_uri(each, bool(tls)) for each in _listed(peer or []))
     if peers and secret is None:
         raise InvalidRequest("--peer needs SHARDFLIGHT_SECRET, the same on every server.")
     if data_path and not engine_home:
         raise InvalidRequest("--data-path needs --engine-home: without it nothing is read from disk.")
-    if advertise and urlsplit(_uri(advertise, "--advertise")).hostname in ("0.0.0.0", "::"):
+    if advertise and urlsplit(advertise).hostname in ("0.0.0.0", "::"):
         raise InvalidRequest(f"No client can reach --advertise {advertise}; give this host's own address.")
     settings = Settings(
-        listen=_uri(listen, "--listen"),
-        advertise=advertise and _uri(advertise, "--advertise"),
+        listen=listen,
+        advertise=advertise,
         state_dir=(state_dir or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "shardflight"))
         .expanduser()
         .absolute(),
         secret=secret,
+        tls=tls,
+        auth_ttl=auth_ttl if auth else None,
         coordinates=role is Role.ALL,
         engine_home=engine_home,
         java_home=java_home,
@@ -155,9 +188,22 @@ def serve(
         upkeep_seconds=upkeep_interval,
         upkeep_share=upkeep_share,
     )
-    connection = Connection(
-        _listed(cluster) or [""], cluster_user, os.environ.get("SHARDFLIGHT_CLUSTER_PASSWORD"), cluster_ca
+    account = Account(
+        cluster_user,
+        secret_named("SHARDFLIGHT_CLUSTER_PASSWORD", str),
+        secret_named("SHARDFLIGHT_CLUSTER_TOKEN", header_value),
+        secret_named("SHARDFLIGHT_CLUSTER_API_KEY", header_value),
+        cluster_aws_region,
+        cluster_aws_service,
+        cluster_ca,
+        cluster_cert,
+        cluster_key,
     )
+    connection = Connection(_listed(cluster) or [""], account)
+    if not insecure:
+        check_exposure(listen, connection.urls, tls=bool(tls), auth=auth)
+    elif not (is_loopback(listen) or (tls and auth)):
+        logging.getLogger(__name__).warning("With --insecure, the network is all that guards the indexes")
     admin_address = None if admin.lower() == "off" else admin
     lifecycle.serve(settings, connection, admin_address, drain_timeout, exit_with_stdin)
 
@@ -174,29 +220,11 @@ def demo(once: Annotated[bool, typer.Option("--once", help="Exit after the first
 def wait_drained(
     admin: Annotated[
         str, _flag("admin", "The admin address of the node's server.", metavar="HOST:PORT")
-    ] = _DEFAULT_ADMIN,
+    ] = DEFAULT_ADMIN,
     timeout: Annotated[float, typer.Option(help="Seconds to wait at most.", min=0)] = 300,
 ) -> None:
     """Wait until no lease is held on a node. Exits with 1 if some still are at the timeout."""
-    url, deadline = _admin_url(admin), time.monotonic() + timeout
-    while True:
-        try:
-            patience = max(2.0, deadline - time.monotonic())
-            leases = int(httpx.get(f"{url}/leases", timeout=patience, trust_env=False).text)
-            if not leases:
-                return print("The node holds no lease.")
-            state = f"The node still holds {leases} lease(s)"
-        except httpx.ConnectError as error:
-            if not _was_refused(error):
-                raise InvalidRequest(f"Cannot reach --admin {admin} ({error}); check it.") from None
-            return print(f"No server answers at {admin}, so it holds no lease.")
-        except httpx.TransportError as error:  # it is busy, or has just exited
-            state = f"The server at {admin} has not answered ({error})"
-        except ValueError:
-            raise InvalidRequest(f"{admin} did not answer as a server's admin address does.") from None
-        if time.monotonic() >= deadline:
-            sys.exit(f"{state} after {timeout:g} s.")
-        time.sleep(0.25)
+    wait_until_drained(admin, timeout)
 
 
 def main() -> None:
@@ -209,42 +237,6 @@ def main() -> None:
 
 def _listed(values: list[str]) -> list[str]:
     return [each.strip() for value in values for each in value.split(",") if each.strip()]
-
-
-def _uri(text: str, flag: str) -> str:
-    uri = text if "://" in text else f"grpc://{text}"
-    try:
-        parts = urlsplit(uri)
-        if parts.scheme in _SCHEMES and (
-            parts.path if parts.scheme == "grpc+unix" else parts.hostname and parts.port
-        ):
-            return uri
-    except ValueError:
-        pass
-    raise InvalidRequest(f"{flag} {text!r} is not an address such as grpc://HOST:8815.")
-
-
-def _admin_url(text: str) -> str:
-    """The flag may be the server's own, which listens on every address."""
-    host, _, port = text.removeprefix("http://").rstrip("/").rpartition(":")
-    if not port.isdecimal() or int(port) > 65535:
-        raise InvalidRequest(f"--admin {text!r} is not an address such as {_DEFAULT_ADMIN}.")
-    host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host)
-    return f"http://{host}:{port}"
-
-
-def _was_refused(error: BaseException | None) -> bool:
-    return error is not None and (
-        isinstance(error, ConnectionRefusedError | ConnectionResetError)
-        or _was_refused(error.__cause__ or error.__context__)
-    )
-
-
-def _peer(text: str) -> tuple[str, str]:
-    name, found, uri = text.partition("=")
-    if not name or not found:
-        raise InvalidRequest(f"--peer {text!r} must be NAME=URI, with the name of a data node.")
-    return name, _uri(uri, "--peer")
 
 
 def _cores() -> int:

@@ -106,14 +106,20 @@ def connect(
     *,
     user: str | None = None,
     password: str | None = None,
+    token: str | None = None,
+    api_key: str | None = None,
     ca: str | os.PathLike[str] | None = None,
+    cert: str | os.PathLike[str] | None = None,
+    key: str | os.PathLike[str] | None = None,
     timeout: float | None = DEFAULT_TIMEOUT,
     parallelism: int | None = None,
 ) -> Client:
     """Connects to a server's `grpc` or `grpc+tls` address, or to a cluster's own `http(s)` address.
 
     For a cluster's address, a private server that reads over REST runs as a child process.
-    `ca` is a PEM file. `timeout` is the seconds that a server may stay silent, not a cap on a read.
+    The caller is known by `user` and `password`, a bearer `token` or an `api_key`.
+    `ca` is a PEM file, as are `cert` and `key` for mutual TLS.
+    `timeout` is the seconds that a server may stay silent, not a cap on a read.
     `parallelism` is how many partitions one read takes at a time.
     """
     uri, written_user, written_password = _parse_address(uri)
@@ -126,17 +132,39 @@ def connect(
         parallelism = min(32, max(8, 2 * (os.cpu_count() or 1)))
     elif parallelism < 1:
         raise InvalidRequest("The parallelism must be 1 or more.")
-    ca_path = None if ca is None else Path(ca).expanduser().absolute()
-    try:
-        certificates = None if ca_path is None else ca_path.read_bytes()
-    except OSError as error:
-        raise InvalidRequest(f"Cannot read the CA file {ca_path}: {error.strerror}.") from error
+    if sum(each is not None for each in (user, token, api_key)) > 1:
+        raise InvalidRequest("Give only one of a user, a token and an API key.")
+    if (cert is None) != (key is None):
+        raise InvalidRequest("A client certificate and its key go together; give both.")
+    token, api_key = _one_line(token, "token"), _one_line(api_key, "API key")
+    paths = [None if each is None else Path(each).expanduser().absolute() for each in (ca, cert, key)]
+    authorities, certificate, private_key = map(_read_pem, paths, ("CA", "certificate", "key"))
     if uri.startswith("http"):
-        server = PrivateServer(uri, user=user, password=password, ca=ca_path)
+        account = {"USER": user, "PASSWORD": password, "TOKEN": token, "API_KEY": api_key}
+        server = PrivateServer(uri, {**account, **dict(zip(("CA", "CERT", "KEY"), paths, strict=True))})
         return Client(Connection(Settings(server.uri, timeout, parallelism), server), uri)
-    if certificates is not None and not uri.startswith("grpc+tls"):
-        raise InvalidRequest(f"A CA was given, but {uri} does not use TLS; write grpc+tls:// instead.")
-    return Client(Connection(Settings(uri, timeout, parallelism, user, password, certificates)), uri)
+    if any(paths) and not uri.startswith("grpc+tls"):
+        given = "CA" if ca else "certificate"
+        raise InvalidRequest(f"A {given} was given, but {uri} does not use TLS; write grpc+tls:// instead.")
+    header = f"Bearer {token}" if token else f"ApiKey {api_key}" if api_key else None
+    settings = Settings(
+        uri, timeout, parallelism, user, password, authorities, header, certificate, private_key
+    )
+    return Client(Connection(settings), uri)
+
+
+def _one_line(secret: str | None, what: str) -> str | None:
+    """gRPC would abort the process at any other header."""
+    if secret is not None and not ((secret := secret.strip()) and secret.isascii() and secret.isprintable()):
+        raise InvalidRequest(f"The {what} is not one line of ASCII; give it as it was issued.")
+    return secret
+
+
+def _read_pem(path: Path | None, what: str) -> bytes | None:
+    try:
+        return None if path is None else path.read_bytes()
+    except OSError as error:
+        raise InvalidRequest(f"Cannot read the {what} file {path}: {error.strerror}.") from error
 
 
 def _parse_address(text: str) -> tuple[str, str | None, str | None]:

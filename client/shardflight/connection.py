@@ -44,6 +44,9 @@ class Settings:
     user: str | None = None
     password: str | None = field(default=None, repr=False)
     ca: bytes | None = field(default=None, repr=False)
+    authorization: str | None = field(default=None, repr=False)  # a whole header, in place of a user
+    certificate: bytes | None = field(default=None, repr=False)
+    key: bytes | None = field(default=None, repr=False)
 
 
 class Closable(Protocol):
@@ -65,6 +68,8 @@ class Connection:
         if settings.user is not None:
             pair = f"{settings.user}:{settings.password or ''}".encode()
             self._headers.append((b"authorization", b"Basic " + base64.b64encode(pair)))
+        elif settings.authorization is not None:
+            self._headers.append((b"authorization", settings.authorization.encode()))
         self._shut_down = weakref.finalize(self, _shut_down, self.running, server)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -83,7 +88,11 @@ class Connection:
         if (channel := self._channels.get(uri)) is None:
             limit = _CONNECT_MS["given" if uri == self.settings.uri else "advertised"]
             channel = flight.FlightClient(
-                uri, tls_root_certs=self.settings.ca, generic_options=[(_CONNECT_LIMIT, limit)]
+                uri,
+                tls_root_certs=self.settings.ca,
+                cert_chain=self.settings.certificate,
+                private_key=self.settings.key,
+                generic_options=[(_CONNECT_LIMIT, limit)],
             )
             self._channels[uri] = channel
         return channel

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from shardflight.errors import InvalidRequest, TimedOut, Unavailable
@@ -21,12 +22,13 @@ _REFUSED_SETTINGS = 2  # the server's exit status
 class PrivateServer:
     """Listens on a socket in a folder that only this user can enter, and exits with this process."""
 
-    def __init__(self, cluster: str, *, user: str | None, password: str | None, ca: Path | None) -> None:
+    def __init__(self, cluster: str, account: Mapping[str, str | Path | None]) -> None:
+        """`account` has the server's variables, each by what follows SHARDFLIGHT_CLUSTER_."""
         self._owner = os.getpid()
         self._folder = Path(tempfile.mkdtemp(prefix="shardflight-"))
         self.uri = f"grpc+unix://{self._folder / 's'}"
         environment = {key: value for key, value in os.environ.items() if not key.startswith("SHARDFLIGHT_")}
-        for key, value in (("USER", user), ("PASSWORD", password), ("CA", ca)):
+        for key, value in account.items():
             if value is not None:
                 environment[f"SHARDFLIGHT_CLUSTER_{key}"] = str(value)
         serve = ["serve", "--cluster", cluster, "--listen", self.uri, "--admin", "off", "--exit-with-stdin"]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import ssl
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -12,6 +12,8 @@ import httpx
 import msgspec
 import urllib3
 
+from flight_server.cluster.account import Account
+from flight_server.cluster.rereading import Reread, tls_context
 from shardflight.errors import (
     InvalidRequest,
     NotFound,
@@ -28,6 +30,8 @@ Params = Mapping[str, str | int]
 _IDLE_CONNECTIONS = 256
 _CONNECT_SECONDS = 3.0
 _REPLY_SECONDS = 120.0
+# Compressing pages costs the data nodes more than it saves.
+_HEADERS = {"accept-encoding": "identity", "accept": "application/json"}
 
 
 class Refusal(ShardflightError):
@@ -94,40 +98,31 @@ class _TlsPool(urllib3.HTTPSConnectionPool):
 class Connection:
     """A thread-safe pool of connections that moves on to the next address when one is down."""
 
-    def __init__(
-        self,
-        urls: Sequence[str],
-        user: str | None = None,
-        password: str | None = None,
-        ca: Path | None = None,
-    ) -> None:
-        parsed = [_parse_url(url) for url in urls]
-        user = user or parsed[0].username or None
-        password = password or parsed[0].password
+    def __init__(self, urls: Sequence[str], account: Account | None = None) -> None:
+        account, parsed = account or Account(), [_parse_url(url) for url in urls]
         self.urls = [str(url.copy_with(userinfo=b"")).rstrip("/") for url in parsed]
-        self._current = 0
-        try:
-            trust = ssl.create_default_context(cafile=ca)
-        except OSError as error:
-            raise InvalidRequest(f"The CA file {ca} cannot be read as PEM: {error}.") from None
-        # Compressing pages costs the data nodes more than it saves.
-        self._headers = {"accept-encoding": "identity", "accept": "application/json"}
-        if user:
-            self._headers |= urllib3.make_headers(
-                basic_auth=f"{user}:{password or ''}", basic_auth_encoding="utf-8"
-            )
-        # Not httpx: its pool can close a socket that another thread holds, and each call costs a millisecond.
-        self._pools = urllib3.PoolManager(
-            num_pools=1024,
-            maxsize=_IDLE_CONNECTIONS,
-            ssl_context=trust,
-            timeout=urllib3.Timeout(_CONNECT_SECONDS, read=_REPLY_SECONDS),
-            retries=False,
+        # A caller's header, in place of the server's own account.
+        self.authorization: str | None = None
+        self._current = [0]  # shared with the callers' connections
+        self._vouch = account.vouch(parsed[0].username, parsed[0].password)
+        files = (account.ca, account.certificate, account.key)
+        first = [tls_context(*files)]  # its errors say more than that a file is missing
+        self._pools = Reread(files, lambda *_: _pools(first.pop() if first else tls_context(*files)))
+        # The cluster would take a caller who came with the server's certificate for the server.
+        self._callers_pools = (
+            Reread([account.ca], lambda _: _pools(tls_context(account.ca)))
+            if account.certificate
+            else self._pools
         )
-        self._pools.pool_classes_by_scheme = {"http": _Pool, "https": _TlsPool}
+
+    def as_caller(self, authorization: str) -> Connection:
+        """One that carries this header, if it is not empty, and nothing of the server's own account."""
+        own = copy.copy(self)
+        own.authorization, own._pools = authorization, self._callers_pools
+        return own
 
     def close(self) -> None:
-        self._pools.clear()
+        self._pools().clear()
 
     def json(self, method: str, path: str, params: Params | None = None, body: object = None) -> Json:
         reply = self.send(method, path, params, None if body is None else msgspec.json.encode(body))
@@ -135,7 +130,8 @@ class Connection:
             return msgspec.json.decode(reply, type=dict)
         except msgspec.DecodeError:
             raise Unavailable(
-                f"{self.urls[self._current]} did not answer as OpenSearch does; check the cluster's address."
+                f"{self.urls[self._current[0]]} did not answer as OpenSearch does; "
+                "check the cluster's address."
             ) from None
 
     def send(
@@ -151,9 +147,9 @@ class Connection:
         """The body of a successful reply. `url` names one node, in place of the known addresses."""
         if url is not None:
             return self._send(url, method, path, params, content, content_type)
-        first = self._current
+        first = self._current[0]
         for step in range(len(self.urls)):
-            self._current = position = (first + step) % len(self.urls)
+            self._current[0] = position = (first + step) % len(self.urls)
             try:
                 return self._send(self.urls[position], method, path, params, content, content_type)
             except Unreachable as error:
@@ -169,17 +165,32 @@ class Connection:
         content: bytes | memoryview | None,
         content_type: str,
     ) -> bytes:
-        headers = self._headers if content is None else {**self._headers, "content-type": content_type}
-        query = f"?{urlencode(params)}" if params else ""
+        target = url + path + (f"?{urlencode(params, quote_via=quote)}" if params else "")
+        headers = {**_HEADERS} if content is None else {**_HEADERS, "content-type": content_type}
+        if self.authorization is None:
+            headers |= self._vouch(method, target, content)
+        elif self.authorization:
+            headers["authorization"] = self.authorization
         try:
-            reply = self._pools.urlopen(
-                method, url + path + query, redirect=False, body=content, headers=headers
-            )
+            reply = self._pools().urlopen(method, target, redirect=False, body=content, headers=headers)
         except urllib3.exceptions.HTTPError as error:
             raise _failure(url, error) from None
         if not 200 <= reply.status < 300:
             raise _refusal(reply)
         return reply.data
+
+
+def _pools(context: ssl.SSLContext) -> urllib3.PoolManager:
+    # Not httpx: its pool can close a socket that another thread holds, and each call costs a millisecond.
+    pools = urllib3.PoolManager(
+        num_pools=1024,
+        maxsize=_IDLE_CONNECTIONS,
+        ssl_context=context,
+        timeout=urllib3.Timeout(_CONNECT_SECONDS, read=_REPLY_SECONDS),
+        retries=False,
+    )
+    pools.pool_classes_by_scheme = {"http": _Pool, "https": _TlsPool}
+    return pools
 
 
 def _failure(url: str, error: urllib3.exceptions.HTTPError) -> Unavailable:

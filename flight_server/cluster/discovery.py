@@ -16,6 +16,7 @@ import msgspec
 
 from flight_server.cluster import replies
 from flight_server.cluster.connection import BadRequest, Connection, Forbidden, Json, Missing, segment
+from flight_server.cluster.shared_document import DEFINITIONS_INDEX
 from flight_server.cluster.topology import Commit, Copy, Definition, Engine, Index, Node, Shard, Target
 from shardflight.errors import InvalidRequest, NotFound, PermissionDenied, Unavailable
 
@@ -51,6 +52,8 @@ def checked_expression(expression: str) -> str:
 
 
 class Discovery:
+    shows_counts = True
+
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self._pool = ThreadPoolExecutor(16, "discovery")
@@ -131,7 +134,9 @@ class Discovery:
             reply = self.connection.send("GET", path, {"flat_settings": "true"})
         except Forbidden:
             reply = self.connection.send("GET", f"{path}/_mapping")
-        return replies.decode(reply, dict[str, replies.Described])
+        described = replies.decode(reply, dict[str, replies.Described])
+        described.pop(DEFINITIONS_INDEX, None)
+        return described
 
     def _routing(self, path: str, only_shard: int | None) -> replies.Routing | None:
         params = {} if only_shard is None else {"preference": f"_shards:{only_shard}"}
@@ -220,13 +225,15 @@ def _indexes(
     stats: Mapping[str, replies.IndexStats],
     only_shard: int | None,
 ) -> tuple[Index, ...]:
-    by_index: dict[str, list[Shard]] = {name: [] for name in sorted(routing.indices)}
+    by_index: dict[str, list[Shard]] = {
+        name: [] for name in sorted(routing.indices.keys() - {DEFINITIONS_INDEX})
+    }
     if by_index.keys() - described.keys():
         raise _Changed("The indexes changed while the read was planned; try again.")
     unassigned = False
     for copies in routing.shards:
         active = [copy for copy in copies if copy.state in ("STARTED", "RELOCATING")]
-        if active:
+        if active and active[0].index in by_index:
             by_index[active[0].index].append(_shard(active, stats.get(active[0].index)))
         unassigned |= not active
     indexes = []
@@ -317,7 +324,13 @@ def _index(
         {key.removeprefix(_EXCLUDE): value for key, value in settings.items() if key.startswith(_EXCLUDE)},
         settings.get("index.replication.type") == "SEGMENT",
         settings.get("index.blocks.read") == "true",
+        "it may be a system index" if _is_dotted(name, described) else "",
     )
+
+
+def _is_dotted(name: str, described: replies.Described) -> bool:
+    """The cluster does not say which are its system indexes, but names its own with a dot."""
+    return (described.data_stream or name).startswith(".")
 
 
 def definition_of(described: replies.Described) -> Definition:

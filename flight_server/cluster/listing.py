@@ -20,9 +20,10 @@ class Dataset:
 
 def list_datasets(discovery: Discovery, pattern: str) -> dict[str, Dataset]:
     expression = checked_expression(pattern or "*")
-    counts = _document_counts(discovery, expression)
+    described_all = discovery.describe(expression)
+    counts = _document_counts(discovery, expression) if discovery.shows_counts else {}
     datasets: dict[str, Dataset] = {}
-    for name, described in discovery.describe(expression).items():
+    for name, described in described_all.items():
         definition = definition_of(described)
         own = described.data_stream or name
         if pattern or not own.startswith("."):

@@ -100,6 +100,9 @@ class Searcher:
         self._repair = repair
         self._decoder = msgspec.json.Decoder(Page)
 
+    def through(self, connection: Connection) -> Searcher:
+        return Searcher(connection, self.engine, self._repair)
+
     def search(
         self, target: str | None, body: Json, params: Params | None = None, *, ids: bool = True
     ) -> Page:

@@ -65,6 +65,8 @@ class Index(msgspec.Struct, frozen=True):
     # Segment replicas lag their primary, even after a refresh.
     replicas_lag: bool = False
     reads_blocked: bool = False
+    # Why its files must not be read, nor anything that was derived from them, if so.
+    withheld: str = ""
 
 
 class Target(msgspec.Struct, frozen=True):

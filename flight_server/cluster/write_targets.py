@@ -10,7 +10,8 @@ from typing import Literal
 
 from flight_server.cluster.connection import BadRequest, Connection, Forbidden, Json, Missing, segment
 from flight_server.cluster.routing import ShardLayout
-from shardflight.errors import InvalidRequest, NotFound, Unavailable
+from flight_server.cluster.shared_document import DEFINITIONS_INDEX
+from shardflight.errors import InvalidRequest, NotFound, PermissionDenied, Unavailable
 from shardflight.write_protocol import IndexDefinition
 
 _NOT_IN_NAMES = re.compile(r'^[_+-]|[\\/*?"<>|,#: \x00-\x1f]')
@@ -53,11 +54,14 @@ def find_target(connection: Connection, name: str) -> WriteTarget | None:
             'no space or any of \\ / * ? " < > | , # : and does not start with _ + or -.'
         )
     try:
-        return _find_target(connection, name)
+        target = _find_target(connection, name)
     except Missing:
-        return None
+        target = None
     except Forbidden:
-        return WriteTarget(name, name)
+        target = WriteTarget(name, name)
+    if DEFINITIONS_INDEX in (name, target and target.index):
+        raise PermissionDenied(f"{name!r} holds the servers' definitions; change them with define and drop.")
+    return target
 
 
 def _find_target(connection: Connection, name: str) -> WriteTarget:
@@ -108,6 +112,7 @@ def portable_definition(connection: Connection, name: str) -> IndexDefinition:
     """What another index needs to hold the same documents."""
     params = {"flat_settings": "true", "filter_path": "*.mappings,*.settings"}
     members = connection.json("GET", f"/{segment(name)}", params)
+    members.pop(DEFINITIONS_INDEX, None)
     if not members:
         raise NotFound(f"No index matches {name!r}.")
     ordered = sorted(members.values(), key=lambda body: int(body["settings"]["index.creation_date"]))

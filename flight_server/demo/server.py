@@ -20,7 +20,7 @@ class Server(Service):
     """A server for the cluster at `cluster_url`, not yet started.
 
     It reads from disk if it is `beside` a node, and otherwise over REST only. `flags` and `env` may be
-    changed between starts, and override what the launcher sets.
+    changed between starts, and override what the launcher sets. `tls` is a certificate and its key.
     """
 
     def __init__(
@@ -32,15 +32,16 @@ class Server(Service):
         env: Mapping[str, str] | None = None,
         secret: str | None = None,
         state_dir: Path | None = None,
+        tls: tuple[Path, Path] | None = None,
     ) -> None:
         self.cluster_url = cluster_url
         self.node = beside
-        self.flags = list(flags)
+        self.flags = [*flags, *(("--tls-cert", tls[0], "--tls-key", tls[1]) if tls else ())]
         self.env = dict(env or {})
         self.wrapper: list[str | Path] = []  # a command that ends by executing its arguments
         self.secret = secret or secrets.token_hex(32)
         self.port = free_port()
-        self.uri = f"grpc://{LOOPBACK}:{self.port}"
+        self.uri = f"grpc{'+tls' if tls else ''}://{LOOPBACK}:{self.port}"
         self.admin_address = f"{LOOPBACK}:{free_port()}"
         self.admin = httpx.Client(base_url=f"http://{self.admin_address}", timeout=30, trust_env=False)
         self._directory = scratch_directory("server")
@@ -57,6 +58,8 @@ class Server(Service):
         # Every flag is also a variable, so the caller's own settings would configure this server too.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("SHARDFLIGHT_")}
         env = {**inherited, "no_proxy": LOOPBACK, "SHARDFLIGHT_SECRET": self.secret, **self.env}
+        if "SHARDFLIGHT_SECRET_FILE" in env:
+            del env["SHARDFLIGHT_SECRET"]
         self._child = Child([*self.wrapper, *command, *self.flags], log=self.log_path, env=env)
 
     def wait_ready(self) -> None:

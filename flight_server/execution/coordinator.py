@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import msgspec
@@ -18,6 +18,7 @@ from flight_server.cluster.connection import Json
 from flight_server.cluster.discovery import Discovery
 from flight_server.cluster.freshness import Freshener
 from flight_server.cluster.topology import Target
+from flight_server.execution.access import Access
 from flight_server.execution.keeper import Keeper
 from flight_server.execution.leases import Lease, LeaseTable
 from flight_server.execution.messages import KeepTasks
@@ -34,7 +35,7 @@ from flight_server.planning.sql.parsing import Node
 from flight_server.planning.sql.statement import Parsed
 from flight_server.schema.saved import saved_schema
 from flight_server.telemetry import metrics
-from flight_server.telemetry.logs import fields
+from flight_server.telemetry.logs import audit, fields
 from shardflight.errors import InvalidRequest, Unavailable
 from shardflight.protocol import EndpointMetadata
 from shardflight.request import Request
@@ -73,6 +74,7 @@ class Coordinator:
     peers: Peers
     rest: RestPinner
     signer: Signer
+    access: Access | None = field(default=None, kw_only=True)
 
     @contextmanager
     def trying(self, request: Request, parameters: Sequence[Node] = ()) -> Iterator[Plan]:
@@ -89,7 +91,7 @@ class Coordinator:
         began = time.monotonic()
         now = time.time_ns() // 1_000_000 if request.now is None else request.now
         outlines, finish = self._outline(request, now, parameters)
-        lease, numbers = self.keeper.acquire(), itertools.count()
+        lease, numbers = self.keeper.acquire(access=self.access), itertools.count()
         try:
             with self.leases.using(lease.terms.id, Watch()):
                 reads = []
@@ -109,10 +111,13 @@ class Coordinator:
         metrics.PLANNING.observe(seconds)
         paths = Counter(partition.path for read in reads for partition in read.partitions)
         indexes = [outline.target.expression for outline in outlines]
-        _log.info(
-            "Planned",
-            extra=fields(lease=lease.terms.id, indexes=indexes, paths=paths, seconds=round(seconds, 4)),
-        )
+        if self.access is None:
+            _log.info(
+                "Planned",
+                extra=fields(lease=lease.terms.id, indexes=indexes, paths=paths, seconds=round(seconds, 4)),
+            )
+        else:
+            audit("Planned", lease=lease.terms.id, indexes=indexes, paths=paths, seconds=round(seconds, 4))
         return Plan(request, now, lease, reads, result)
 
     def pin(self, wanted: Wanted, lease: Lease, numbers: Iterator[int]) -> Pins:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from flight_server.cluster.autoscale import DrainLeases
 from flight_server.cluster.discovery import Discovery
+from flight_server.execution.access import Access
 from flight_server.execution.disk import Disk
 from flight_server.execution.leases import Lease, LeaseTable
 from flight_server.execution.messages import Held, ListLeases, Release, Renew
@@ -45,12 +46,15 @@ class Keeper:
         self._busy: set[tuple[str, str]] = set()
         self._disk_checked = 0.0
 
-    def acquire(self, stands_in_for: Terms | None = None) -> Lease:
+    def acquire(self, stands_in_for: Terms | None = None, access: Access | None = None) -> Lease:
         settings = self._settings
         id_, own = secrets.token_urlsafe(9), self._peers.own_uri
         terms = Terms(id_, own, settings.lease_ttl, time.time() + settings.lease_max)
+        if access is not None:
+            terms = replace(terms, owner=access.caller.name, grant=access.caller.grant)
         lease = self._leases.open(replace(stands_in_for, id=id_, coordinator=own) if stands_in_for else terms)
         lease.holders, lease.stands_in_for = set(), stands_in_for
+        lease.connection = None if access is None else access.connection
         if stands_in_for is not None:
             self._in_background("renew", stands_in_for.id, partial(self.renew, stands_in_for))
         return lease

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from flight_server.cluster.connection import Connection
 from flight_server.execution.tickets import Terms
 from flight_server.execution.watch import Watch
 from flight_server.sources.snapshot import Snapshot
@@ -48,6 +49,8 @@ class Lease:
     drain_token: str | None = None
     kept_alive: float = field(default_factory=time.monotonic)
     ended: bool = False
+    # Under --auth, the owner's, through which its pins over REST search.
+    connection: Connection | None = None
 
     def node_names(self) -> list[str]:
         return sorted({*self.nodes, *(pin.node for pin in list(self.pins.values()))} - {""})

@@ -20,6 +20,7 @@ from flight_server.cluster.topology import Node
 from flight_server.execution.messages import PEER_ACTION, Greeting, Hello, Message, PeerCall
 from flight_server.execution.settings import Settings
 from flight_server.execution.signing import Signer
+from flight_server.execution.tls import Certificates, over_tls
 from flight_server.telemetry.logs import REQUEST_ID
 from flight_server.telemetry.metrics import Fallback
 from shardflight.errors import FLIGHT_ERRORS, ShardflightError, Unavailable, from_flight, is_transport_failure
@@ -64,6 +65,7 @@ class _Heard:
 
 
 _UNHEARD = _Heard(PeerDown("it has not answered yet"), 0.0)
+_NO_CERTIFICATES = Certificates(None, None, None)
 
 
 class Peers:
@@ -78,6 +80,7 @@ class Peers:
         self._short_calls = ThreadPoolExecutor(64, "tell")
         self._lock = threading.Lock()
         self._channels: dict[str, flight.FlightClient] = {}
+        self._certificates = _NO_CERTIFICATES
         self._streaming: list[flight.FlightClient] = []
         self._accompanied = time.monotonic()
         self._heard: dict[str, _Heard] = {}
@@ -167,8 +170,18 @@ class Peers:
                 self._short_calls.submit(accompany, channel)
 
     def channel(self, uri: str) -> flight.FlightClient:
+        tls = self._settings.tls
+        if tls is not None and (latest := tls.calling()) is not self._certificates:
+            self._certificates, self._channels = latest, {}
         if (channel := self._channels.get(uri)) is None:
-            channel = self._channels[uri] = flight.FlightClient(uri, generic_options=_CHANNEL_OPTIONS)
+            own = self._certificates
+            channel = self._channels[uri] = flight.FlightClient(
+                uri if tls is None else over_tls(uri),
+                tls_root_certs=own.trusted,
+                cert_chain=own.certificate,
+                private_key=own.key,
+                generic_options=_CHANNEL_OPTIONS,
+            )
         return channel
 
     def failure(self, uri: str, error: Exception) -> ShardflightError:
@@ -223,6 +236,8 @@ class Peers:
         listen = urlsplit(settings.listen)
         host = f"[{node.host}]" if ":" in node.host else node.host
         uri = named or node.attributes.get("flight") or (listen.port and f"{host}:{listen.port}")
+        if uri and settings.tls:
+            return over_tls(uri)
         return (uri if "://" in uri else f"{listen.scheme}://{uri}") if uri else None
 
     def _neighbour(self, node: str, uri: str | None, greeting: Greeting | ShardflightError) -> Neighbour:

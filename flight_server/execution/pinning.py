@@ -22,7 +22,7 @@ from flight_server.sources.lists import Probe
 from flight_server.sources.snapshot import Selection
 from flight_server.telemetry import metrics
 from flight_server.telemetry.metrics import Fallback
-from shardflight.errors import InvalidRequest, ShardflightError, Unavailable
+from shardflight.errors import InvalidRequest, PermissionDenied, ShardflightError, Unavailable
 from shardflight.request import Request
 
 FRESH_SECONDS = 10.0
@@ -149,6 +149,8 @@ class Pinning:
             slot = Slot(choice, *places[choice.shard.index], parts, [])
             if self._request.read == "rest":
                 slot.refuse(Fallback.ASKED, "the request asked for REST")
+            elif slot.index.withheld:
+                slot.refuse(Fallback.SECURITY, slot.index.withheld)
             elif slot.index.reads_blocked:
                 slot.refuse(Fallback.UNREADABLE, "its index has index.blocks.read")
             elif target.undiscovered:
@@ -256,7 +258,8 @@ class Pinning:
         if slot.refusal is Fallback.QUERY:
             self._rest.validate(self._wanted)
         shard = slot.choice.shard
-        kind = InvalidRequest if slot.refusal is Fallback.QUERY else Unavailable
+        kind: type[ShardflightError] = InvalidRequest if slot.refusal is Fallback.QUERY else Unavailable
+        kind = PermissionDenied if slot.refusal is Fallback.SECURITY else kind
         return kind(f"Shard {shard.number} of {shard.index!r} cannot be read from disk: {slot.cause}.")
 
     def _partitions(self, slot: Slot) -> Iterator[Partition]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Generator
 from contextlib import ExitStack, closing
@@ -14,6 +15,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 from pyarrow import flight
 
+from flight_server.execution.access import check_owner
 from flight_server.execution.coordinator import Coordinator
 from flight_server.execution.gathering import Gathering
 from flight_server.execution.joining import Joining, join_of
@@ -85,8 +87,25 @@ class Reading:
         self._database = database
         self._join_rows = join_rows
 
+    def under(self, coordinator: Coordinator) -> Reading:
+        own = copy.copy(self)
+        own._coordinator = coordinator
+        return own
+
     def redeem(self, sealed: bytes, resume: Resume | None, forwarded: bool, watch: Watch) -> Rows:
-        ticket = self._coordinator.signer.unseal(sealed, Ticket, "ticket")
+        ticket, access = self._coordinator.signer.unseal(sealed, Ticket, "ticket"), self._coordinator.access
+        check_owner(access, ticket.terms)
+        rows = self._redeem(ticket, sealed, resume, forwarded, watch)
+        if access is None:
+            return rows
+        access.admit(ticket.terms)
+        if (lease := self._leases.get(ticket.terms.id)) is not None and lease.connection is not None:
+            lease.connection.authorization = access.connection.authorization  # a token may have been renewed
+        return access.guarded(ticket.terms, rows)
+
+    def _redeem(
+        self, ticket: Ticket, sealed: bytes, resume: Resume | None, forwarded: bool, watch: Watch
+    ) -> Rows:
         terms, part = ticket.terms, ticket.part
         if time.time() >= terms.deadline:
             raise SnapshotLost("The ticket is older than the server's --lease-max; plan the read again.")
@@ -95,7 +114,8 @@ class Reading:
             if lease is not None:
                 self._coordinator.keeper.renew_if_due(lease)  # the sweep misses a short stream
             if part is not None and pin is not None:
-                task = self._task(ticket)
+                whole = self._whole(ticket)
+                task, part = unpack(whole.task), whole.part or part
                 snapshot = f"{terms.id}.{part.pin}" if pin.resumable else None
                 batches = (
                     self._read_part(terms, part, task, watch)
@@ -162,6 +182,7 @@ class Reading:
     def _from_pin(self, pin: Pin, part: Part, task: Task, watch: Watch) -> Batches:
         job = task.work
         assert isinstance(job, Job)
+        self._touch(part, pin.path)
         rows, size = metrics.ROWS.labels(pin.path), metrics.BYTES.labels(pin.path)
         with closing(
             apply_steps(self._selected(pin, part, task, job, watch), job.steps, self._bench)
@@ -207,7 +228,12 @@ class Reading:
                     raise lost("")
                 yield from self._from_pin(lease.pins[part.pin], part, task, watch)
             return
+        self._touch(part, "peer")
         yield from self._from_peer(part.holder, terms, part, task, watch)
+
+    def _touch(self, part: Part, path: str) -> None:
+        if (access := self._coordinator.access) is not None:
+            access.touch(part.index, path)
 
     def _joining(self, terms: Terms) -> Joining:
         read_part = partial(self._read_part, terms)
@@ -227,6 +253,8 @@ class Reading:
         self, uri: str, sealed: bytes, resume: Resume | None, watch: Watch, is_input: bool = False
     ) -> Rows:
         headers = {FORWARDED_HEADER: "1", REQUEST_HEADER: REQUEST_ID.get() or ""}
+        if (access := self._coordinator.access) is not None:
+            headers["authorization"] = access.connection.authorization or ""
         if is_input:
             headers[GATHERER_HEADER] = self._peers.own_uri
         if resume is not None:

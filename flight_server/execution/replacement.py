@@ -61,7 +61,7 @@ def replacement(
     _check_mapping(job, groups[0])
     consistency = "fresh" if ticket.fresh else "committed"
     request = Request(index=part.index, consistency=consistency, read=cast(ReadPath, ticket.read))  # type: ignore[arg-type]
-    lease = coordinator.keeper.acquire(stands_in_for=ticket.terms)
+    lease = coordinator.keeper.acquire(ticket.terms, coordinator.access)
     try:
         with coordinator.leases.using(lease.terms.id, watch):
             partitions = coordinator.pin(

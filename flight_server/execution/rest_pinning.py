@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import or_
 
-from flight_server.cluster.connection import Json
+from flight_server.cluster.connection import Connection, Json
 from flight_server.cluster.freshness import Freshener, in_chunks
 from flight_server.cluster.identity import check_not_replaced
 from flight_server.cluster.topology import Index
@@ -37,7 +38,12 @@ class RestPinning:
         self._searcher = access.searcher
         self._freshener = freshener
         self._leases = leases
+        self._peers = peers
         self._each = peers.each
+
+    def through(self, connection: Connection) -> RestPinning:
+        access = replace(self._access, searcher=self._searcher.through(connection))
+        return RestPinning(access, self._freshener, self._leases, self._peers)
 
     def validate(self, wanted: Wanted) -> None:
         for number, group in enumerate(wanted.groups):
@@ -61,7 +67,7 @@ class RestPinning:
         freezes = len(kept) <= min(_FROZEN_PER_PLAN, _FROZEN_PER_SERVER - held)
         self._each(lambda slot: self._pin(wanted, slot, lease, freezes), kept)
         frozen = {slot.index.name: slot.index.uuid for slot in kept if slot.frozen}
-        check_not_replaced(self._searcher.connection, frozen)
+        check_not_replaced(self._access.account, frozen)
         # After the snapshots, so that no list in them is newer than this look.
         return reduce(or_, self._each(lambda n: self._lists(wanted, n, by_group[n]), list(by_group)))
 

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from flight_server.cluster.connection import Connection
 from flight_server.cluster.discovery import Discovery
 from flight_server.cluster.freshness import Freshener
 from flight_server.cluster.search import Searcher
+from flight_server.cluster.sight import Sight
 from flight_server.execution import messages
+from flight_server.execution.access import Access
 from flight_server.execution.coordinator import Coordinator
 from flight_server.execution.definitions import Definitions, own_key
 from flight_server.execution.disk import Disk
@@ -45,6 +49,8 @@ _REST_FETCHERS = 32
 
 
 class Runtime:
+    access: Access | None = None
+
     def __init__(self, settings: Settings, connection: Connection) -> None:
         self.settings = settings
         self.connection = connection
@@ -66,8 +72,8 @@ class Runtime:
         self.keeper = Keeper(settings, self.leases, self.peers, self.discovery, self.disk)
         freshener = Freshener(connection)
         searcher = Searcher(connection, self.discovery.engine, repair_json)
-        access = RestAccess(searcher, workers, Workers(_REST_FETCHERS, "fetcher"))
-        rest = RestPinning(access, freshener, self.leases, self.peers)
+        access = RestAccess(searcher, workers, Workers(_REST_FETCHERS, "fetcher"), connection)
+        rest = self._rest = RestPinning(access, freshener, self.leases, self.peers)
         self.coordinator = Coordinator(
             self.discovery, freshener, self.leases, self.keeper, self.peers, rest, self.signer
         )
@@ -80,6 +86,16 @@ class Runtime:
         _keep_running(self.streams.sweep, self.keeper.sweep, self.peers.sweep)
         if self._readers is not None:
             _keep_running(self._readers.close_idle)  # apart, as it waits for the kernel
+
+    def for_caller(self, access: Access) -> Runtime:
+        """The same server, with all that a call asks of the cluster asked as this caller."""
+        own = copy.copy(self)
+        own.access, own.connection = access, access.connection
+        own.discovery = Sight(self.discovery, access.connection, access.caller, access.allowed)
+        rest = self._rest.through(access.connection)
+        own.coordinator = replace(self.coordinator, discovery=own.discovery, rest=rest, access=access)
+        own.reading = self.reading.under(own.coordinator)
+        return own
 
     def answer(self, message: messages.Message) -> object:
         match message:
@@ -112,7 +128,7 @@ class Runtime:
 
     def _definition_keys(self) -> list[bytes]:
         secret = self.settings.secret
-        return [secret.encode() if secret else own_key(self.settings.state_dir)]
+        return [*secret()] if secret else [own_key(self.settings.state_dir)]
 
     def is_idle(self) -> bool:
         return not self.leases.all() and not len(self.streams)

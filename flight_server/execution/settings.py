@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from flight_server.execution.tls import Tls
 
 
 @dataclass(frozen=True)
@@ -12,7 +14,9 @@ class Settings:
     listen: str
     advertise: str | None
     state_dir: Path
-    secret: str | None = field(repr=False)
+    secret: Callable[[], Sequence[bytes]] | None = field(repr=False)  # the first key signs
+    tls: Tls | None
+    auth_ttl: float | None  # None without --auth
     coordinates: bool
     engine_home: Path | None
     java_home: Path | None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hmac
 import secrets
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -14,21 +15,34 @@ _T = TypeVar("_T")
 
 _FORMAT = b"\x01"
 _SIGNATURE_BYTES = 16
+_LEAST_KEY_LETTERS = 16
+
+
+def keys_in(secret: str, *, strong: bool) -> list[bytes]:
+    """One a line. Several must all be strong, so that no stray line of a file is taken for a key."""
+    keys = [line.strip() for line in secret.splitlines() if line.strip()]
+    if (strong or len(keys) > 1) and any(len(key) < _LEAST_KEY_LETTERS or " " in key for key in keys):
+        raise InvalidRequest(
+            f"Each line of SHARDFLIGHT_SECRET is a key, of {_LEAST_KEY_LETTERS} characters or more and with "
+            "no space; make one with: openssl rand -hex 32"
+        )
+    return [key.encode() for key in keys]
 
 
 class Signer:
-    """A value signed as one type is not accepted as another."""
+    """A value signed as one type is not accepted as another. The first key signs, and any is accepted."""
 
-    def __init__(self, secret: str | None) -> None:
-        self._key = secret.encode() if secret else secrets.token_bytes(32)
+    def __init__(self, secret: Callable[[], Sequence[bytes]] | str | None) -> None:
+        fixed = [secret.encode() if isinstance(secret, str) else secrets.token_bytes(32)]
+        self.keys = secret if callable(secret) else lambda: fixed
 
     def seal(self, value: msgspec.Struct) -> bytes:
         body = _FORMAT + msgspec.msgpack.encode(value)
-        return body + self._signature(type(value), body)
+        return body + _signature(self.keys()[0], type(value), body)
 
     def unseal(self, sealed: bytes, kind: type[_T], what: str) -> _T:
         body, signature = sealed[:-_SIGNATURE_BYTES], sealed[-_SIGNATURE_BYTES:]
-        if not hmac.compare_digest(signature, self._signature(kind, body)):
+        if not any(hmac.compare_digest(signature, _signature(key, kind, body)) for key in self.keys()):
             raise InvalidRequest(
                 f"The {what} has been altered, or was made by a server with another SHARDFLIGHT_SECRET."
             )
@@ -39,5 +53,6 @@ class Signer:
             pass
         raise InvalidRequest(f"The {what} was made by another version of Shardflight; run the same on all.")
 
-    def _signature(self, kind: type, body: bytes) -> bytes:
-        return hmac.digest(self._key, b"%b\0%b" % (kind.__name__.encode(), body), "sha256")[:_SIGNATURE_BYTES]
+
+def _signature(key: bytes, kind: type, body: bytes) -> bytes:
+    return hmac.digest(key, b"%b\0%b" % (kind.__name__.encode(), body), "sha256")[:_SIGNATURE_BYTES]

@@ -18,13 +18,16 @@ from shardflight.errors import InvalidRequest, NotFound
 INLINE_BYTES = 1 << 20
 
 
-class Terms(msgspec.Struct, frozen=True, array_like=True):
+class Terms(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """A lease as every server knows it. Times are seconds; `deadline` is since the epoch."""
 
     id: str
     coordinator: str
     ttl: float
     deadline: float
+    # Under --auth: whose it is, and a digest of the roles that it was planned under.
+    owner: str = ""
+    grant: str = ""
 
 
 class Ticket(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):

@@ -11,6 +11,13 @@ from google.protobuf import wrappers_pb2
 from google.protobuf.message import DecodeError
 from pyarrow import flight
 
+from flight_server.execution.access import (
+    DEFINE_ROLE,
+    LEASES_ROLE,
+    LIST_DEFINITIONS_ROLE,
+    check_owner,
+    is_owner,
+)
 from flight_server.execution.doctor import diagnose
 from flight_server.execution.messages import Held, PeerCall
 from flight_server.execution.runtime import Runtime
@@ -32,6 +39,7 @@ class Action:
     description: str
     run: Callable[[Runtime, bytes], bytes | None]
     coordinates: bool = False  # a server with --role data refuses it
+    roles: tuple[str, ...] = ()  # under --auth, the caller needs one of these
 
 
 def _explain(runtime: Runtime, body: bytes) -> bytes:
@@ -46,11 +54,20 @@ def _renew_lease(runtime: Runtime, body: bytes) -> bytes:
 
 def _release_lease(runtime: Runtime, body: bytes) -> bytes:
     terms = terms_of(runtime.signer, decode_body(body, LeaseBody).lease)
-    return msgspec.json.encode({"released": runtime.keeper.release(terms)})
+    return msgspec.json.encode({"released": _released(runtime, terms)})
 
 
 def _list_leases(runtime: Runtime, body: bytes) -> bytes:
-    return msgspec.json.encode(LeaseList([_state(runtime, held) for held in runtime.keeper.everywhere()]))
+    shown = (
+        held for held in runtime.keeper.everywhere() if is_owner(runtime.access, held.terms, LEASES_ROLE)
+    )
+    return msgspec.json.encode(LeaseList([_state(runtime, held) for held in shown]))
+
+
+def _doctor(runtime: Runtime, body: bytes) -> bytes:
+    if runtime.access is not None:
+        runtime.connection.send("GET", "/_nodes/_local/os")  # it tells of nodes, which the caller must see
+    return msgspec.json.encode(diagnose(runtime.discovery, runtime.peers))
 
 
 def _renew_endpoint(runtime: Runtime, body: bytes) -> bytes:
@@ -71,7 +88,7 @@ def _cancel_info(runtime: Runtime, body: bytes) -> bytes:
         token = msgspec.json.decode(info.app_metadata, type=PlanMetadata).lease
     except (DecodeError, pa.ArrowException, msgspec.DecodeError):
         raise InvalidRequest("The body is not a CancelFlightInfoRequest for a plan of this server.") from None
-    runtime.keeper.release(terms_of(runtime.signer, token))
+    _released(runtime, terms_of(runtime.signer, token))
     return _CANCELLED
 
 
@@ -81,7 +98,13 @@ def answer_peer(runtime: Runtime, body: bytes) -> bytes:
     return msgspec.msgpack.encode(runtime.answer(call.message))
 
 
+def _released(runtime: Runtime, terms: Terms) -> bool:
+    check_owner(runtime.access, terms, LEASES_ROLE)
+    return runtime.keeper.release(terms)
+
+
 def _renewed(runtime: Runtime, terms: Terms) -> Held:
+    check_owner(runtime.access, terms, LEASES_ROLE)
     held = runtime.keeper.renew(terms)
     if held is None:
         raise NotFound("The lease has ended; plan the read again.")
@@ -97,19 +120,18 @@ ACTIONS = {
     "renew_lease": Action("Keep a plan's snapshots for another TTL.", _renew_lease),
     "release_lease": Action("Free a plan's snapshots.", _release_lease),
     "list_leases": Action("List the leases of all servers.", _list_leases),
-    "define": Action("Define a structure, a view or a collection.", definitions.define, coordinates=True),
-    "drop": Action("Remove a definition.", definitions.drop, coordinates=True),
-    "list_definitions": Action("List the definitions.", definitions.list_definitions, coordinates=True),
+    "define": Action("Define a structure, a view or a collection.", definitions.define, True, (DEFINE_ROLE,)),
+    "drop": Action("Remove a definition.", definitions.drop, True, (DEFINE_ROLE,)),
+    "list_definitions": Action(
+        "List the definitions.", definitions.list_definitions, True, (LIST_DEFINITIONS_ROLE, DEFINE_ROLE)
+    ),
     "RenewFlightEndpoint": Action("Renew the lease of an endpoint.", _renew_endpoint),
     "CancelFlightInfo": Action("Cancel a plan's streams and free its snapshots.", _cancel_info),
     "CreatePreparedStatement": Action(
         "Prepare a statement of Flight SQL.", create_prepared_statement, coordinates=True
     ),
     "ClosePreparedStatement": Action("Accepted: a prepared statement holds nothing.", lambda *_: None),
-    "doctor": Action(
-        "Tell for each node whether it is read from disk.",
-        lambda runtime, _: msgspec.json.encode(diagnose(runtime.discovery, runtime.peers)),
-    ),
+    "doctor": Action("Tell for each node whether it is read from disk.", _doctor),
     "describe_index": Action(
         "Give an index's mapping and settings, to copy it.",
         lambda runtime, body: put.describe_index(runtime.connection, body),

@@ -11,30 +11,43 @@ from contextlib import contextmanager
 from pyarrow import flight
 
 from flight_server.telemetry import metrics
-from flight_server.telemetry.logs import REQUEST_HEADER, REQUEST_ID, fields
-from shardflight.errors import Cancelled, ShardflightError, Unavailable, public_name, to_flight
+from flight_server.telemetry.logs import REQUEST_HEADER, REQUEST_ID, USER, audit, fields
+from shardflight.errors import (
+    Cancelled,
+    PermissionDenied,
+    ShardflightError,
+    Unauthenticated,
+    Unavailable,
+    public_name,
+    to_flight,
+)
 
 _log = logging.getLogger(__name__)
+
+Headers = Mapping[str, Sequence[str | bytes]]
 
 MIDDLEWARE = "call"
 _REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 
 class Call(flight.ServerMiddleware):  # type: ignore[misc]
-    def __init__(self, headers: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, headers: Headers) -> None:
         self._headers = headers
         given = self.header(REQUEST_HEADER) or ""
         self.id = given if _REQUEST_ID.fullmatch(given) else secrets.token_hex(8)
+        self.user: str | None = None
+        self.replies = {REQUEST_HEADER: self.id}
 
     def header(self, name: str) -> str | None:
-        return next(iter(self._headers.get(name, ())), None)
+        value = next(iter(self._headers.get(name, ())), None)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def sending_headers(self) -> dict[str, str]:
-        return {REQUEST_HEADER: self.id}
+        return self.replies
 
 
 class Calls(flight.ServerMiddlewareFactory):  # type: ignore[misc]
-    def start_call(self, info: flight.CallInfo, headers: Mapping[str, Sequence[str]]) -> Call:
+    def start_call(self, info: flight.CallInfo, headers: Headers) -> Call:
         return Call(headers)
 
 
@@ -51,7 +64,7 @@ WRITES = _Writes()
 
 @contextmanager
 def serving(call: Call, verb: str) -> Iterator[None]:
-    token = REQUEST_ID.set(call.id)
+    token, user = REQUEST_ID.set(call.id), USER.set(call.user)
     try:
         if verb == "DoPut":
             WRITES.running.add(call)
@@ -64,7 +77,10 @@ def serving(call: Call, verb: str) -> Iterator[None]:
         kind = public_name(error)
         metrics.ERRORS.labels(kind).inc()
         level = logging.DEBUG if isinstance(error, Cancelled) else logging.INFO
-        _log.log(level, "A call failed", extra=fields(verb=verb, error=kind, cause=str(error)[:500]))
+        if isinstance(error, Unauthenticated | PermissionDenied):
+            audit("Refused", verb=verb, error=kind, cause=str(error)[:500])
+        else:
+            _log.log(level, "A call failed", extra=fields(verb=verb, error=kind, cause=str(error)[:500]))
         raise to_flight(error) from None
     except Exception:
         metrics.ERRORS.labels("Internal").inc()
@@ -75,3 +91,4 @@ def serving(call: Call, verb: str) -> Iterator[None]:
     finally:
         WRITES.running.discard(call)
         REQUEST_ID.reset(token)
+        USER.reset(user)

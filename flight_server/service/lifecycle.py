@@ -6,24 +6,19 @@ import gc
 import logging
 import os
 import signal
-import socket
 import sys
 import threading
 import time
 from queue import Empty, SimpleQueue
 from typing import NoReturn
-from urllib.parse import urlsplit
-
-import pyarrow as pa
 
 from flight_server.cluster.connection import Connection
 from flight_server.execution.runtime import Runtime
 from flight_server.execution.settings import Settings
 from flight_server.service.admin import Admin
 from flight_server.service.calls import WRITES
-from flight_server.service.server import FlightService
+from flight_server.service.listener import Listener, check_free
 from flight_server.telemetry.logs import fields
-from shardflight.errors import InvalidRequest
 
 _log = logging.getLogger(__name__)
 
@@ -43,20 +38,19 @@ def serve(
         signal.signal(number, lambda caught, _: signals.put(caught))
     if exit_with_stdin:
         threading.Thread(target=_await_end_of_input, args=(signals,), name="stdin", daemon=True).start()
-    _check_free(settings.listen)
+    check_free(settings.listen)
     admin = None if admin_address is None else Admin(admin_address)
     runtime = Runtime(settings, connection)
-    try:
-        service = FlightService(runtime)
-    except (pa.ArrowException, OSError) as error:
-        raise InvalidRequest(f"Cannot listen on {settings.listen} ({error}); check --listen.") from None
+    listener = Listener(runtime)
     gc.freeze()
     gc.set_threshold(10_000)  # at the default, collections take much of a large plan's time
     if admin is not None:
         admin.runtime = runtime
     _log.info(
         "Serving",
-        extra=fields(listen=settings.listen, port=service.port, disk=settings.engine_home is not None),
+        extra=fields(
+            listen=settings.listen, port=listener.service.port, disk=settings.engine_home is not None
+        ),
     )
     if _next_signal(signals, None) == signal.SIGTERM:
         _drain(runtime, signals, drain_seconds)
@@ -91,16 +85,3 @@ def _await_end_of_input(signals: SimpleQueue[int]) -> None:
     while os.read(0, 1024):
         pass
     signals.put(signal.SIGINT)
-
-
-def _check_free(listen: str) -> None:
-    """gRPC would log its failure at length, and say less."""
-    parts = urlsplit(listen)
-    if parts.port and parts.hostname:
-        family = socket.AF_INET6 if ":" in parts.hostname else socket.AF_INET
-        try:
-            socket.create_server((parts.hostname, parts.port), family=family).close()
-        except OSError as error:
-            raise InvalidRequest(
-                f"Cannot listen on {listen} ({os.strerror(error.errno or 0)}); check --listen."
-            ) from None

@@ -8,48 +8,60 @@ from contextlib import contextmanager
 import pyarrow as pa
 from pyarrow import flight
 
+from flight_server.execution.access import Gate
 from flight_server.execution.messages import PEER_ACTION
 from flight_server.execution.runtime import Runtime
+from flight_server.execution.tls import Certificates
 from flight_server.service import put, reads
 from flight_server.service.actions import ACTIONS, answer_peer
 from flight_server.service.calls import MIDDLEWARE, Call, Calls, serving
+from flight_server.service.credentials import Doorkeeper, Handshake
 from flight_server.service.exchange import handle_exchange
 from flight_server.service.flight_sql import messages, verbs
 from shardflight.errors import InvalidRequest, suggest
 
 
 class FlightService(flight.FlightServerBase):  # type: ignore[misc]
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, certificates: Certificates | None = None) -> None:
         self._runtime = runtime
-        super().__init__(runtime.settings.listen, middleware={MIDDLEWARE: Calls()})
+        ttl = runtime.settings.auth_ttl
+        self._doorkeeper = None if ttl is None else Doorkeeper(Gate(runtime.connection, ttl), runtime.signer)
+        super().__init__(
+            runtime.settings.listen,
+            auth_handler=self._doorkeeper and Handshake(self._doorkeeper),
+            tls_certificates=certificates and [(certificates.certificate, certificates.key)],
+            verify_client=bool(certificates and certificates.trusted),
+            root_certificates=certificates and certificates.trusted,
+            middleware={MIDDLEWARE: self._doorkeeper or Calls()},
+        )
 
     def list_flights(self, context: flight.ServerCallContext, criteria: bytes) -> list[flight.FlightInfo]:
-        with self._serving(context, "ListFlights"):
-            return reads.listing(self._runtime, criteria.decode(errors="replace"))
+        with self._serving(context, "ListFlights") as (runtime, _):
+            return reads.listing(runtime, criteria.decode(errors="replace"))
 
     def get_flight_info(
         self, context: flight.ServerCallContext, descriptor: flight.FlightDescriptor
     ) -> flight.FlightInfo:
-        with self._serving(context, "GetFlightInfo", coordinates=True):
+        with self._serving(context, "GetFlightInfo", coordinates=True) as (runtime, _):
             if verbs.is_command(descriptor):
-                return verbs.flight_info(self._runtime, descriptor)
-            return reads.flight_info(self._runtime, descriptor, reads.request_of(descriptor))
+                return verbs.flight_info(runtime, descriptor)
+            return reads.flight_info(runtime, descriptor, reads.request_of(descriptor))
 
     def get_schema(
         self, context: flight.ServerCallContext, descriptor: flight.FlightDescriptor
     ) -> flight.SchemaResult:
-        with self._serving(context, "GetSchema", coordinates=True):
+        with self._serving(context, "GetSchema", coordinates=True) as (runtime, _):
             if verbs.is_command(descriptor):
-                return flight.SchemaResult(verbs.schema(self._runtime, descriptor))
-            with self._runtime.coordinator.trying(reads.request_of(descriptor)) as plan:
+                return flight.SchemaResult(verbs.schema(runtime, descriptor))
+            with runtime.coordinator.trying(reads.request_of(descriptor)) as plan:
                 return flight.SchemaResult(plan.result.schema)
 
     def do_get(self, context: flight.ServerCallContext, ticket: flight.Ticket) -> flight.FlightDataStream:
         is_listing = messages.is_packed(ticket.ticket)
-        with self._serving(context, "DoGet", coordinates=is_listing) as call:
+        with self._serving(context, "DoGet", coordinates=is_listing) as (runtime, call):
             if is_listing:
-                return verbs.stream(self._runtime, ticket.ticket)
-            return reads.stream(self._runtime, context, call, ticket.ticket)
+                return verbs.stream(runtime, ticket.ticket)
+            return reads.stream(runtime, context, call, ticket.ticket)
 
     def do_put(
         self,
@@ -58,11 +70,11 @@ class FlightService(flight.FlightServerBase):  # type: ignore[misc]
         reader: flight.MetadataRecordBatchReader,
         writer: flight.FlightMetadataWriter,
     ) -> None:
-        with self._serving(context, "DoPut", coordinates=True):
+        with self._serving(context, "DoPut", coordinates=True) as (runtime, _):
             if verbs.is_command(descriptor):
-                writer.write(pa.py_buffer(verbs.do_put(self._runtime, descriptor, reader)))
+                writer.write(pa.py_buffer(verbs.do_put(runtime, descriptor, reader)))
             else:
-                put.handle_put(self._runtime.connection, context, descriptor, reader, writer)
+                put.handle_put(runtime.connection, context, descriptor, reader, writer)
 
     def do_exchange(
         self,
@@ -71,34 +83,44 @@ class FlightService(flight.FlightServerBase):  # type: ignore[misc]
         reader: flight.MetadataRecordBatchReader,
         writer: flight.MetadataRecordBatchWriter,
     ) -> None:
-        with self._serving(context, "DoExchange", coordinates=True) as call:
-            handle_exchange(self._runtime, context, call, descriptor, reader, writer)
+        with self._serving(context, "DoExchange", coordinates=True) as (runtime, call):
+            handle_exchange(runtime, context, call, descriptor, reader, writer)
 
     def list_actions(self, context: flight.ServerCallContext) -> list[tuple[str, str]]:
-        return [(name, action.description) for name, action in ACTIONS.items()]
+        with self._serving(context, "ListActions"):
+            return [(name, action.description) for name, action in ACTIONS.items()]
 
     def do_action(self, context: flight.ServerCallContext, action: flight.Action) -> list[bytes]:
-        known = ACTIONS.get(action.type)
-        with self._serving(context, action.type if known else "DoAction", bool(known and known.coordinates)):
-            if action.type == PEER_ACTION:
+        if action.type == PEER_ACTION:
+            with serving(context.get_middleware(MIDDLEWARE), "DoAction"):  # its signature vouches for it
                 return [answer_peer(self._runtime, action.body.to_pybytes())]
+        known = ACTIONS.get(action.type)
+        with self._serving(
+            context, action.type if known else "DoAction", bool(known and known.coordinates)
+        ) as (runtime, _):
             if action.type in verbs.UNSUPPORTED_ACTIONS:
                 raise messages.unsupported(action.type)
             if known is None:
                 raise InvalidRequest(
                     f"There is no action {action.type[:200]!r}.{suggest(action.type, ACTIONS)}"
                 )
-            result = known.run(self._runtime, action.body.to_pybytes())
+            if known.roles and runtime.access is not None:
+                runtime.access.require(action.type, *known.roles)
+            result = known.run(runtime, action.body.to_pybytes())
             return [] if result is None else [result]
 
     @contextmanager
     def _serving(
         self, context: flight.ServerCallContext, verb: str, coordinates: bool = False
-    ) -> Iterator[Call]:
+    ) -> Iterator[tuple[Runtime, Call]]:
+        """Under --auth, the runtime is the caller's own view of the server."""
         call = context.get_middleware(MIDDLEWARE)
         with serving(call, verb):
-            if coordinates and not self._runtime.settings.coordinates:
+            runtime = self._runtime
+            if self._doorkeeper is not None:
+                runtime = runtime.for_caller(self._doorkeeper.enter(call, plans=coordinates))
+            if coordinates and not runtime.settings.coordinates:
                 raise InvalidRequest(
                     "This server has --role data and only serves partitions; ask a coordinator."
                 )
-            yield call
+            yield runtime, call

@@ -11,6 +11,9 @@ from typing import Any
 
 REQUEST_HEADER = "x-request-id"
 REQUEST_ID: ContextVar[str | None] = ContextVar("request_id", default=None)
+USER: ContextVar[str | None] = ContextVar("user", default=None)
+
+_audit = logging.getLogger("flight_server.audit")
 
 
 class _JsonFormatter(logging.Formatter):
@@ -20,6 +23,7 @@ class _JsonFormatter(logging.Formatter):
             "level": record.levelname.lower(),
             "message": record.getMessage(),
             "request": REQUEST_ID.get(),
+            "user": USER.get(),
             **getattr(record, "fields", {}),
             "traceback": self.formatException(record.exc_info) if record.exc_info else None,
         }
@@ -35,6 +39,12 @@ def configure_logging(level: str) -> None:
     handler.setFormatter(_JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("flight_server").setLevel(level.upper())
+    _audit.setLevel(logging.INFO)
+
+
+def audit(event: str, **values: object) -> None:
+    """Who did what. It is written at every log level."""
+    _audit.info(event, extra=fields(audit=True, **values))
 
 
 def fields(**values: object) -> dict[str, object]:

@@ -20,6 +20,7 @@ class Fallback(StrEnum):
     NOT_FRESH = "not_fresh"
     UNREADABLE = "unreadable"
     QUERY = "query"
+    SECURITY = "security"
 
 
 ROWS = Counter("shardflight_rows", "Rows that left a partition, by how it was read", ["path"])

@@ -45,20 +45,26 @@ class Server:
     ca: Annotated[Path | None, _server("A PEM file of certificates to trust.", envvar="SHARDFLIGHT_CA")] = (
         None
     )
+    cert: Annotated[Path | None, _server("A certificate for mutual TLS.", envvar="SHARDFLIGHT_CERT")] = None
+    key: Annotated[Path | None, _server("The key of --cert.", envvar="SHARDFLIGHT_KEY")] = None
     timeout: Annotated[
         float, _server("Seconds that a server may stay silent.", envvar="SHARDFLIGHT_TIMEOUT")
     ] = DEFAULT_TIMEOUT
     parallelism: Annotated[int | None, _server("Partitions to read at a time.")] = None
 
     def connect(self) -> Client:
-        password = os.environ.get("SHARDFLIGHT_PASSWORD") or None
+        password = _secret("SHARDFLIGHT_PASSWORD")
         if self.user and password is None and sys.stdin.isatty():
             password = prompt(f"Password of {self.user}", hide_input=True, err=True)
         return connect(
             self.uri,
             user=self.user,
             password=password,
+            token=None if self.user else _secret("SHARDFLIGHT_TOKEN"),
+            api_key=None if self.user else _secret("SHARDFLIGHT_API_KEY"),
             ca=self.ca,
+            cert=self.cert,
+            key=self.key,
             timeout=self.timeout,
             parallelism=self.parallelism,
         )
@@ -151,6 +157,16 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     signature = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])
     run.__signature__ = signature  # type: ignore[attr-defined]
     return run
+
+
+def _secret(variable: str) -> str | None:
+    if os.environ.get(variable) or not (path := os.environ.get(f"{variable}_FILE")):
+        return os.environ.get(variable) or None
+    try:
+        return Path(path).read_text(encoding="utf-8-sig").rstrip("\r\n")
+    except (OSError, UnicodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise InvalidRequest(f"Cannot read {path}, which {variable}_FILE names: {cause}.") from None
 
 
 def _names(given: list[str] | None) -> list[str] | None:

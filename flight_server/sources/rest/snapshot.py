@@ -13,7 +13,7 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from flight_server.cluster.connection import BadRequest, Busy, Forbidden, Json, Missing
+from flight_server.cluster.connection import BadRequest, Busy, Connection, Forbidden, Json, Missing
 from flight_server.cluster.identity import check_not_replaced, replaced
 from flight_server.cluster.search import Hit, Page, PointInTime, Searcher
 from flight_server.schema.columns import Column
@@ -37,6 +37,8 @@ class RestAccess:
     searcher: Searcher
     workers: Workers
     fetchers: Workers
+    # The server's own, which sees an index's UUID where the caller who searches may not.
+    account: Connection
 
 
 class RestPlace(msgspec.Struct, frozen=True):
@@ -164,7 +166,7 @@ class RestSnapshot:
         place = self._place
         if not page.shards.total:
             raise replaced(self._place.index)
-        check_not_replaced(self._access.searcher.connection, {place.index: place.uuid})
+        check_not_replaced(self._access.account, {place.index: place.uuid})
         fingerprint = page.aggregations["all"]["seq_nos"]
         with self._lock:
             if self._fingerprint not in (None, fingerprint):
