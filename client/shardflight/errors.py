@@ -93,6 +93,7 @@ _STATUSES: tuple[tuple[type[ShardflightError], type[Exception]], ...] = (
 _TRANSPORT_PREFIX = re.compile(
     r"^(Flight returned .*? with message: |Unknown error: |Key error: |Invalid: )+"
 )
+_ESCAPED = re.compile(r"Detail: Python exception: pyarrow\._flight\.(\w+)")
 _TRANSPORT_SUFFIX = re.compile(r"\.? (Detail: |gRPC client debug context: |Client context: ).*", re.DOTALL)
 
 
@@ -127,6 +128,10 @@ def from_flight(error: Exception) -> ShardflightError:
     if isinstance(error, ShardflightError):
         return error
     message = _TRANSPORT_SUFFIX.sub("", _TRANSPORT_PREFIX.sub("", str(error)))
+    if not isinstance(error, flight.FlightError) and (escaped := _ESCAPED.search(str(error))):
+        # pyarrow's server gives GetSchema's errors no status, but names their class.
+        kinds = (kind for kind, status in _STATUSES if status.__name__ == escaped[1])
+        return next(kinds, ShardflightError)(message)
     try:
         detail = msgspec.json.decode(getattr(error, "extra_info", b""), type=_Detail)
     except msgspec.DecodeError:

@@ -55,7 +55,7 @@ class Reread(Generic[_T]):
 
     def _read(self) -> list[bytes | None]:
         try:
-            return [path and path.read_bytes() for path in self._paths]
+            return [path.read_bytes() if path else None for path in self._paths]
         except OSError as error:
             raise InvalidRequest(f"Cannot read {error.filename}: {error.strerror}.") from None
 

@@ -183,8 +183,10 @@ def test_listings_schemas_counts_and_explanations(world, user):
     names = ("sites", "staff-1", "staff-2", "staff-blue")
     assert {*listed} & {*names} == {name for name in names if world.search(user, name) is not None}
     rows, descriptor = shown(world, user, "staff-1"), command(index="staff-1")
-    schema = outcome(lambda: channel.get_schema(descriptor, options).schema)
     with world.client(user) as client:
+        schema = outcome(
+            lambda: client._connection.call(lambda it, how: it.get_schema(descriptor, how)).schema
+        )
         explained = outcome(lambda: json.loads(client._connection.action("explain", descriptor.command)))
     if rows is None:
         assert schema is explained is None
