@@ -16,7 +16,7 @@ from shardflight.stream import Stream
 
 
 class Partition:
-    """A shard, a part of one, or a merged result. It pickles, and can be read any number of times.
+    """A shard, a part of one, some files, or a merged result. It pickles, and can be read many times.
 
     A pickle holds the credentials of the client that planned it: send it only to your own workers.
     """
@@ -32,8 +32,10 @@ class Partition:
         self.part = metadata.part
         self.hosts = metadata.hosts
         self.rows = metadata.rows
+        self.files = metadata.files
+        self.bytes = metadata.bytes
         self._connection = connection
-        self._ticket: bytes = endpoint.ticket.ticket
+        self._ticket = bytes(endpoint.ticket.ticket)
         self._locations: list[str] = [location.uri.decode() for location in endpoint.locations]
         self._lease: Lease | None = lease
 

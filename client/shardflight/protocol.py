@@ -30,6 +30,8 @@ class EndpointMetadata(msgspec.Struct, omit_defaults=True):
     rows: int | None = None
     part: tuple[int, int] | None = None  # this part's number, and how many the shard was split into
     uuid: str = ""  # the index's, where it is known
+    files: int | None = None  # of a collection, whole or in part
+    bytes: int | None = None  # to be read of those
 
 
 class BatchMetadata(msgspec.Struct):

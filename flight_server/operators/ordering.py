@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -27,9 +28,19 @@ _MOST_RUNS = 32
 
 def sort_order(table: pa.Table, keys: Sequence[SortKey]) -> pa.Array:
     # By position, as Arrow would read a name that starts with a dot as a path.
-    columns = pa.table([table.column(key.field) for key in keys], [str(i) for i in range(len(keys))])
-    orders = [(str(i), f"{key.order}ending") for i, key in enumerate(keys)]
+    ranked = [(each, key.order) for key in keys for each in _ranked(table.column(key.field))]
+    columns = pa.table([each for each, _ in ranked], [str(i) for i in range(len(ranked))])
+    orders = [(str(i), f"{order}ending") for i, (_, order) in enumerate(ranked)]
     return pc.sort_indices(columns.combine_chunks(), orders)
+
+
+def _ranked(values: pa.ChunkedArray) -> list[pa.ChunkedArray]:
+    """Files may hold NaN, which SQL takes for the greatest number, and Arrow puts last in either order."""
+    return [pc.is_nan(values), values] if _has_nan(values) else [values]
+
+
+def _has_nan(values: pa.Array | pa.ChunkedArray) -> bool:
+    return bool(pa.types.is_floating(values.type) and pc.any(pc.is_nan(values)).as_py())
 
 
 def sorted_table(table: pa.Table, keys: Sequence[SortKey], limit: int | None = None) -> pa.Table:
@@ -112,7 +123,7 @@ class _Head:
     def row(self, position: int) -> list[Any]:
         cells = (self.batch.column(key.field)[position] for key in self._keys)
         # Python orders text by code point, which is also the order of its UTF-8.
-        return [cell.value if isinstance(cell, pa.TimestampScalar) else cell.as_py() for cell in cells]
+        return [*map(_comparable, cells)]
 
     def cut(self, bound: Any, rank: Any) -> pa.RecordBatch:
         count = 0
@@ -120,6 +131,14 @@ class _Head:
             count = bisect_right(range(self.batch.num_rows), bound, key=lambda row: rank(self.row(row)))
         taken, self.batch = self.batch.slice(0, count), self.batch.slice(count)
         return taken
+
+
+def _comparable(cell: pa.Scalar) -> Any:
+    if isinstance(cell, pa.TimestampScalar | pa.Time64Scalar):
+        return cell.value
+    if isinstance(value := cell.as_py(), float):
+        return (1, 0.0) if math.isnan(value) else (0, value)
+    return value
 
 
 def _compare(left: Sequence[Any], right: Sequence[Any], keys: Sequence[SortKey]) -> int:
@@ -140,7 +159,7 @@ def _contenders(table: pa.Table, key: SortKey, limit: int) -> pa.Table:
     """The rows that are no worse by the first key than the last of the best `limit`."""
     values = table.column(key.field).combine_chunks()
     present = values.drop_null()
-    if len(present) <= limit or not limit:
+    if len(present) <= limit or not limit or _has_nan(present):
         return table
     pivot = limit - 1 if key.order == "asc" else len(present) - limit
     bound = present[pc.partition_nth_indices(present, pivot)[pivot].as_py()]

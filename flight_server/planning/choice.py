@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from flight_server.planning.external.table import FilesMapping
 from flight_server.schema.binding import Binder, Lists, list_witness
 from flight_server.schema.columns import METADATA_KINDS, Column, Origin, separate_reads
 from flight_server.schema.mapping import OBJECT_TYPES, IndexMapping, ancestors
@@ -19,7 +20,8 @@ class Names:
     """Every path that some mapping has, and the metadata columns."""
 
     def __init__(self, mappings: Sequence[IndexMapping]) -> None:
-        self.paths = dict.fromkeys([*(path for each in mappings for path in each.by_path), *METADATA_KINDS])
+        metadata = () if any(isinstance(each, FilesMapping) for each in mappings) else METADATA_KINDS
+        self.paths = dict.fromkeys([*(path for each in mappings for path in each.by_path), *metadata])
         fields = dict.fromkeys(name for each in mappings for name in each.fields)
         hinted = [name for each in mappings for name in each.column_order if name in fields]
         self.top_level = list(dict.fromkeys([*hinted, *fields]))

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from flight_server.cluster.connection import Json
+from flight_server.planning.external.outline import FilesScan
+from flight_server.planning.external.selection import FilesPinned
 from flight_server.planning.outline import Scan
 from flight_server.planning.results import Pinned, Result
 from flight_server.schema.columns import Origin
@@ -17,6 +19,8 @@ _ORIGINS = {Origin.EITHER: "doc_values", Origin.ABSENT: "unmapped"}
 
 def explanation(request: Request, now: int, reads: Sequence[Pinned], result: Result) -> Json:
     scans = [read.scan for read in reads]
+    files = [read for read in reads if isinstance(read, FilesPinned)]
+    indexes = [read for read in reads if not isinstance(read, FilesPinned)]
     return {
         "request": msgspec.to_builtins(request),
         "now": now,
@@ -29,6 +33,11 @@ def explanation(request: Request, now: int, reads: Sequence[Pinned], result: Res
                 "rows": each.rows,
                 "reason": each.reason,
                 **({"part": each.number} if each.number else {}),
+                **(
+                    {"files": each.files, "bytes": each.size, "server": each.locations[0]}
+                    if each.files
+                    else {}
+                ),
             }
             for read in reads
             for each in read.partitions
@@ -40,12 +49,24 @@ def explanation(request: Request, now: int, reads: Sequence[Pinned], result: Res
             for condition, verdict in zip(scan.outline.where.shown(), scan.verdicts(), strict=True)
         ],
         "steps": result.steps,
-        "notes": [note for read in reads for note in _notes(read)],
-        "warnings": [warning for scan in scans for warning in scan.outline.choice.warnings],
+        **({"collections": [read.account for read in files]} if files else {}),
+        "notes": [
+            *(note for read in indexes for note in _notes(read)),
+            *(note for read in files for note in read.notes),
+        ],
+        "warnings": [
+            *(warning for read in indexes for warning in read.scan.outline.choice.warnings),
+            *(warning for read in files for warning in read.warnings),
+        ],
     }
 
 
 def _columns(scan: Scan) -> Iterator[Json]:
+    if isinstance(scan, FilesScan):
+        for field in scan.schema(scan.outline.names):
+            origin = "path" if field.name in scan.outline.keyed else "file"
+            yield {"name": field.name, "type": str(field.type), "origin": origin}
+        return
     for name, shape in scan.shapes.items():
         origins = dict.fromkeys(
             _ORIGINS.get(each[name].origin, each[name].origin.value) for each in scan.columns

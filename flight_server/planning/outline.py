@@ -31,7 +31,7 @@ from shardflight.request import Request, SortKey
 
 _SORTABLE = TEXTS | INTEGERS | FLOATS | DATES | {Kind.BOOL, Kind.BINARY}
 _VERDICTS = ("exact", "inexact", "unsupported")
-_MOST_SORT_KEYS = 32
+MOST_SORT_KEYS = 32
 
 
 @dataclass(frozen=True)
@@ -83,12 +83,16 @@ class Outline:
         self.where = Where(condition)
         self.is_joined = bool(joined_by)
         self.choice = ColumnChoice(request, mappings)
-        if len(request.sort) > _MOST_SORT_KEYS:
-            raise InvalidRequest(f"'sort' has {len(request.sort)} keys, over the limit of {_MOST_SORT_KEYS}.")
+        if len(request.sort) > MOST_SORT_KEYS:
+            raise InvalidRequest(f"'sort' has {len(request.sort)} keys, over the limit of {MOST_SORT_KEYS}.")
         keys = [self.choice.names.check(key.field, " to sort by") for key in request.sort]
         self.names = list(dict.fromkeys([*self.choice.outputs, *self.where.paths, *keys, *joined_by]))
         self.scored = "_score" in self.names
         self._first = Scan(self, None, "")
+
+    @property
+    def outputs(self) -> list[str]:
+        return self.choice.outputs
 
     def probe(self, group: int, only_sample: bool = False) -> Probe:
         columns = self._first.columns[group].values()

@@ -23,7 +23,7 @@ _FETCH_BYTES = 64 << 20
 class Partition:
     part: Part
     group: int
-    path: str  # "local" or "rest"
+    path: str  # "local", "rest" or "external"
     node: str = ""
     hosts: tuple[str, ...] = ()
     locations: tuple[str, ...] = ()
@@ -31,6 +31,8 @@ class Partition:
     number: tuple[int, int] | None = None  # among the parts of its shard
     reason: str = ""
     frozen: bool = True
+    files: int | None = None
+    size: int | None = None  # the bytes to read of those files
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ def _sorted(
 ) -> tuple[Gather, list[str]]:
     """Ties fall in the order of index, shard and _seq_no."""
     scan = pinned.scan
-    whole_indexes = any(partition.part.shard is None for partition in pinned.partitions)
+    whole_indexes = any(each.part.shard is None and not each.part.files for each in pinned.partitions)
     ties = [SortKey("_seq_no"), SortKey("_id")] if whole_indexes else [SortKey("_seq_no")]
     keys, all_keys = _distinct([*sort, *ties]), _distinct([*sort, SortKey(INPUT_NUMBER), *ties])
     key_names = [key.field for key in keys]

@@ -7,10 +7,12 @@ from functools import cached_property
 import msgspec
 import pyarrow as pa
 
+from flight_server.operators.bounds import Bounds
 from flight_server.operators.spatial.joined_rows import Output
 from flight_server.operators.spatial.scanning import Key, Sieve
 from flight_server.operators.steps import Filter, Step
 from flight_server.schema.columns import Column
+from flight_server.sources.external.scan import FileScan
 from flight_server.sources.snapshot import Selection
 from shardflight.request import SortKey
 
@@ -19,7 +21,7 @@ INPUT_NUMBER = " .input"
 
 
 class Part(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
-    """A pinned shard, or a range of one."""
+    """A pinned shard, a range of one, or some of a collection's files."""
 
     pin: int
     holder: str
@@ -30,6 +32,8 @@ class Part(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     # While the shard's highest sequence number stays this one, any snapshot of it has the same rows.
     quiet_at: int | None = None
     alias: str = ""  # to be searched in place of the index
+    files: bytes = b""  # the packed pieces or, in a large plan, their digest
+    by_digest: bool = False
 
 
 class Branch(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -60,6 +64,8 @@ class Job(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
     steps: tuple[Step, ...] = ()
     counts: bool = False  # one row with the number of rows, in place of them
     join: Join | None = None  # gives the rows, in place of the branches
+    files: FileScan | None = None  # so does this
+    bounds: Bounds | None = None
 
 
 class Gather(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):

@@ -37,7 +37,7 @@ class Column:
         """Raises ArrowInvalid if a cell does not fit."""
         if self.kind in ("text", "json"):
             return pa.nulls(len(cells)) if self.type == pa.null() else cells.cast(self.type)
-        texts = _values(cells)
+        texts = filled_texts(cells)
         if self.kind == "date":
             return dates.parse_dates(texts, self.order, self.type.unit, self.timezone)
         if self.kind == "boolean":
@@ -68,7 +68,7 @@ class Survey:
         cells = pc.unique(cells.drop_null())
         self.filled |= len(cells) > 0
         self._find("respelled", cells, pc.invert(pc.match_substring_regex(cells, numbers.PLAIN_INTEGER)))
-        texts = _values(cells).drop_null()
+        texts = filled_texts(cells).drop_null()
         # What is ruled out, and rare too, is no longer looked for.
         numeric = self.marks or 2 * self.numeric >= self.values
         dated = "not date" not in self.first or 2 * self.dated >= self.values
@@ -221,7 +221,8 @@ def _order(survey: Survey, options: TextOptions, shown: set[DateOrder]) -> DateO
     )
 
 
-def _values(cells: pa.Array) -> pa.Array:
+def filled_texts(cells: pa.Array) -> pa.Array:
+    """Trimmed, with a null for each way of writing that a number or a date is missing."""
     texts = pc.utf8_trim_whitespace(cells)
     return pc.if_else(pc.is_in(texts, _NO_VALUE), None, texts)
 

@@ -17,7 +17,7 @@ _LONGITUDE_LATITUDE = ("4326", "CRS84")
 def open_parquet(file: File) -> FileTable:
     with file.reading(), file.open_seekable() as source:
         parquet = pq.ParquetFile(source)
-        schema, rows = _with_geometry(file, parquet.schema_arrow), parquet.metadata.num_rows
+        schema, rows = with_geometry(file, parquet.schema_arrow), parquet.metadata.num_rows
 
     def batches() -> Iterator[pa.RecordBatch]:
         with file.reading(), file.open_seekable() as source:
@@ -62,7 +62,7 @@ def _with_labels(table: FileTable, count_rows: Callable[[], int]) -> FileTable:
     return FileTable(table.schema.append(field), batches)
 
 
-def _with_geometry(file: File, schema: pa.Schema) -> pa.Schema:
+def with_geometry(file: File, schema: pa.Schema) -> pa.Schema:
     """GeoParquet names its columns of shapes in the file's metadata."""
     columns = json.loads((schema.metadata or {}).get(b"geo", "{}")).get("columns", {})
     for name, column in columns.items():

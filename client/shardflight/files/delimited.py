@@ -17,7 +17,7 @@ from shardflight.files.cells import Column, Survey, decide
 from shardflight.files.dialect import MAX_ROW_BYTES, Dialect, check_quotes, find_dialect
 from shardflight.files.source import File, FileTable, TextOptions
 
-_TOTALS = re.compile(r"(grand |sub)?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
+TOTALS = re.compile(r"(grand |sub)?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
 
 
 def open_csv(file: File, options: TextOptions) -> FileTable:
@@ -25,12 +25,12 @@ def open_csv(file: File, options: TextOptions) -> FileTable:
     options = replace(options, note=lambda message: note(f"{file.name}: {message}"))
     dialect = find_dialect(file, options)
     check_quotes(file, dialect, options)
-    names = _names(file, dialect, options)
+    names = column_names(file, dialect, options)
     types = {**options.known, **options.types}
     surveys = {at: Survey(name, types.get(name)) for at, name in enumerate(names) if name}
     unnamed: set[int] = set()
     last: list[str | None] = []
-    for cells in _cells(file, dialect, options):
+    for cells in text_cells(file, dialect, options):
         last = [column[-1].as_py() for column in cells.columns] if len(cells) else last
         for at, column in enumerate(cells.columns):
             if at in surveys:
@@ -47,7 +47,7 @@ def open_csv(file: File, options: TextOptions) -> FileTable:
             "the first column has no name, as row numbers usually have none, and is left out. "
             "To keep it, name it in the header."
         )
-    if _TOTALS.fullmatch(label := next(filter(None, last), "").strip()):
+    if TOTALS.fullmatch(label := next(filter(None, last), "").strip()):
         options.note(f"the last row starts with {label!r}, and is loaded like any other.")
     try:
         columns = decide([*surveys.values()], options, commas_separate=dialect.delimiter == ",")
@@ -57,7 +57,7 @@ def open_csv(file: File, options: TextOptions) -> FileTable:
 
     def batches() -> Iterator[pa.RecordBatch]:
         row = 0
-        for cells in _cells(file, dialect, options):
+        for cells in text_cells(file, dialect, options):
             pairs = zip(surveys, columns, strict=True)
             yield pa.record_batch(
                 [_convert(file, column, cells[at], row) for at, column in pairs], schema=schema
@@ -73,10 +73,12 @@ def open_csv(file: File, options: TextOptions) -> FileTable:
     return FileTable(schema, batches)
 
 
-def _names(file: File, dialect: Dialect, options: TextOptions) -> list[str]:
-    def folded(name: str) -> str:
-        return re.sub(r"(?<=.)[\s_-]+", "", name).casefold()
+def folded(name: str) -> str:
+    """What the spellings of one column's name have in common."""
+    return re.sub(r"(?<=.)[\s_-]+", "", name).casefold()
 
+
+def column_names(file: File, dialect: Dialect, options: TextOptions) -> list[str]:
     known = {folded(name): name for name in [*options.types, *options.known] if name not in dialect.names}
     exact = {*options.known, *options.types}
     names = [name if name in exact else known.get(folded(name), name) for name in dialect.names]
@@ -89,7 +91,7 @@ def _names(file: File, dialect: Dialect, options: TextOptions) -> list[str]:
     return names
 
 
-def _cells(file: File, dialect: Dialect, options: TextOptions) -> Iterator[pa.RecordBatch]:
+def text_cells(file: File, dialect: Dialect, options: TextOptions) -> Iterator[pa.RecordBatch]:
     """The table as text, with a null for each empty cell, and without empty rows."""
     positions = [str(at) for at in range(len(dialect.names))]
     misfits: list[csv.InvalidRow] = []

@@ -25,11 +25,7 @@ def open_json(file: File, options: TextOptions) -> FileTable:
     """The `DOCUMENTS`, each with the very text that the file has. All are checked first."""
     with file.open_text(options.encoding) as text:
         first = next(filter(str.strip, iter(lambda: text.readline(MAX_WHOLE_CHARACTERS), "")), "{}").strip()
-    if "\0" in first:
-        raise file.not_text(options.encoding)
-    if _BULK_ACTION.match(first):
-        raise file.refusal("it is the body of a bulk request; send it to _bulk, or remove its action lines.")
-    by_lines = first.startswith("{") and first.endswith("}")
+    by_lines = is_by_lines(file, first, options.encoding)
 
     def batches() -> Iterator[pa.RecordBatch]:
         chunks = _lines(file, options) if by_lines else _spans(file, options)
@@ -38,6 +34,15 @@ def open_json(file: File, options: TextOptions) -> FileTable:
     for _ in batches():
         pass
     return FileTable(DOCUMENTS, batches)
+
+
+def is_by_lines(file: File, first: str, encoding: str) -> bool:
+    """Whether the file has a document a line. `first` is its first line that holds anything, trimmed."""
+    if "\0" in first:
+        raise file.not_text(encoding)
+    if _BULK_ACTION.match(first):
+        raise file.refusal("it is the body of a bulk request; send it to _bulk, or remove its action lines.")
+    return first.startswith("{") and first.endswith("}")
 
 
 def query(sql: str, documents: pa.Array, parameters: Iterable[object] = ()) -> pa.Table:
@@ -70,7 +75,7 @@ def _spans(file: File, options: TextOptions) -> Iterator[pa.Array]:
         raise file.refusal(
             f"past {MAX_WHOLE_CHARACTERS >> 20} MiB, JSON needs a document a line; `jq -c '.[]'` converts it."
         )
-    documents = _objects(whole.rstrip())
+    documents = object_texts(whole.rstrip())
     try:
         while chunk := list(islice(documents, _CHUNK_DOCUMENTS)):
             yield pa.array(chunk, pa.large_string())
@@ -80,7 +85,7 @@ def _spans(file: File, options: TextOptions) -> Iterator[pa.Array]:
         raise file.refusal("a document is nested too deeply, or has a number too long to read.") from None
 
 
-def _objects(text: str) -> Iterator[str]:
+def object_texts(text: str) -> Iterator[str]:
     decoder, at, end = json.JSONDecoder(), len(text) - len(text.lstrip()), len(text)
     if text.startswith("[", at):
         if not text.endswith("]"):

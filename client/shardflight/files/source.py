@@ -28,6 +28,10 @@ _FORMATS: dict[FileFormat, tuple[str, ...]] = {
 _COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
 
+def compression_of(path: str) -> str | None:
+    return _COMPRESSED.get(path[path.rfind(".") :].lower())
+
+
 @dataclass(frozen=True)
 class TextOptions:
     """Whatever is None is found from the file, or refused where the file leaves it open."""
@@ -72,9 +76,7 @@ class File:
         raise self.refusal("its name tells no format. Give --format, or save it as CSV, NDJSON or Parquet.")
 
     def open_stream(self) -> pa.NativeFile:
-        return self.filesystem.open_input_stream(
-            self.path, _COMPRESSED.get(PurePath(self.path).suffix.lower())
-        )
+        return self.filesystem.open_input_stream(self.path, compression_of(self.path))
 
     def open_seekable(self) -> pa.NativeFile:
         return self.filesystem.open_input_file(self.path)

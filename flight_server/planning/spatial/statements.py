@@ -10,6 +10,7 @@ from sqlglot import exp
 from flight_server.operators.spatial.joined_rows import Output
 from flight_server.operators.spatial.relations import RELATION_OF_FUNCTION, RELATIONS
 from flight_server.operators.steps import Filter
+from flight_server.planning.external.table import FilesMapping
 from flight_server.planning.results import Pinned, Result
 from flight_server.planning.spatial.joins import Pairing
 from flight_server.planning.sql.parsing import Node, conjuncts, function_name
@@ -94,7 +95,8 @@ def _geometry_field(node: Node, sources: Sequence[Node], mappings: Mappings) -> 
         own = mappings[index_name(table)]
         if (path := Resolver(own, table.alias_or_name).find(parts)) is not None:
             kinds = {each.by_path[path[0]].kind for each in own if path[0] in each.by_path}
-            found.append((table, path[0]) if kinds and kinds <= GEOMETRIES else None)
+            indexed = kinds and kinds <= GEOMETRIES and not isinstance(own[0], FilesMapping)
+            found.append((table, path[0]) if indexed else None)
     return found[0] if len(found) == 1 else None
 
 

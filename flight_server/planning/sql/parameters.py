@@ -9,6 +9,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from flight_server.operators.duck import TABLE, evaluate
+from flight_server.planning.external.table import FilesMapping
 from flight_server.planning.sql.parsing import Node, function_name, parse_unbound
 from flight_server.planning.sql.references import Resolver, internal_sql, paths_in
 from flight_server.planning.sql.search import is_search
@@ -58,7 +59,10 @@ class Parameters:
             with suppress(InvalidRequest):
                 resolved = Resolver(own, table.alias_or_name if table else "").resolved(model)
                 paths = paths_in(resolved) or ("_seq_no",)
-                schema = arrow_schema(map(Binder(own, "exact", Lists()).shape, paths))
+                if own and isinstance(own[0], FilesMapping) and paths_in(resolved):
+                    schema = pa.schema([own[0].leaves[path][1] for path in paths])
+                else:
+                    schema = arrow_schema(map(Binder(own, "exact", Lists()).shape, paths))
                 if isinstance(resolved, exp.Column):
                     kind = schema.field(0).type
                 else:

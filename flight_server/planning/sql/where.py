@@ -136,8 +136,11 @@ class Where:
 
 
 def _zeros(schema: pa.Schema) -> pa.Table:
-    zero = pa.array([0])
-    columns = [zero.cast(each) if pa.types.is_primitive(each) else pa.nulls(1, each) for each in schema.types]
+    zero = [None, pa.py_buffer(bytes(16))]
+    columns = [
+        pa.Array.from_buffers(each, 1, zero) if pa.types.is_primitive(each) else pa.nulls(1, each)
+        for each in schema.types
+    ]
     return pa.table(columns, schema=schema)
 
 

@@ -1,0 +1,116 @@
+"""The names of one plan, each an index or a collection. A collection's columns grow with its new files."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from flight_server.cluster.discovery import Discovery
+from flight_server.cluster.topology import Target
+from flight_server.execution.access import Access
+from flight_server.execution.external import Collections
+from flight_server.execution.leases import Lease
+from flight_server.planning.external.outline import FilesOutline
+from flight_server.planning.external.selection import FilesPinned, wanted_files
+from flight_server.planning.external.table import Table
+from flight_server.planning.outline import Outline, groups_of
+from flight_server.planning.sql.parsing import Node
+from flight_server.planning.sql.tables import Read
+from flight_server.schema.mapping import IndexMapping
+from flight_server.sources.external.listing import Listing
+from flight_server.sources.external.stores import Entry
+from shardflight.errors import InvalidRequest, NotFound, Unavailable
+from shardflight.request import Request
+
+_T = TypeVar("_T")
+
+_MOST_TRIES = 140  # twice for each table of a statement, and a few more
+
+
+class _Grown(Exception):
+    """A collection has columns that the outline was made without."""
+
+
+class Lookup:
+    def __init__(self, discovery: Discovery, collections: Collections, access: Access | None) -> None:
+        self._access = access
+        self._discovery = discovery
+        self._collections = collections
+        self._found: dict[str, Target | Table] = {}
+        self._listings: dict[tuple[object, ...], Listing] = {}
+        self._files: dict[Outline, tuple[Listing, list[Entry]]] = {}
+
+    def index(self, name: str) -> Target:
+        if isinstance(found := self._find(name), Table):
+            raise InvalidRequest(f"'join' needs indexes, and {name!r} is a collection; join it in 'sql'.")
+        return found
+
+    def mappings(self, name: str) -> list[IndexMapping]:
+        if isinstance(found := self._find(name), Table):
+            return [found.mapping]
+        return [each.mapping for each in groups_of(found, self._discovery.engine())]
+
+    def outline(self, request: Request, now: int, read: Read | None = None) -> Outline:
+        """`read` is the statement's, where the request stands for one of its tables."""
+        name = request.index or ""
+        condition: Node | None = read.condition if read else None
+        if not isinstance(table := self._find(name), Table):
+            joined_by = read.joined_by if read else ()
+            return Outline(request, table, self._discovery.engine(), now, condition, joined_by)
+        outline = FilesOutline(request, table, now, condition, in_sql=read is not None)
+        pruned_by = (*outline.where.conditions, table.keyed) if outline.folder_columns() else ()
+        if (listing := self._listings.get(key := (name, *pruned_by))) is None:
+            listing = self._listings[key] = self._collections.listing(table, outline)
+        table = self._noted(name, self._collections.with_folders(table, listing))
+        kept = wanted_files(outline, listing)
+        outline.table = self._noted(name, self._collections.with_files(table, kept))
+        self._files[outline] = listing, kept
+        return outline
+
+    def settled(self, attempt: Callable[[], _T]) -> _T:
+        """Tries again whenever files show more columns. A refusal may be for one that none has shown yet."""
+        has_seen_all = False
+        for _ in range(_MOST_TRIES):
+            try:
+                return attempt()
+            except _Grown:
+                continue
+            except InvalidRequest:
+                if has_seen_all or not self._survey_all():
+                    raise
+                has_seen_all = True
+        raise Unavailable("A collection's columns keep changing; try again.")
+
+    def pinned(self, outline: FilesOutline, lease: Lease, numbers: Iterator[int]) -> FilesPinned:
+        return self._collections.pinned(outline, *self._files[outline], lease, numbers)
+
+    def _find(self, name: str) -> Target | Table:
+        if name not in self._found:
+            try:
+                self._found[name] = self._discovery.resolve(name)
+            except NotFound:
+                if (table := self._collections.table(name)) is None:
+                    raise
+                if self._access is not None:
+                    self._access.require_name(table.definition.name)
+                self._found[name] = table
+        return self._found[name]
+
+    def _noted(self, name: str, table: Table) -> Table:
+        before, self._found[name] = self._found[name], table
+        if not _has_same_columns(before, table):
+            raise _Grown
+        return table
+
+    def _survey_all(self) -> bool:
+        tables: Sequence[tuple[str, Table]] = [(k, v) for k, v in self._found.items() if isinstance(v, Table)]
+        for name, table in tables:
+            if (listing := self._listings.get((name,))) is None:
+                listing = self._listings[name,] = self._collections.listing(table)
+            table = self._collections.with_folders(table, listing)
+            self._found[name] = self._collections.with_files(table, listing.entries)
+        return not all(_has_same_columns(self._found[name], table) for name, table in tables)
+
+
+def _has_same_columns(one: Target | Table, other: Table) -> bool:
+    return isinstance(one, Table) and one.schema.equals(other.schema) and one.keyed.equals(other.keyed)

@@ -1,0 +1,1 @@
+"""Reads of external collections: columns, pruning, and partitions of equal bytes."""

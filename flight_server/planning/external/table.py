@@ -1,0 +1,124 @@
+"""A collection as a table: its definition and its findings, as columns that SQL can name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import pyarrow as pa
+from pyarrow import types
+
+from flight_server.operators.duck import SqlError, shared_database
+from flight_server.schema.kinds import GEOMETRY_METADATA, Kind
+from flight_server.schema.mapping import Field, IndexMapping
+from flight_server.schema.saved import saved_schema
+from flight_server.sources.external.column_types import plain, settled
+from flight_server.sources.external.contents import is_utf8
+from flight_server.sources.external.findings import Findings
+from flight_server.sources.external.keys import FILE_COLUMN, Layout, checked_path
+from shardflight.collection import ExternalCollection
+from shardflight.errors import InvalidRequest
+
+# The words that `load` takes, where they are not SQL's or mean something else there.
+_WORDS = {"integer": pa.int64(), "int": pa.int64(), "number": pa.float64(), "json": pa.json_()}
+_WORDS |= {"float": pa.float64(), "timestamptz": pa.timestamp("us", "UTC")}
+_EXTENSION, _WKB = next(iter(GEOMETRY_METADATA.items()))
+_CSV_KEYS = ("delimiter", "header_line", "names", "decimal")
+
+
+@dataclass(frozen=True)
+class FilesMapping(IndexMapping):
+    """Stands in for an index's mapping where names are resolved. It has no metadata columns."""
+
+    # By a column's name: the way to it, and its field.
+    leaves: dict[str, tuple[tuple[str, ...], pa.Field]]
+
+
+class Table:
+    """`stored` has the columns that files hold, and `keyed` those that their keys spell."""
+
+    def __init__(self, definition: ExternalCollection, findings: Findings) -> None:
+        self.definition = definition
+        self.findings = findings
+        declared = _declared(definition)
+        stored = {field.name: _settled(field) for field in findings.columns} | declared
+        folders = pa.schema(Layout(definition.template).types) if definition.template else findings.folders
+        keyed = {field.name: declared.get(field.name, _settled(field)) for field in folders}
+        # Where the files have it too, a file outside such a folder would lose its values.
+        self.doubled = [name for name in keyed if name in findings.columns.names]
+        self.stored = pa.schema([field for name, field in stored.items() if name not in keyed])
+        self.schema = pa.schema((stored | keyed).values())
+        own_key = {} if FILE_COLUMN in stored else {FILE_COLUMN: pa.field(FILE_COLUMN, pa.string())}
+        self.keyed = pa.schema((keyed | own_key).values())
+        whole = {field.name: ((field.name,), field) for field in (*self.schema, *own_key.values())}
+        members = {
+            ".".join(path): (path, each) for top in self.schema for path, each in _members(top, (top.name,))
+        }
+        leaves = members | whole
+        by_path = {name: Field(name, _kind(field), str(field.type)) for name, (_, field) in leaves.items()}
+        fields = {name: by_path[name] for name in self.schema.names}
+        self.mapping = FilesMapping(fields, by_path, False, frozenset(), (), (), {}, leaves)
+
+    def knowing(self, findings: Findings) -> Table:
+        return self if findings == self.findings else Table(self.definition, findings)
+
+
+def check_definition(definition: ExternalCollection) -> None:
+    """All that can be told without the files."""
+    Layout(definition.template)
+    checked_path(definition.prefix, "prefix")
+    is_utf8(definition.encoding)
+    _declared(definition)
+    try:
+        ZoneInfo(definition.timezone or "UTC")
+    except (ZoneInfoNotFoundError, OSError, ValueError):
+        raise InvalidRequest("'timezone' must be a name such as Europe/Paris.") from None
+    if definition.schema is not None and definition.types:
+        raise InvalidRequest("'schema' gives every column's type, so it leaves nothing to 'types'.")
+    if definition.format not in (None, "csv", "tsv"):
+        for key in (key for key in _CSV_KEYS if getattr(definition, key) is not None):
+            raise InvalidRequest(f"{key!r} is for CSV and TSV, not for {definition.format}.")
+
+
+def _declared(definition: ExternalCollection) -> dict[str, pa.Field]:
+    if isinstance(definition.schema, str):
+        return {field.name: plain(field) for field in saved_schema(definition.schema)}
+    given = definition.types if definition.schema is None else definition.schema
+    return {name: plain(pa.field(name, _type_named(name, text))) for name, text in given.items()}
+
+
+def _type_named(name: str, text: str) -> pa.DataType:
+    if (word := text.strip().lower()) in _WORDS:
+        return _WORDS[word]
+    with suppress(ValueError):
+        return pa.type_for_alias(word)
+    try:
+        with shared_database().session({}) as session:
+            empty = session.sql(f"SELECT CAST(NULL AS {session.sqltype(text)})").to_arrow_table()
+    except SqlError:
+        raise InvalidRequest(
+            f"{text[:200]!r}, given for {name!r}, is no type. Write one of SQL, such as VARCHAR, BIGINT, "
+            "DOUBLE or TIMESTAMP."
+        ) from None
+    return empty.schema.field(0).type
+
+
+def _settled(field: pa.Field) -> pa.Field:
+    if _kind(field) is Kind.SHAPE:
+        return field.with_metadata(GEOMETRY_METADATA)
+    return field.with_type(settled(field.type))
+
+
+def _members(field: pa.Field, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], pa.Field]]:
+    for member in field.type if types.is_struct(field.type) else ():
+        yield (*path, member.name), member.with_name(".".join((*path, member.name)))
+        yield from _members(member, (*path, member.name))
+
+
+def _kind(field: pa.Field) -> Kind:
+    """Only these two bear on what a name in SQL means."""
+    if isinstance(field.type, pa.JsonType):
+        return Kind.JSON
+    return Kind.SHAPE if (field.metadata or {}).get(_EXTENSION) == _WKB else Kind.OBJECT

@@ -1,0 +1,95 @@
+"""Lists a collection, entering only the folders that its prefix, its template and a condition leave."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from operator import attrgetter
+
+from flight_server.sources.external.keys import Layout, Texts, checked_path, matcher
+from flight_server.sources.external.stores import Entry, Store, is_hidden, side_by_side
+from shardflight.collection import ExternalCollection
+from shardflight.errors import InvalidRequest
+
+MAX_FILES = 2_000_000
+
+# Of some folders and what they spell, which may hold a row that is wanted.
+FolderTest = Callable[[Sequence[str], Sequence[Texts]], Sequence[bool]]
+
+
+@dataclass
+class Listing:
+    """`entries` belong to the collection, and `texts` has what each one's path spells."""
+
+    entries: list[Entry] = field(default_factory=list)
+    texts: list[Texts] = field(default_factory=list)
+    files: int = 0
+    bytes: int = 0
+    pruned_folders: int = 0
+    hidden: int = 0
+    misfits: list[str] = field(default_factory=list)  # what the template leaves out
+    example: str = ""  # a whole key
+
+
+def list_files(
+    store: Store,
+    definition: ExternalCollection,
+    columns: Collection[str] = (),
+    test: FolderTest | None = None,
+) -> Listing:
+    """`test` is about the path's `columns`."""
+    layout, listing = Layout(definition.template), Listing()
+    prefix = checked_path(definition.prefix, "prefix")
+    start = prefix[: prefix.rfind("/") + 1]
+    found: list[Entry] = []
+    level = [start]
+
+    def enter(folder: str) -> tuple[list[Entry], list[str]]:
+        depth = folder.count("/")
+        undecided = any(name not in (layout.of_folder(folder) or {}) for name in columns)
+        narrows = len(folder) < len(prefix) or any("{" not in part for part in layout.parts[depth:-1])
+        return store.listed(folder, recursive=not (undecided or narrows))
+
+    while level:
+        below: list[str] = []
+        for files, folders in side_by_side(store, enter, level):
+            found += (entry for entry in files if entry.key.startswith(prefix))
+            below += (folder for folder in folders if folder.startswith(prefix))
+        if len(found) > MAX_FILES:
+            raise InvalidRequest(f"The collection has over {MAX_FILES:,} files; narrow it by a 'prefix'.")
+        listing.misfits += (folder for folder in below if layout.of_folder(folder) is None)
+        level = [folder for folder in below if layout.of_folder(folder) is not None]
+        if test is not None and level:
+            wanted = test(level, [layout.of_folder(folder) or {} for folder in level])
+            listing.pruned_folders += wanted.count(False)
+            level = [folder for folder, is_wanted in zip(level, wanted, strict=True) if is_wanted]
+    if not found and not listing.pruned_folders:
+        store.check_exists()
+    _choose(listing, sorted(found, key=attrgetter("key")), store.key_prefix, len(start), definition, layout)
+    return listing
+
+
+def _choose(
+    listing: Listing,
+    found: list[Entry],
+    above: str,
+    skipped: int,
+    definition: ExternalCollection,
+    layout: Layout,
+) -> None:
+    is_included, is_excluded = matcher(definition.include or ["*"]), matcher(definition.exclude)
+    in_hiding = cache(lambda folder: any(map(is_hidden, folder.split("/"))))
+    listing.files, listing.bytes = len(found), sum(max(0, entry.size) for entry in found)
+    for entry in found:
+        listing.example = whole = above + entry.key
+        folder, _, name = entry.key[skipped:].rpartition("/")
+        if not is_included(whole) or is_excluded(whole):
+            continue
+        if is_hidden(name) or in_hiding(folder):
+            listing.hidden += 1
+        elif (texts := layout.of_file(entry.key)) is None:
+            listing.misfits.append(entry.key)
+        elif entry.size or definition.format == "parquet":
+            listing.entries.append(entry)
+            listing.texts.append(texts)
