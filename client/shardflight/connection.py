@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Protocol, TypeVar
 
 from pyarrow import flight
@@ -22,11 +22,13 @@ from shardflight.errors import (
     Unavailable,
     from_flight,
     is_transport_failure,
+    is_turned_away,
 )
 from shardflight.private_server import PrivateServer
 from shardflight.protocol import ALIGNED_READS
 
 _AVOID_SECONDS = 30.0
+_RELOAD_PAUSES = (0.05, 0.5)
 # gRPC takes this option as its time limit for connecting. Advertised addresses may lead nowhere.
 _CONNECT_LIMIT = "grpc.min_reconnect_backoff_ms"
 _CONNECT_MS = {"given": 10_000, "advertised": 2_000}
@@ -137,13 +139,18 @@ class Connection:
     ) -> _Result:
         """Makes one call that is not a stream of rows."""
         options = self.options(timeout or self.settings.timeout)
-        try:
-            channel = self.channel(uri)
-            if threading.current_thread() is not threading.main_thread():
-                return verb(channel, options)
-            return _in_background(lambda: verb(channel, options)).result()  # gRPC does not hear Ctrl-C
-        except FLIGHT_ERRORS as error:
-            raise self.translate(error, uri) from error
+        pauses = [*_RELOAD_PAUSES] if self.settings.uri.startswith("grpc+tls://") else []
+        while True:
+            try:
+                attempt = partial(verb, self.channel(uri), options)
+                if threading.current_thread() is not threading.main_thread():
+                    return attempt()
+                return _in_background(attempt).result()  # gRPC does not hear Ctrl-C
+            except FLIGHT_ERRORS as error:
+                failure = self.translate(error, uri)
+                if not (pauses and is_turned_away(error)):
+                    raise failure from error
+            time.sleep(pauses.pop(0))
 
     def action(
         self, name: str, body: bytes = b"", *, uri: str | None = None, timeout: float | None = None

@@ -123,6 +123,12 @@ def is_transport_failure(error: Exception) -> bool:
     return isinstance(error, flight.FlightError) and not error.extra_info
 
 
+def is_turned_away(error: Exception) -> bool:
+    """Whether the call never began, as for some milliseconds while a server changes its certificates."""
+    unheard = isinstance(error, flight.FlightCancelledError) or "Connection refused" in str(error)
+    return unheard and is_transport_failure(error)
+
+
 def from_flight(error: Exception) -> ShardflightError:
     """The Shardflight error for whatever a pyarrow Flight call raised."""
     if isinstance(error, ShardflightError):

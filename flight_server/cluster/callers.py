@@ -16,7 +16,6 @@ from flight_server.cluster.connection import BadRequest, Connection, Forbidden, 
 from shardflight.errors import Unavailable
 
 _PLUGIN = "/_plugins/_security"
-_ROLES_KEPT_SECONDS = 1.0
 
 
 class Rule(msgspec.Struct, frozen=True):
@@ -70,15 +69,21 @@ class Callers:
             for rule in roles.get(name, _Role()).index_permissions
             if rule.dls or rule.fls or rule.masked_fields
         )
-        grant = hashlib.sha256(msgspec.json.encode([names, sorted(known.backend_roles), rules])).hexdigest()
+        unseen = [name for name in names if name not in roles]
+        grant = hashlib.sha256(
+            msgspec.json.encode([names, sorted(known.backend_roles), rules, unseen])
+        ).hexdigest()
         restriction = "the caller is under document or field security, or masking" if rules else ""
-        if unseen := [name for name in names if name not in roles]:
+        if unseen:
             restriction = f"the server cannot see whether the caller's role {unseen[0]!r} restricts them"
         return Caller(known.user_name, frozenset(names), None if unseen else rules, restriction, grant[:16])
 
     def _defined(self) -> dict[str, _Role]:
+        """As of now. Those who wait for the same answer share it."""
+        wanted = time.monotonic()
         with self._lock:
-            if (now := time.monotonic()) > self._roles_seen + _ROLES_KEPT_SECONDS:
+            if self._roles_seen < wanted:
+                now = time.monotonic()
                 try:
                     reply = self._account.send("GET", f"{_PLUGIN}/api/roles")
                 except (BadRequest, Missing, Forbidden):

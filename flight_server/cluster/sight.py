@@ -51,6 +51,8 @@ class Sight(Discovery):
         expression = checked_expression(expression)
         for _ in range(2):  # an index may come or go between the two looks
             seen = survey(self.connection, expression, documents=not self._caller.restriction)
+            if not seen.shards:  # whether the cluster left the indexes out, or there are none
+                raise NotFound(f"No open index matches {expression!r}.")
             with _as_server(expression):
                 target = self._shared.resolve(expression, only_shard)
             kept = seen.showing | self._allowed({index.name for index in target.indexes} - seen.showing)

@@ -108,9 +108,9 @@ class Access:
         try:
             survey(self.connection, name, documents=False)
         except Missing:
-            if not self.caller.restriction:
-                return
-            raise PermissionDenied(f"You may not read {name!r}: {self.caller.restriction}.") from None
+            if self.caller.restriction:
+                raise PermissionDenied(f"You may not read {name!r}: {self.caller.restriction}.") from None
+            return self._paths.setdefault(name, set()).add("files")
         except Forbidden:
             pass
         raise _refused(name)
@@ -118,7 +118,7 @@ class Access:
     def admit(self, terms: Terms) -> None:
         """To the rows of a plan."""
         if terms.grant != self.caller.grant:
-            self.caller = self._gate.identify(self._standing, self.connection, _RECENT_SECONDS)
+            self.caller = self._gate.identify(self._standing, self.connection, 0.0)
             if terms.grant != self.caller.grant:
                 raise _changed()
 

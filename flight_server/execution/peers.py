@@ -23,7 +23,14 @@ from flight_server.execution.signing import Signer
 from flight_server.execution.tls import Certificates, over_tls
 from flight_server.telemetry.logs import REQUEST_ID
 from flight_server.telemetry.metrics import Fallback
-from shardflight.errors import FLIGHT_ERRORS, ShardflightError, Unavailable, from_flight, is_transport_failure
+from shardflight.errors import (
+    FLIGHT_ERRORS,
+    ShardflightError,
+    Unavailable,
+    from_flight,
+    is_transport_failure,
+    is_turned_away,
+)
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -31,6 +38,7 @@ _R = TypeVar("_R")
 SHORT_CALL_SECONDS = 5.0
 _GREETING_KEPT_SECONDS = 2.0
 _FAILURE_KEPT_SECONDS = 0.2
+_RELOAD_PAUSES = (0.05, 0.5)
 # A gRPC server hangs up on pings that no call lies between, so a quiet stream is accompanied by calls.
 _ACCOMPANY_SECONDS = 15.0
 _CHANNEL_OPTIONS = [
@@ -129,11 +137,26 @@ class Peers:
             reply: Any = self._answer(message)
             return reply  # type: ignore[no-any-return]
         try:
-            return msgspec.msgpack.decode(self._send(self.channel(uri), message, timeout)[0].body, type=kind)
+            results = self.insisting(uri, lambda: self._send(self.channel(uri), message, timeout))
+            return msgspec.msgpack.decode(results[0].body, type=kind)
         except (IndexError, msgspec.DecodeError):
             raise PeerDown(f"{uri} does not answer as this version of Shardflight does") from None
         except FLIGHT_ERRORS as error:
             raise self.failure(uri, error) from None
+
+    def insisting(self, uri: str, attempt: Callable[[], _R]) -> _R:
+        """Outlasts the moment in which a server changes its certificates, unless it is known to be down."""
+        last = self._heard.get(uri, _UNHEARD)
+        is_down = last is not _UNHEARD and not isinstance(last.greeting, Greeting)
+        for pause in () if is_down or self._settings.tls is None else _RELOAD_PAUSES:
+            try:
+                return attempt()
+            except FLIGHT_ERRORS as error:
+                if not is_turned_away(error):
+                    raise
+            self._channels.pop(uri, None)
+            time.sleep(pause)
+        return attempt()
 
     def tell(self, uris: Iterable[str], message: Message, kind: type[_T]) -> list[_T]:
         """The replies of those that answer."""

@@ -263,8 +263,11 @@ class Reading:
         options = flight.FlightCallOptions(headers=pairs, read_options=ALIGNED_READS)
         try:
             with ExitStack() as stack:
-                reader = stack.enter_context(self._peers.streaming(uri)).do_get(
-                    flight.Ticket(sealed), options
+                reader = self._peers.insisting(
+                    uri,
+                    lambda: stack.enter_context(self._peers.streaming(uri)).do_get(
+                        flight.Ticket(sealed), options
+                    ),
                 )
                 stack.callback(reader.cancel)
                 stack.enter_context(watch.on_cancel(reader.cancel))

@@ -26,6 +26,7 @@ from flight_server.execution.pacing import Pace
 from flight_server.execution.peers import Peers
 from flight_server.execution.reading import Reading
 from flight_server.execution.rest_pinning import RestPinning
+from flight_server.execution.rotation import Rotation
 from flight_server.execution.settings import Settings
 from flight_server.execution.signing import Signer
 from flight_server.execution.streams import Streams
@@ -84,6 +85,8 @@ class Runtime:
             self.coordinator, bench, Pace(settings.max_read_rate), database, settings.join_rows
         )
         _keep_running(self.streams.sweep, self.keeper.sweep, self.peers.sweep)
+        if settings.secret is not None:
+            _keep_running(Rotation(self.definitions, settings.secret).sweep)
         if self._readers is not None:
             _keep_running(self._readers.close_idle)  # apart, as it waits for the kernel
 

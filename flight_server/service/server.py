@@ -18,6 +18,7 @@ from flight_server.service.calls import MIDDLEWARE, Call, Calls, serving
 from flight_server.service.credentials import Doorkeeper, Handshake
 from flight_server.service.exchange import handle_exchange
 from flight_server.service.flight_sql import messages, verbs
+from flight_server.telemetry.logs import audit
 from shardflight.errors import InvalidRequest, suggest
 
 
@@ -106,6 +107,7 @@ class FlightService(flight.FlightServerBase):  # type: ignore[misc]
                 )
             if known.roles and runtime.access is not None:
                 runtime.access.require(action.type, *known.roles)
+                audit("Acted", action=action.type)
             result = known.run(runtime, action.body.to_pybytes())
             return [] if result is None else [result]
 

@@ -23,6 +23,7 @@ from flight_server.execution.writing.ledger import Ledger
 from flight_server.execution.writing.targets import Targets
 from flight_server.operators.write.bulk_lines import BulkEncoder
 from flight_server.operators.write.slices import slices
+from flight_server.telemetry.logs import audit
 from shardflight.errors import Cancelled, InvalidRequest, NotFound, PermissionDenied, ShardflightError
 from shardflight.write_protocol import RowError, WriteReport, WriteRequest, empty_batch, take_rows
 
@@ -77,7 +78,12 @@ class WriteStream:
                 self._lanes.finish()
                 self._finished.set()
                 watcher.join()
-            self._conclude()
+            try:
+                self._conclude()
+            finally:
+                if self._connection.authorization is not None:
+                    done, names = self._reported, sorted(target.name for target in self._targets.found)
+                    audit("Wrote", indexes=names, written=done.written, failed=done.failed)
 
     def _take(self, batches: Iterable[pa.RecordBatch]) -> None:
         ledger = self._ledger
