@@ -6,12 +6,13 @@ import itertools
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 
 import msgspec
+import pyarrow as pa
 from msgspec.structs import replace
 
 from flight_server.cluster.connection import Json
@@ -19,20 +20,20 @@ from flight_server.cluster.discovery import Discovery
 from flight_server.cluster.freshness import Freshener
 from flight_server.cluster.topology import Target
 from flight_server.execution.access import Access
+from flight_server.execution.consulting import structures_used
+from flight_server.execution.definitions import Definitions
 from flight_server.execution.keeper import Keeper
 from flight_server.execution.leases import Lease, LeaseTable
 from flight_server.execution.messages import KeepTasks
+from flight_server.execution.outlining import Outlining
 from flight_server.execution.peers import Peers
 from flight_server.execution.pinning import Pinning, Pins, RestPinner, Wanted
 from flight_server.execution.signing import Signer
 from flight_server.execution.tickets import INLINE_BYTES, Kept, Ticket, digest, pack
 from flight_server.execution.watch import Watch
 from flight_server.planning.explanation import explanation
-from flight_server.planning.outline import Outline, groups_of
-from flight_server.planning.results import Partition, Pinned, Result, rows_of
-from flight_server.planning.spatial.requests import JoinRequest
+from flight_server.planning.results import Partition, Pinned, Result
 from flight_server.planning.sql.parsing import Node
-from flight_server.planning.sql.statement import Parsed
 from flight_server.schema.saved import saved_schema
 from flight_server.telemetry import metrics
 from flight_server.telemetry.logs import audit, fields
@@ -54,9 +55,6 @@ class Plan:
     reads: Sequence[Pinned]
     result: Result
 
-    def explanation(self) -> Json:
-        return explanation(self.request, self.now, self.reads, self.result)
-
 
 @dataclass(frozen=True)
 class Endpoint:
@@ -74,6 +72,7 @@ class Coordinator:
     peers: Peers
     rest: RestPinner
     signer: Signer
+    definitions: Definitions
     access: Access | None = field(default=None, kw_only=True)
 
     @contextmanager
@@ -90,7 +89,8 @@ class Coordinator:
             raise Unavailable("This server is shutting down; plan the read at another.")
         began = time.monotonic()
         now = time.time_ns() // 1_000_000 if request.now is None else request.now
-        outlines, finish = self._outline(request, now, parameters)
+        outlining = Outlining(self.discovery, self.definitions, request, now)
+        outlines, finish = outlining.run(parameters)
         lease, numbers = self.keeper.acquire(access=self.access), itertools.count()
         try:
             with self.leases.using(lease.terms.id, Watch()):
@@ -101,7 +101,8 @@ class Coordinator:
                         Pinned(outline.scan(pins.lists, pins.statistics), pins.partitions, pins.rows)
                     )
                 result = finish(reads)
-                _check_saved_schema(request, result)
+                if not outlining.fits_saved_schema:
+                    _check_saved_schema(request, result)
         except BaseException:
             self.keeper.release(lease.terms)
             raise
@@ -119,6 +120,13 @@ class Coordinator:
         else:
             audit("Planned", lease=lease.terms.id, indexes=indexes, paths=paths, seconds=round(seconds, 4))
         return Plan(request, now, lease, reads, result)
+
+    def explain(self, request: Request) -> Json:
+        with self.trying(request) as plan:
+            structures = (
+                structures_used(self.peers, plan.lease.terms.id, plan.result) if request.accelerate else []
+            )
+            return explanation(request, plan.now, plan.reads, plan.result) | {"structures": structures}
 
     def pin(self, wanted: Wanted, lease: Lease, numbers: Iterator[int]) -> Pins:
         return Pinning(wanted, lease, numbers, self.peers, self.freshener, self.rest).run()
@@ -191,50 +199,13 @@ class Coordinator:
         self.peers.each(lambda uri: self.peers.tell([uri], KeepTasks(id_, [*left[uri]]), bool), list(left))
         return digests
 
-    def _outline(
-        self, request: Request, now: int, parameters: Sequence[Node]
-    ) -> tuple[list[Outline], Callable[[Sequence[Pinned]], Result]]:
-        discovery = self.discovery
-        if request.join is not None:
-            joined = JoinRequest(request, discovery.resolve, discovery.engine(), now)
-            return joined.outlines, joined.result
-        if request.sql is None:
-            outline = Outline(request, discovery.resolve(request.index or ""), discovery.engine(), now)
-            return [outline], lambda reads: rows_of(
-                reads[0], outline.choice.outputs, request.sort, request.limit
-            )
-        parsed = Parsed(request.sql, now, parameters)
-        targets = {name: discovery.resolve(name) for name in parsed.indexes}
-        mappings = {
-            name: [each.mapping for each in groups_of(target, discovery.engine())]
-            for name, target in targets.items()
-        }
-        select = parsed.divided(mappings)
-        outlines = []
-        for read in select.reads:
-            arrays = [
-                path for path in request.arrays if any(path in each.by_path for each in mappings[read.index])
-            ]
-            own = replace(
-                request,
-                sql=None,
-                schema=None,
-                index=read.index,
-                columns=read.columns,
-                limit=read.limit,
-                arrays=arrays,
-            )
-            outlines.append(
-                Outline(own, targets[read.index], discovery.engine(), now, read.condition, read.joined_by)
-            )
-        return outlines, select.result
-
 
 def _check_saved_schema(request: Request, result: Result) -> None:
-    if (
-        not request.is_plain
-        and request.schema is not None
-        and not result.schema.equals(saved_schema(request.schema))
-    ):
+    if request.schema is None:
+        return
+    saved = saved_schema(request.schema)
+    if request.columns and "*" not in request.columns and request.is_plain:
+        saved = pa.schema([field for field in saved if field.name in request.columns])
+    if not result.schema.equals(saved):
         found = ", ".join(f"{field.name}: {field.type}" for field in result.schema)
         raise InvalidRequest(f"The request now gives ({found}), not the saved schema; save the schema again.")

@@ -6,7 +6,9 @@ import hmac
 import os
 import secrets
 import tempfile
-from collections.abc import Callable, Sequence
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +18,7 @@ import msgspec
 from flight_server.cluster.connection import Connection, Forbidden, Json
 from flight_server.cluster.shared_document import DEFINITIONS_INDEX, SharedDocument
 from shardflight.definitions import Defined, definition_from
-from shardflight.errors import InvalidRequest, NotFound, Unavailable, suggest
+from shardflight.errors import InvalidRequest, NotFound, ShardflightError, Unavailable, suggest
 from shardflight.named import is_name
 
 FORMAT = 1
@@ -48,16 +50,29 @@ class Definitions:
         self._keys = keys
         # As last read. It may lag, so it decides only how fast an answer comes.
         self.known: dict[str, Defined] = {}
+        self.names: set[str] | None = None  # the ignored ones too
+        self._lock = threading.Lock()
+        self._read_at = self._tried_at = float("-inf")
 
     def catalog(self) -> Catalog:
         usable, ignored = {}, {}
+        began = self._tried_at = time.monotonic()
         for name, entry in _stored(self._document.read()).definitions.items():
             try:
                 usable[name] = self._verified(name, entry)
             except InvalidRequest as error:
                 ignored[name] = str(error)
-        self.known = usable
+        with self._lock:
+            if began > self._read_at:
+                self.known, self.names, self._read_at = usable, {*usable, *ignored}, began
         return Catalog(usable, ignored)
+
+    def recent(self, seconds: float = 5.0) -> dict[str, Defined]:
+        """As they were at most so long ago, if the cluster answers."""
+        if time.monotonic() >= self._tried_at + seconds:
+            with suppress(ShardflightError):
+                self.catalog()
+        return self.known
 
     def all(self) -> dict[str, Defined]:
         """None where the cluster does not let this server see them."""
@@ -73,6 +88,7 @@ class Definitions:
             catalog = self.catalog()
         except Forbidden:
             return None
+        name = _as_defined(name, [*catalog.usable, *catalog.ignored])
         if name in catalog.ignored:
             raise NotFound(f"The definition {name!r} is ignored. {catalog.ignored[name]}")
         return catalog.usable.get(name)
@@ -84,7 +100,7 @@ class Definitions:
             raise InvalidRequest(f"The definition is over the limit of {MAX_DEFINITION_BYTES >> 10} KiB.")
 
         def put(entries: dict[str, _Entry]) -> None:
-            if name in entries and entries[name].text != text:
+            if (taken := entries.get(_as_defined(name, entries))) and taken.text != text:
                 raise InvalidRequest(f"{name!r} is already defined otherwise; drop it first.")
             entries[name] = _Entry(text, _signature(self._keys()[0], text))
             if len(entries) > MAX_DEFINITIONS:
@@ -92,12 +108,16 @@ class Definitions:
 
         self._change(put)
 
-    def remove(self, name: str) -> None:
+    def remove(self, name: str) -> str:
+        """Returns the name as it was defined."""
+
         def take(entries: dict[str, _Entry]) -> None:
-            if entries.pop(name, None) is None:
+            nonlocal name
+            if entries.pop(name := _as_defined(name, entries), None) is None:
                 raise NotFound(f"There is no definition named {name[:200]!r}.{suggest(name, entries)}")
 
         self._change(take)
+        return name
 
     def sign_anew(self) -> None:
         """Whatever an earlier key signed, so that the key can be retired."""
@@ -144,6 +164,11 @@ def own_key(state_dir: Path) -> bytes:
             os.fsync(new.fileno())
             os.link(new.name, path)
     return path.read_bytes()
+
+
+def _as_defined(name: str, names: Iterable[str]) -> str:
+    """Case does not count, as SQL has none."""
+    return next((each for each in names if each.lower() == name.lower()), name)
 
 
 def _signature(key: bytes, text: str) -> str:

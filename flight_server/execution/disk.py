@@ -46,6 +46,11 @@ class Disk:
         _, found, below = reported.rpartition(f"/{_NODE_FOLDER}/")
         return str(root / below) if root is not None and found else reported
 
+    def commits(self) -> set[Path]:
+        """The file of each shard's latest commit, without asking the node."""
+        roots = (root for node in self.nodes().values() for root in self._roots(node))
+        return {path for root in roots for path in root.glob("indices/*/*/index/segments_*")}
+
     def is_past(self, mark: str, folder: str, node: str, cluster_settings: Mapping[str, object]) -> bool:
         """`mark` is "low" or "high"."""
         known = next((each for each in self._nodes.values() if each.name == node), Node("", "", "", "", ""))

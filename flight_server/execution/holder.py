@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
 import threading
 from collections import Counter, OrderedDict
 
-import msgspec
-
+from flight_server.cluster.topology import Definition
 from flight_server.execution.disk import Disk
 from flight_server.execution.leases import Lease, LeaseTable, Pin
 from flight_server.execution.messages import GroupOrder, PinOrder, PinReply, ShardOrder, ShardReply
 from flight_server.execution.watch import Watch
 from flight_server.schema.binding import Lists
+from flight_server.schema.columns import digest_of
+from flight_server.sources.accelerated.accelerator import Accelerator
 from flight_server.sources.lists import Probe, find_lists
 from flight_server.sources.lucene.jvm import KernelError
 from flight_server.sources.lucene.readers import Reader, Readers
@@ -30,14 +30,17 @@ class _Refused(Exception):
 
 
 class Holder:
-    def __init__(self, leases: LeaseTable, readers: Readers, disk: Disk, max_pins: int) -> None:
+    def __init__(
+        self, leases: LeaseTable, readers: Readers, disk: Disk, accelerator: Accelerator, max_pins: int
+    ) -> None:
+        self._accelerator = accelerator
         self._leases = leases
         self._readers = readers
         self._disk = disk
         self._max_pins = max_pins
         self._lock = threading.Lock()
         # A commit never changes, so neither do its lists.
-        self._profiles: OrderedDict[tuple[str, bytes, bool], Lists] = OrderedDict()
+        self._profiles: OrderedDict[tuple[str, str, bool], Lists] = OrderedDict()
 
     def pin(self, order: PinOrder) -> PinReply:
         if self._leases.draining:
@@ -47,7 +50,7 @@ class Holder:
             )
         lease = self._leases.open(order.terms)
         groups = {n: GroupOrder.unpacked(packed) for n, packed in order.groups.items()}
-        probes = {n: hashlib.sha256(msgspec.msgpack.encode(g.probe)).digest() for n, g in groups.items()}
+        probes = {n: digest_of(g.probe) for n, g in groups.items()}
         sampled: Counter[int] = Counter()
         replies, lists = [], Lists()
         with self._leases.using(order.terms.id, Watch()):
@@ -73,6 +76,13 @@ class Holder:
             self._leases.end(order.terms.id, KernelError())
         return PinReply(replies, lists)
 
+    def latest(self, folder: str, index: str, shard: int, definition: Definition) -> LuceneSnapshot:
+        """Under no lease; the caller closes it."""
+        return self._snapshot(self._readers.acquire(folder), index, shard, definition)
+
+    def lists(self, snapshot: LuceneSnapshot, probe: Probe) -> Lists:
+        return self._lists(snapshot, probe, digest_of(probe), sample=True)
+
     def _opened(self, shard: ShardOrder, group: GroupOrder, order: PinOrder) -> LuceneSnapshot:
         folder = self._disk.folder(shard.commit.folder)
         if self._disk.is_past("low", folder, shard.node, order.disk_settings):
@@ -87,9 +97,13 @@ class Holder:
         except _Refused:
             self._readers.release(reader)
             raise
-        return LuceneSnapshot(self._readers, reader, shard.index, shard.shard, group.definition)
+        return self._snapshot(reader, shard.index, shard.shard, group.definition)
 
-    def _lists(self, snapshot: LuceneSnapshot, probe: Probe, probe_digest: bytes, sample: bool) -> Lists:
+    def _snapshot(self, reader: Reader, index: str, shard: int, definition: Definition) -> LuceneSnapshot:
+        files = self._accelerator.pinned(reader.folder, definition)
+        return LuceneSnapshot(self._readers, reader, index, shard, definition, files)
+
+    def _lists(self, snapshot: LuceneSnapshot, probe: Probe, probe_digest: str, sample: bool) -> Lists:
         key = (snapshot.reader.commit_id, probe_digest, sample)
         if (lists := self._profiles.get(key)) is None:
             lists = find_lists(snapshot, probe, Lists(), sample=sample)

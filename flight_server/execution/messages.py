@@ -8,10 +8,12 @@ import msgspec
 
 from flight_server.cluster.topology import Commit, Definition
 from flight_server.execution.tickets import Terms
+from flight_server.planning.tasks import Job
 from flight_server.schema.binding import Lists
 from flight_server.sources.lists import Probe
 from flight_server.sources.snapshot import Selection
 from flight_server.telemetry.metrics import Fallback
+from shardflight.definitions import Structure
 
 PEER_ACTION = "peer"
 FORWARDED_HEADER = "shardflight-forwarded"
@@ -123,7 +125,49 @@ class Held(msgspec.Struct):
     expires: float
 
 
-Message = Hello | Examine | PinOrder | KeepTasks | FetchTask | Renew | Release | ListLeases
+class Build(msgspec.Struct, tag=True):
+    token: str  # the same for as long as one caller waits
+    name: str
+    lists: Lists
+
+
+class Drop(msgspec.Struct, tag=True):
+    name: str
+
+
+class Survey(msgspec.Struct, tag=True):
+    definitions: list[Structure]
+
+
+class Progress(msgspec.Struct):
+    """One structure's, on one server."""
+
+    copies: int = 0
+    segments: int = 0
+    built_segments: int = 0
+    rows: int = 0
+    covered_rows: int = 0
+    bytes: int = 0
+    problem: str = ""
+
+
+class Consult(msgspec.Struct, tag=True):
+    lease: str
+    jobs: list[tuple[Job, list[int]]]  # each with its pins
+
+
+class Use(msgspec.Struct):
+    """Of one structure, by one pin."""
+
+    kind: str
+    name: str
+    columns: set[str] = set()
+    segments: set[str] = set()
+    blocks: dict[str, tuple[int, int]] = {}  # for each segment, those to read and all
+
+
+Accelerating = Build | Drop | Survey | Consult
+Message = Accelerating | Hello | Examine | PinOrder | KeepTasks | FetchTask | Renew | Release | ListLeases
 
 
 class PeerCall(msgspec.Struct):

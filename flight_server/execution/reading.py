@@ -18,6 +18,7 @@ from pyarrow import flight
 from flight_server.execution.access import check_owner
 from flight_server.execution.coordinator import Coordinator
 from flight_server.execution.gathering import Gathering
+from flight_server.execution.jobs import narrowed, run_job
 from flight_server.execution.joining import Joining, join_of
 from flight_server.execution.leases import Pin
 from flight_server.execution.messages import FORWARDED_HEADER, GATHERER_HEADER, FetchTask
@@ -28,8 +29,7 @@ from flight_server.execution.tickets import Kept, Terms, Ticket, pack, unpack
 from flight_server.execution.watch import Watch
 from flight_server.operators.duck import Database, shared_database
 from flight_server.operators.slicing import sendable
-from flight_server.operators.spatial.scanning import spatial_scan
-from flight_server.operators.steps import Bench, apply_steps
+from flight_server.operators.steps import Bench
 from flight_server.planning.tasks import Job, Part, Task
 from flight_server.sources.snapshot import Batches
 from flight_server.telemetry import metrics
@@ -184,32 +184,17 @@ class Reading:
         assert isinstance(job, Job)
         self._touch(part, pin.path)
         rows, size = metrics.ROWS.labels(pin.path), metrics.BYTES.labels(pin.path)
-        with closing(
-            apply_steps(self._selected(pin, part, task, job, watch), job.steps, self._bench)
-        ) as batches:
+
+        def on_batch(batch: pa.RecordBatch) -> None:
+            watch.check()
+            self._pace.wait(batch, watch)
+
+        job = job if part.seq_range is None else narrowed(job, seq_range=part.seq_range)
+        with closing(run_job(pin.snapshot, job, task.schema, self._bench, on_batch)) as batches:
             for batch in batches:
                 rows.inc(batch.num_rows)
                 size.inc(batch.nbytes)
                 yield batch
-
-    def _selected(self, pin: Pin, part: Part, task: Task, job: Job, watch: Watch) -> Batches:
-        for branch in job.branches:
-            selection = replace(branch.selection, seq_range=part.seq_range)
-            if job.counts:
-                yield pa.record_batch([[pin.snapshot.count(selection)]], schema=task.schema)
-                continue
-            scan = spatial_scan(
-                pin.snapshot, job.columns, selection, branch.sieves, branch.key, self._bench.workers
-            )
-            with closing(scan) as batches:
-                for batch in batches:
-                    watch.check()
-                    self._pace.wait(batch, watch)
-                    yield (
-                        batch
-                        if branch.recheck is None
-                        else self._bench.workers.run(branch.recheck.kept, batch)
-                    )
 
     def _from_replacement(self, ticket: Ticket, task: Task, watch: Watch) -> Batches:
         assert isinstance(task.work, Job)

@@ -16,6 +16,7 @@ from flight_server.cluster.search import Searcher
 from flight_server.cluster.sight import Sight
 from flight_server.execution import messages
 from flight_server.execution.access import Access
+from flight_server.execution.consulting import consult
 from flight_server.execution.coordinator import Coordinator
 from flight_server.execution.definitions import Definitions, own_key
 from flight_server.execution.disk import Disk
@@ -31,9 +32,13 @@ from flight_server.execution.settings import Settings
 from flight_server.execution.signing import Signer
 from flight_server.execution.streams import Streams
 from flight_server.execution.tickets import digest
+from flight_server.execution.upkeep.rounds import Workshop
+from flight_server.execution.upkeep.schedule import Upkeep
 from flight_server.operators.duck import Database
 from flight_server.operators.steps import Bench
 from flight_server.schema.documents.repair import repair_json
+from flight_server.sources.accelerated.accelerator import Accelerator
+from flight_server.sources.accelerated.store import Store
 from flight_server.sources.lucene.installation import Installation
 from flight_server.sources.lucene.jvm import Kernel
 from flight_server.sources.lucene.readers import Readers
@@ -67,20 +72,31 @@ class Runtime:
         self.disk = Disk(settings, self.discovery, installation)
         self._readers: Readers | None = None
         self._holder: Holder | None = None
+        self._upkeep: Upkeep | None = None
+        bench = Bench(workers, settings.state_dir / "spill")
         if installation is not None:
             self._readers = Readers(Kernel(installation, settings.state_dir, settings.heap_mib, workers))
-            self._holder = Holder(self.leases, self._readers, self.disk, settings.max_pins)
+            accelerator = Accelerator(Store(settings.state_dir / "acceleration", settings.acceleration_bytes))
+            self._holder = Holder(self.leases, self._readers, self.disk, accelerator, settings.max_pins)
+            shop = Workshop(self.discovery, self.disk, self._holder, accelerator, bench)
+            self._upkeep = Upkeep(shop, self.definitions, settings, lambda: self.leases.draining)
         self.keeper = Keeper(settings, self.leases, self.peers, self.discovery, self.disk)
         freshener = Freshener(connection)
         searcher = Searcher(connection, self.discovery.engine, repair_json)
         access = RestAccess(searcher, workers, Workers(_REST_FETCHERS, "fetcher"), connection)
         rest = self._rest = RestPinning(access, freshener, self.leases, self.peers)
         self.coordinator = Coordinator(
-            self.discovery, freshener, self.leases, self.keeper, self.peers, rest, self.signer
+            self.discovery,
+            freshener,
+            self.leases,
+            self.keeper,
+            self.peers,
+            rest,
+            self.signer,
+            self.definitions,
         )
         # One thread for each statement: the rows that it picks are then the same at every read.
         database = Database(1, settings.sql_memory_mib) if settings.coordinates else None
-        bench = Bench(workers, settings.state_dir / "spill")
         self.reading = Reading(
             self.coordinator, bench, Pace(settings.max_read_rate), database, settings.join_rows
         )
@@ -126,6 +142,14 @@ class Runtime:
                 return b"" if lease is None else lease.tasks.get(message.digest, b"")
             case messages.ListLeases():
                 return [describe(lease) for lease in self.leases.all()]
+            case messages.Consult():
+                return consult(self.leases, message)
+            case messages.Build():
+                return self._upkeep is None or self._upkeep.build(message)
+            case messages.Drop():
+                return self._upkeep is None or self._upkeep.drop(message.name)
+            case messages.Survey():
+                return [self._upkeep.survey(each) for each in message.definitions] if self._upkeep else []
             case _:
                 return self.keeper.answer(message)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import msgspec
 import pyarrow as pa
+from msgspec.structs import replace
 from sqlglot import exp
 
 from flight_server.cluster.connection import Json
@@ -15,6 +16,7 @@ from flight_server.operators.steps import Keep, Step
 from flight_server.planning.choice import ColumnChoice, probe_for
 from flight_server.planning.clock import with_fixed_now
 from flight_server.planning.spatial.conditions import spatial_condition
+from flight_server.planning.sql.block_tests import block_test
 from flight_server.planning.sql.parsing import Node, parse
 from flight_server.planning.sql.references import Resolver
 from flight_server.planning.sql.translation import Translator
@@ -25,7 +27,7 @@ from flight_server.schema.columns import Column, Origin, arrow_schema, separate_
 from flight_server.schema.kinds import DATES, FLOATS, INTEGERS, TEXTS, Kind
 from flight_server.schema.mapping import IndexMapping, parse_mapping
 from flight_server.sources.lists import Probe
-from flight_server.sources.snapshot import Selection, Top, beside_scores
+from flight_server.sources.snapshot import BlockTest, Selection, Top, beside_scores
 from shardflight.errors import InvalidRequest
 from shardflight.request import Request, SortKey
 
@@ -120,7 +122,8 @@ class Scan:
     def __init__(self, outline: Outline, lists: Lists | None, statistics: str) -> None:
         self.outline = outline
         self._statistics = statistics
-        self._binder = outline.choice.binder(lists or Lists())
+        self.lists = lists or Lists()
+        self._binder = outline.choice.binder(self.lists)
         self.shapes = outline.choice.shapes(self._binder, outline.names)
         self.columns = [
             {name: self._binder.bind(shape, group.mapping) for name, shape in self.shapes.items()}
@@ -187,9 +190,12 @@ class Scan:
         checked = [name for case in cases if case.recheck for name in case.recheck.columns]
         read = list(dict.fromkeys([*names, *checked]))
         enough = enough if self.is_exact(group) else None
+        test = self._block_test(group) if checked and self.outline.request.accelerate else None
         branches = tuple(
             Branch(
-                self._selection(self.query(group, case.query), read, top, enough), case.recheck, case.sieves
+                replace(self._selection(self.query(group, case.query), read, top, enough), test=test),
+                case.recheck,
+                case.sieves,
             )
             for case in cases
         )
@@ -222,13 +228,23 @@ class Scan:
         fixed: Json = with_fixed_now({"bool": clauses}, own.mapping, outline.now)
         return fixed
 
+    def _block_test(self, group: int) -> BlockTest | None:
+        judged = zip(self.outline.where.conditions, self.divisions[group].verdicts, strict=True)
+        return block_test((node for node, verdict in judged if verdict != "exact"), self.columns[group])
+
     def _selection(
         self, query: Json | None, names: Sequence[str], top: Top | None, enough: int | None
     ) -> Selection:
         scored = "_score" in names
         statistics = self._statistics if scored else ""
         return Selection(
-            query, self.outline.now, top=top, enough=enough, scored=scored, statistics=statistics
+            query,
+            self.outline.now,
+            top=top,
+            enough=enough,
+            scored=scored,
+            statistics=statistics,
+            accelerate=self.outline.request.accelerate,
         )
 
     def _bound(self, group: int, names: Iterable[str]) -> tuple[Column, ...]:

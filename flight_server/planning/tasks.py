@@ -56,6 +56,16 @@ class Join(msgspec.Struct, frozen=True, omit_defaults=True):
     handed_over: bool = False  # it runs at the coordinator, and not where the part is
 
 
+class Stored(msgspec.Struct, frozen=True):
+    """A view's partial aggregates, which the steps turn into what the job would give for a segment."""
+
+    view: str
+    basis: str
+    keys: tuple[str, ...]  # of the job's columns, which the view must have read alike
+    lists: tuple[str, ...]
+    steps: tuple[Step, ...]
+
+
 class Job(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
     """Reads a part: the rows of each branch in turn, then the steps. Like indexes share one."""
 
@@ -66,6 +76,7 @@ class Job(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
     join: Join | None = None  # gives the rows, in place of the branches
     files: FileScan | None = None  # so does this
     bounds: Bounds | None = None
+    stored: Stored | None = None
 
 
 class Gather(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):

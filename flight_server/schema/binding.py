@@ -141,8 +141,17 @@ class Binder:
         if shape.kind is Kind.STRING and field.kind not in _READ_THEN_PRINTED:
             as_written = Kind.STRING if field.kind is Kind.BINARY else Kind.JSON
             field = msgspec.structs.replace(field, kind=as_written, doc_values=False, faithful=False)
-        origin, field = self._origin(shape, field, within)
-        return msgspec.structs.replace(shape, origin=origin, field=_bare(field))
+        origin, read = self._origin(shape, field, within)
+        twin = self._twin(shape, field) if origin is Origin.SOURCE and within is None else None
+        return msgspec.structs.replace(shape, origin=origin, field=_bare(read), twin=twin)
+
+    def _twin(self, shape: Column, field: Field) -> Field | None:
+        twin = field.indexed_twin
+        is_plain_text = shape.kind is field.kind is Kind.STRING and not shape.is_list and not field.nested_in
+        usable = (
+            is_plain_text and self._values == "exact" and twin is not None and twin.mapped_type == "keyword"
+        )
+        return _bare(twin) if usable and twin is not None else None
 
     def _in_parts(self, shape: Column) -> bool:
         return any(self._needs_parts(field, shape.path) for field in self._fields(shape.path))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
 from functools import cached_property
@@ -46,6 +47,13 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     origin: Origin = Origin.ABSENT
     # With no children or multi-fields. Its kind is narrower than the column's where mappings differ.
     field: Field | None = None
+    # Doc values that hold the column's text in most segments, though the mapping cannot promise it.
+    twin: Field | None = None
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for columns that have the same values in any one segment."""
+        return digest_of(msgspec.structs.replace(self, name=""))
 
     @property
     def mapped(self) -> Field:
@@ -71,6 +79,10 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         yield self
         for child in self.children:
             yield from child.walk()
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(value, order="sorted")).hexdigest()[:24]
 
 
 def arrow_schema(columns: Iterable[Column]) -> pa.Schema:

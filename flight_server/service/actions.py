@@ -43,8 +43,7 @@ class Action:
 
 
 def _explain(runtime: Runtime, body: bytes) -> bytes:
-    with runtime.coordinator.trying(decode_body(body, Request)) as plan:
-        return msgspec.json.encode(plan.explanation())
+    return msgspec.json.encode(runtime.coordinator.explain(decode_body(body, Request)))
 
 
 def _renew_lease(runtime: Runtime, body: bytes) -> bytes:

@@ -9,6 +9,7 @@ import msgspec
 
 from flight_server.cluster.connection import Missing
 from flight_server.execution.runtime import Runtime
+from flight_server.execution.structures import Structures
 from shardflight.collection import ExternalCollection
 from shardflight.definitions import Defined, DefinitionList, DefinitionState, DropBody, definition_from
 from shardflight.errors import InvalidRequest
@@ -19,21 +20,29 @@ def define(runtime: Runtime, body: bytes) -> bytes:
     keys: Any = decode_json(body)
     definition = definition_from(keys if isinstance(keys, dict) else {})
     _refuse_taken_name(runtime, definition.name)
-    if not isinstance(definition, ExternalCollection):
-        raise InvalidRequest(f"This server cannot build a {definition.kind}.")
+    if isinstance(definition, ExternalCollection):
+        runtime.definitions.add(definition)
+        return msgspec.json.encode(_state(definition))
+    structures = Structures(runtime.coordinator)
+    lists = structures.check(definition)
     runtime.definitions.add(definition)
-    return msgspec.json.encode(_state(definition))
+    structures.build(definition, lists)
+    return msgspec.json.encode(structures.states([definition])[0])
 
 
 def drop(runtime: Runtime, body: bytes) -> bytes:
-    name = decode_body(body, DropBody).name
-    runtime.definitions.remove(name)
+    name = runtime.definitions.remove(decode_body(body, DropBody).name)
+    Structures(runtime.coordinator).drop(name)
     return msgspec.json.encode({"dropped": name})
 
 
 def list_definitions(runtime: Runtime, body: bytes) -> bytes:
     catalog = runtime.definitions.catalog()
-    states = [_state(each) for each in catalog.usable.values()]
+    defined = catalog.usable.values()
+    states = Structures(runtime.coordinator).states(
+        [each for each in defined if not isinstance(each, ExternalCollection)]
+    )
+    states += [_state(each) for each in defined if isinstance(each, ExternalCollection)]
     states += [DefinitionState(name, "", {}, "ignored", problem=why) for name, why in catalog.ignored.items()]
     return msgspec.json.encode(DefinitionList(sorted(states, key=lambda state: state.name)))
 
@@ -44,5 +53,5 @@ def _state(definition: Defined) -> DefinitionState:
 
 def _refuse_taken_name(runtime: Runtime, name: str) -> None:
     with suppress(Missing):
-        runtime.discovery.describe(name)
+        runtime.discovery.describe(name.lower())
         raise InvalidRequest(f"{name!r} is the name of an index, alias or data stream; choose another.")

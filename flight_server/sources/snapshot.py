@@ -25,6 +25,29 @@ class Top(msgspec.Struct, frozen=True):
     count: int
 
 
+class InRanges(msgspec.Struct, frozen=True, tag=True):
+    """Some value lies in one of these closed ranges, which ascend. They are of ordinals, or of UTF-8."""
+
+    path: str
+    lows: tuple[int | bytes, ...]
+    highs: tuple[int | bytes, ...]
+
+
+class IsNull(msgspec.Struct, frozen=True, tag=True):
+    path: str
+
+
+class AllOf(msgspec.Struct, frozen=True, tag=True):
+    parts: tuple[BlockTest, ...]
+
+
+class AnyOf(msgspec.Struct, frozen=True, tag=True):
+    parts: tuple[BlockTest, ...]
+
+
+BlockTest = InRanges | IsNull | AllOf | AnyOf
+
+
 class Selection(msgspec.Struct, frozen=True, omit_defaults=True):
     query: dict[str, Any] | None = None
     now: int = 0
@@ -35,6 +58,15 @@ class Selection(msgspec.Struct, frozen=True, omit_defaults=True):
     enough: int | None = None
     scored: bool = False
     statistics: str = ""
+    accelerate: bool = True
+    # Only rows that pass it matter. A source may leave out any others.
+    test: BlockTest | None = None
+    segments: tuple[int, ...] | None = None  # of a pin on disk
+
+    @property
+    def takes_all(self) -> bool:
+        """Of each segment that it reads."""
+        return (self.query, self.seq_range, self.seq_nos, self.top, self.enough) == (None,) * 5
 
 
 def beside_scores(query: dict[str, Any]) -> dict[str, Any]:

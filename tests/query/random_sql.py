@@ -159,6 +159,25 @@ def _cut(random):
     return random.choice(["", f" LIMIT {count}", f" LIMIT {count}", f" LIMIT {count} OFFSET 3", " OFFSET 20"])
 
 
+def view_and_statements(random):
+    """A grouping SELECT from `{t}`, and then some that ask for less of the same."""
+    where = condition(random, 0) if random.random() < 0.6 else "true"
+    plain = random.choice(["word", "capped", "i8", "f32", "millis", "flag"])
+    keys = list(dict.fromkeys([plain, *random.sample(_KEYS, 2)]))
+    aggregates = [_aggregate(random) for _ in range(3)]
+
+    def select(keys, aggregates, where):
+        grouping = f"GROUP BY {', '.join(map(str, range(1, len(keys) + 1)))}" if keys else ""
+        return f"SELECT {', '.join([*keys, *aggregates])} FROM {{t}} WHERE {where} {grouping}"
+
+    return [
+        select(keys, aggregates, where),
+        select(keys[1:], aggregates[1:], where),
+        select([], aggregates, f"{comparison(random, plain)} AND {where}"),
+        select([f"CAST({random.choice(keys)} AS VARCHAR)"], ["count(*)"], where),
+    ]
+
+
 def statement(random):
     """A SELECT from `{t}` whose rows have one possible order, or else no ORDER BY at all."""
     where = f"WHERE {condition(random, 1)}" if random.random() < 0.6 else ""

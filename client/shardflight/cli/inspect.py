@@ -67,8 +67,8 @@ def explain(
         explanation = scan.explain()
     if as_json:
         return print_json(explanation)
-    for section in ("partitions", "columns", "filters"):
-        if entries := explanation[section]:
+    for section in ("partitions", "columns", "filters", "structures"):
+        if entries := explanation.get(section):
             keys = list(dict.fromkeys(key for entry in entries for key in entry))
             print(f"{section.capitalize()}:")
             print_table(keys, [[entry.get(key) for key in keys] for entry in entries])

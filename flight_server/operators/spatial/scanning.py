@@ -132,7 +132,7 @@ class _Scan:
         """With these rows' points as they were written."""
         seq_nos = batch.column("_seq_no").filter(doubtful)
         metrics.SPATIAL_FETCHES.inc(len(seq_nos))
-        chosen = Selection(seq_nos=seq_nos.to_numpy().tobytes())
+        chosen = Selection(seq_nos=seq_nos.to_numpy().tobytes(), accelerate=self._selection.accelerate)
         fetched = list(self._snapshot.scan([self._exact[name], _SEQ_NO], chosen))
         if sum(each.num_rows for each in fetched) != len(seq_nos):
             raise SnapshotLost("Some points were gone when they were fetched; plan the read again.")

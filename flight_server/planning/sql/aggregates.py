@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -11,68 +10,91 @@ from sqlglot import exp
 
 from flight_server.operators.duck import TABLE, SqlError, internal_name, shared_database
 from flight_server.operators.steps import Aggregate
+from flight_server.planning.outline import Scan
 from flight_server.planning.results import Pinned, Result, gathered, single
 from flight_server.planning.sql.parsing import Node, function_name, render
-from flight_server.planning.sql.references import internal_sql
+from flight_server.planning.sql.references import internal_sql, paths_in
 from flight_server.planning.sql.tables import named, schema_of, statement_task
 from flight_server.planning.tasks import Job
-
-_T = TypeVar("_T")
+from flight_server.planning.views.matching import View, best_match
 
 _SPLITTABLE = (exp.Count, exp.Sum, exp.Min, exp.Max, exp.Avg)
 _ROW_COUNT = "COUNT(*)"
 
 
-class _Unsplittable(Exception):
+class Unsplittable(Exception):
     pass
 
 
 def partially_aggregated(
-    select: exp.Select, paths: Sequence[str], read: Pinned, schema: pa.Schema
+    select: exp.Select, paths: Sequence[str], read: Pinned, schema: pa.Schema, views: Sequence[View] = ()
 ) -> Result | None:
     """`select` is valid, has its columns resolved, and gives `schema`."""
-    inputs = read.scan.schema(paths or ["_seq_no"])
-    inputs = named(inputs, [*map(internal_name, range(len(inputs)))])
+    scan, inputs = read.scan, inputs_of(read.scan, paths)
     try:
-        split = _Split(select, paths, inputs)
+        split = Split(select, paths)
         partial_sql = split.partial_sql()
-        partials = _travelling_schema(partial_sql, inputs)
-        final_sql = split.final_sql(partials)
-    except (_Unsplittable, SqlError):
+        partials = travelling_schema(partial_sql, inputs)
+        final_sql = split.final_sql(inputs, partials)
+    except (Unsplittable, SqlError):
         return None
-    only_counts = split.partials == [_ROW_COUNT] and not split.keys
+    only_counts = [*map(render, split.partials)] == [_ROW_COUNT] and not split.keys
+    match = None
+    if views and (scan.outline.where.conditions or not only_counts):
+        wanted = View("", scan.outline.where.conditions, split.keys, split.partials)
+        match = best_match(wanted, views, lambda key: _types_in(scan, key))
 
     def job(group: int) -> Job:
-        if only_counts and read.scan.is_exact(group):
-            return replace(read.scan.job(group, []), counts=True)
-        return read.scan.job(group, paths, [Aggregate(partial_sql, tuple(paths))])
+        if only_counts and scan.is_exact(group):
+            own = replace(scan.job(group, []), counts=True)
+        else:
+            own = scan.job(group, paths, [Aggregate(partial_sql, tuple(paths))])
+        return own if match is None else replace(own, stored=match.stored(scan, group))
 
     task = statement_task(final_sql, {TABLE: gathered(read, partials, job)}, schema)
-    counted = only_counts and all(map(read.scan.is_exact, range(len(read.scan.columns))))
+    counted = only_counts and all(map(scan.is_exact, range(len(scan.columns))))
     step = "Each shard counts its matches" if counted else "Each shard aggregates its rows"
-    return single(task, None, [f"{step}, and the coordinator combines the results."])
+    steps = [f"{step}, and the coordinator combines the results."]
+    if match is not None:
+        steps.insert(0, f"The view {match.view.name!r} answers for each segment that it has been built for.")
+    return single(task, None, steps)
 
 
-def _travelling_schema(sql: str, inputs: pa.Schema) -> pa.Schema:
+def inputs_of(scan: Scan, paths: Sequence[str]) -> pa.Schema:
+    inputs = scan.schema(paths or ["_seq_no"])
+    return named(inputs, [*map(internal_name, range(len(inputs)))])
+
+
+def _types_in(scan: Scan, expression: Node) -> str:
+    paths = paths_in(expression)
+    return _types([expression], 0, paths, inputs_of(scan, paths))[0]
+
+
+def _types(expressions: Sequence[Node], grouped: int, paths: Sequence[str], inputs: pa.Schema) -> list[str]:
+    columns = ", ".join(internal_sql(each, paths) for each in expressions)
+    with shared_database().session({TABLE: inputs.empty_table()}) as session:
+        return [*map(str, session.sql(f"SELECT {columns} FROM {TABLE}{_by_positions(grouped)}").types)]
+
+
+def travelling_schema(sql: str, inputs: pa.Schema) -> pa.Schema:
     """Of partial results, which must come back from Arrow as they were. A sum fits in its decimal."""
     with shared_database().session({TABLE: inputs.empty_table()}) as session:
         sent = session.sql(sql)
         table = sent.limit(0).to_arrow_table()
         for before, after in zip(sent.types, session.from_arrow(table).types, strict=True):
             if str(before) not in (str(after), "HUGEINT"):
-                raise _Unsplittable
+                raise Unsplittable
         return table.schema
 
 
-class _Split:
+class Split:
     """The nodes give keys k0... and partials p0..., which combine to g0... and f0... for the rest."""
 
-    def __init__(self, select: exp.Select, paths: Sequence[str], inputs: pa.Schema) -> None:
+    def __init__(self, select: exp.Select, paths: Sequence[str]) -> None:
         self._paths = paths
-        self._inputs = inputs
         self._grouped = _grouping(select)
-        self.keys = [internal_sql(key, paths) for key in self._grouped]
-        self.partials: list[str] = []
+        self.keys = [*self._grouped]
+        self.partials: list[Node] = []
         self._calls: list[Node] = []
         self._outer = select.copy()
         self._outer.set("group", None)
@@ -84,18 +106,31 @@ class _Split:
         for ordered in self._orders:
             ordered.set("this", ordered.this.transform(self._lifted))
         if not self._calls and not self.keys:
-            raise _Unsplittable
+            raise Unsplittable
         self._combined = [self._combination(call) for call in self._calls]
 
+    def also_count(self) -> None:
+        _position(self.partials, exp.Count(this=exp.Star()))
+
     def partial_sql(self) -> str:
-        columns = [f"{sql} AS k{i}" for i, sql in enumerate(self.keys)]
-        columns += [f"{sql} AS p{i}" for i, sql in enumerate(self.partials)]
+        columns = [f"{internal_sql(key, self._paths)} AS k{i}" for i, key in enumerate(self.keys)]
+        columns += [f"{internal_sql(call, self._paths)} AS p{i}" for i, call in enumerate(self.partials)]
         return f"SELECT {', '.join(columns)} FROM {TABLE}{_by_positions(len(self.keys))}"
 
-    def final_sql(self, partials: pa.Schema) -> str:
+    def final_sql(self, inputs: pa.Schema, partials: pa.Schema) -> str:
         # Arrow has no HUGEINT, and a sum of counts is one, so each value is given its own type back.
-        types = self._types([*self._grouped, *self._calls], len(self._grouped))
-        values = [*(f"k{i}" for i in range(len(self._grouped))), *self._combined]
+        found = _types([*self.keys, *self._calls], len(self.keys), self._paths, inputs)
+        key_types, call_types = found[: len(self.keys)], found[len(self.keys) :]
+        for call, type_ in zip(self._calls, call_types, strict=True):
+            if (
+                isinstance(called := _bare(call), exp.Avg)
+                and type_ != "DOUBLE"
+                and not isinstance(called.this, exp.Distinct)
+            ):
+                raise Unsplittable
+        types = [*key_types[: len(self._grouped)], *call_types]
+        combined = [each.format(*key_types) for each in self._combined]
+        values = [*(f"k{i}" for i in range(len(self._grouped))), *combined]
         names = [*(f"g{i}" for i in range(len(self._grouped))), *(f"f{i}" for i in range(len(self._calls)))]
         columns = ", ".join(f"CAST({v} AS {t}) AS {n}" for v, t, n in zip(values, types, names, strict=True))
         inner = f"SELECT {columns} FROM {TABLE}{_by_positions(len(self._grouped))}"
@@ -111,46 +146,45 @@ class _Split:
     def _lifted(self, node: Node) -> Node:
         if node in self._grouped:
             return exp.column(f"g{self._grouped.index(node)}")
-        if isinstance(node.this if isinstance(node, exp.Filter) else node, _SPLITTABLE):
+        if isinstance(_bare(node), _SPLITTABLE):
             return exp.column(f"f{_position(self._calls, node.copy())}")
         if isinstance(node, exp.Column):
-            raise _Unsplittable
+            raise Unsplittable
         return node
 
     def _combination(self, whole: Node) -> str:
-        call = whole.this if isinstance(whole, exp.Filter) else whole
+        """With each key's type as a field to format."""
+        call = _bare(whole)
         name, argument = function_name(call), call.this
         more = [key for key, value in call.args.items() if value and key not in ("this", "big_int")]
         if more or isinstance(argument, exp.Order):
-            raise _Unsplittable
+            raise Unsplittable
         if isinstance(argument, exp.Distinct):
             if call is not whole or len(argument.expressions) != 1:
-                raise _Unsplittable
-            value = argument.expressions[0]
-            key = _position(self.keys, internal_sql(value, self._paths))
-            return f"{name}(DISTINCT CAST(k{key} AS {self._types([value], 0)[0]}))"
+                raise Unsplittable
+            key = _position(self.keys, argument.expressions[0].unnest())
+            return f"{name}(DISTINCT CAST(k{key} AS {{{key}}}))"
         if isinstance(call, exp.Count):
             return f"coalesce(sum({self._partial(whole)}), 0)"
         if not isinstance(call, exp.Avg):
             return f"{name}({self._partial(whole)})"
-        if self._types([whole], 0) != ["DOUBLE"]:
-            raise _Unsplittable
         total, count = (self._partial(_called(whole, kind)) for kind in (exp.Sum, exp.Count))
         return f"CAST(sum({total}) AS DOUBLE) / sum({count})"
 
     def _partial(self, call: Node) -> str:
-        return f"p{_position(self.partials, internal_sql(call, self._paths))}"
+        return f"p{_position(self.partials, call)}"
 
-    def _types(self, expressions: Sequence[Node], grouped: int) -> list[str]:
-        columns = ", ".join(internal_sql(each, self._paths) for each in expressions)
-        with shared_database().session({TABLE: self._inputs.empty_table()}) as session:
-            return [*map(str, session.sql(f"SELECT {columns} FROM {TABLE}{_by_positions(grouped)}").types)]
+
+def _bare(call: Node) -> Node:
+    """Without its FILTER."""
+    bare: Node = call.this if isinstance(call, exp.Filter) else call
+    return bare
 
 
 def _grouping(select: exp.Select) -> list[Node]:
     group = select.args.get("group")
     if select.find(exp.Rollup, exp.Cube, exp.GroupingSets) or (group and group.find(exp.Tuple)):
-        raise _Unsplittable
+        raise Unsplittable
     if group and group.expressions:
         return list(dict.fromkeys(group.expressions))
     plain = [each for each in select.expressions if each.find(exp.Column) and not each.find(exp.AggFunc)]
@@ -163,10 +197,12 @@ def _called(whole: Node, kind: type[exp.AggFunc]) -> Node:
     return changed
 
 
-def _position(known: list[_T], item: _T) -> int:
-    if item not in known:
+def _position(known: list[Node], item: Node) -> int:
+    """By their text, which also names them in a view's files."""
+    texts, text = [*map(render, known)], render(item)
+    if text not in texts:
         known.append(item)
-    return known.index(item)
+    return [*texts, text].index(text)
 
 
 def _by_positions(count: int) -> str:

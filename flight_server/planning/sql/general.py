@@ -39,14 +39,20 @@ class GeneralSelect:
             for table, condition in zip(tables, conditions, strict=True)
         ]
         for number, table in enumerate(tables):
-            if not table.alias:
-                table.set("alias", exp.TableAlias(this=exp.to_identifier(table.name, quoted=True)))
-            table.set("this", exp.to_identifier(_table_name(number), quoted=True))
-            table.set("db", None)
-            table.set("catalog", None)
+            self.rename(table, _table_name(number))
 
-    def result(self, pinned: Sequence[Pinned]) -> Result:
-        tables = {
+    @staticmethod
+    def rename(table: exp.Table, name: str) -> None:
+        """The statement goes on calling it as it did."""
+        if not table.alias:
+            table.set("alias", exp.TableAlias(this=exp.to_identifier(table.name, quoted=True)))
+        table.set("this", exp.to_identifier(name, quoted=True))
+        table.set("db", None)
+        table.set("catalog", None)
+
+    def result(self, pinned: Sequence[Pinned], others: Mapping[str, Task] | None = None) -> Result:
+        """`others` are the tables that are not indexes."""
+        tables = dict(others or {}) | {
             _table_name(i): _rows(each, read.columns)
             for i, (each, read) in enumerate(zip(pinned, self.reads, strict=True))
         }

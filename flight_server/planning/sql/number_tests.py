@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flight_server.planning.sql.intervals import DOMAINS, Intervals, values_of
+from flight_server.planning.sql.intervals import Intervals
 from flight_server.planning.sql.narrowing import NO_ROW, Narrowing, all_of, any_of, exists, terms, without
 from flight_server.schema.kinds import DATES, Kind
 from flight_server.schema.mapping import Field
+from flight_server.schema.ordinals import DOMAINS, values_of
 
 _MOST_RANGES = 32
 _LARGEST_HALF_FLOAT = 65504.0

@@ -30,6 +30,7 @@ _CLOCK_TYPES = {
     **dict.fromkeys(("localtimestamp", "current_localtimestamp"), "TIMESTAMP"),
     "current_date": "DATE",
 }
+_NODE_CLOCKS = ("current_time", "get_current_time", "localtime", "current_localtime", "today")
 _VOLATILE = {"rand", "random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid"}
 _FORBIDDEN = {"current_setting", "getenv", "getvariable", "setseed", "nextval", "currval", "write_log"}
 _FORBIDDEN_PREFIXES = (
@@ -100,6 +101,15 @@ def function_name(node: Node) -> str:
 
 def is_volatile(tree: Node) -> bool:
     return any(function_name(node) in _VOLATILE for node in tree.find_all(exp.Func))
+
+
+def reads_clock(tree: Node) -> bool:
+    """Of a tree that is not yet bound."""
+    return any(
+        function_name(node) in (*_CLOCK_TYPES, *_NODE_CLOCKS)
+        or (function_name(node) == "age" and len(node.expressions) < 2)
+        for node in tree.find_all(exp.Func)
+    )
 
 
 def conjuncts(condition: Node | None) -> list[Node]:

@@ -15,6 +15,7 @@ from flight_server.planning.sql.parsing import Node, default_name, is_volatile
 from flight_server.planning.sql.references import Resolver, internal_sql, name_parts, paths_in
 from flight_server.planning.sql.search import refuse_stray_searches
 from flight_server.planning.sql.tables import Read, index_name, named, schema_of, statement_task
+from flight_server.planning.views.matching import View
 from flight_server.schema.mapping import IndexMapping
 from shardflight.errors import InvalidRequest
 from shardflight.request import SortKey
@@ -48,6 +49,7 @@ class SimpleSelect:
             return None
 
     def __init__(self, tree: exp.Select, table: exp.Table, resolver: Resolver) -> None:
+        self.views: Sequence[View] = ()  # that may answer it
         self._resolver = resolver
         self._table_alias = table.alias_or_name.lower()
         self._aliases: dict[str, Node] = {}
@@ -57,9 +59,9 @@ class SimpleSelect:
             self._add_item(expression)
         where = tree.args.get("where")
         condition = where and self._resolved(where.this)
-        self._select = self._rewritten(tree)
-        refuse_stray_searches(self._select)
-        self._paths = list(paths_in(self._select))
+        self.tree = self._rewritten(tree)
+        refuse_stray_searches(self.tree)
+        self._paths = list(paths_in(self.tree))
         any_rows = all(isinstance(item, exp.Column) for item in self._items) and _given(tree).isdisjoint(
             ("group", "order", "distinct", "offset")
         )
@@ -72,13 +74,13 @@ class SimpleSelect:
         inputs = read.scan.schema(self._paths or ["_seq_no"])
         if (plain := self._plain(read, inputs)) is not None:
             return plain
-        sql = internal_sql(self._select, self._paths)
+        sql = internal_sql(self.tree, self._paths)
         renamed = named(inputs, [*map(internal_name, range(len(inputs)))])
         try:
             schema = named(schema_of(sql, {TABLE: renamed}), self._names)
         except SqlError as error:
             raise InvalidRequest(f"The SQL is invalid: {with_own_names(error, inputs.names)}") from None
-        if (aggregated := partially_aggregated(self._select, self._paths, read, schema)) is not None:
+        if (aggregated := partially_aggregated(self.tree, self._paths, read, schema, self.views)) is not None:
             return aggregated
         rename = Project(tuple(zip(renamed.names, inputs.names, strict=True)))
         rows = gathered(read, renamed, lambda group: read.scan.job(group, inputs.names, [rename]))
@@ -87,7 +89,7 @@ class SimpleSelect:
 
     def _plain(self, read: Pinned, inputs: pa.Schema) -> Result | None:
         """Rows as they are, or as a function of each, in the order of some columns."""
-        select = self._select
+        select = self.tree
         if not _given(select).isdisjoint(("group", "having", "distinct")):
             return None
         limit, offset = _count(select, "limit"), _count(select, "offset")

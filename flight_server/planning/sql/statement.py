@@ -14,6 +14,7 @@ from flight_server.planning.sql.general import GeneralSelect
 from flight_server.planning.sql.parsing import Node, function_name, parse
 from flight_server.planning.sql.simple import SimpleSelect
 from flight_server.planning.sql.tables import Read, index_name, is_index
+from flight_server.planning.views.matching import View
 from flight_server.schema.mapping import IndexMapping
 from shardflight.errors import InvalidRequest
 
@@ -32,20 +33,23 @@ class Select(Protocol):
 
 class Parsed:
     def __init__(self, sql: str, now: int, parameters: Sequence[Node] = ()) -> None:
-        self._tree = parse(sql, "The SQL", now, parameters)
-        self._tables = index_tables(self._tree)
-        self.indexes = list(dict.fromkeys(map(index_name, self._tables)))
+        self.tree = parse(sql, "The SQL", now, parameters)
+        self.tables = index_tables(self.tree)
+        self.indexes = list(dict.fromkeys(map(index_name, self.tables)))
 
-    def divided(self, mappings: Mapping[str, Sequence[IndexMapping]]) -> Select:
+    @property
+    def may_aggregate_one_index(self) -> bool:
+        return len(self.tables) == 1 and self.tree.find(exp.AggFunc, exp.Group, exp.Distinct) is not None
+
+    def divided(self, mappings: Mapping[str, Sequence[IndexMapping]], views: Sequence[View] = ()) -> Select:
         """`mappings` has each of `indexes`."""
-        if len(self._tables) == 1:
-            simple = SimpleSelect.of(self._tree, self._tables[0], mappings[self.indexes[0]])
+        if len(self.tables) == 1:
+            simple = SimpleSelect.of(self.tree, self.tables[0], mappings[self.indexes[0]])
             if simple is not None:
+                simple.views = views
                 return simple
-        joined = JoinSelect.of(self._tree, mappings) or GeneralJoinSelect.of(
-            self._tree, self._tables, mappings
-        )
-        return joined or GeneralSelect(self._tree, self._tables, mappings)
+        joined = JoinSelect.of(self.tree, mappings) or GeneralJoinSelect.of(self.tree, self.tables, mappings)
+        return joined or GeneralSelect(self.tree, self.tables, mappings)
 
 
 def index_tables(tree: Node) -> list[exp.Table]:

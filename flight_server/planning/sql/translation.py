@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from flight_server.operators.duck import TABLE, SqlError, evaluate
 from flight_server.planning.spatial.conditions import narrow_spatial
-from flight_server.planning.sql.intervals import DOMAINS, true_intervals
+from flight_server.planning.sql.intervals import true_intervals
 from flight_server.planning.sql.narrowing import (
     EVERY_ROW,
     NO_ROW,
@@ -29,9 +29,10 @@ from flight_server.planning.sql.text_tests import narrow_equal, narrow_pattern
 from flight_server.schema.columns import Column, Origin, constant_values
 from flight_server.schema.kinds import TEXTS, Kind
 from flight_server.schema.mapping import Field, IndexMapping
+from flight_server.schema.ordinals import DOMAINS
 
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE)
-_TEXT_TESTS = (exp.Like, exp.StartsWith, exp.EndsWith, exp.Contains)
+TEXT_TESTS = (exp.Like, exp.StartsWith, exp.EndsWith, exp.Contains)
 
 
 class Translator:
@@ -74,23 +75,23 @@ class Translator:
         return EVERY_ROW if truth.column(0)[0].as_py() is (not negated) else NO_ROW
 
     def _test(self, node: Node, column: Column, negated: bool) -> Narrowing:
-        if (member := _list_member(node)) is not None:
+        if (member := list_member(node)) is not None:
             node = exp.EQ(this=exp.column(column.path, quoted=True), expression=member.copy())
             # A list that lacks the value may be empty, which the index cannot tell from no list.
             usable = not negated and (column.is_list or not self._lists_known)
             return self._compare(node, column, False).loosened() if usable else UNSUPPORTED
-        if isinstance(node, exp.Is) and isinstance(node.expression, exp.Null) and _is_column(node.this):
+        if isinstance(node, exp.Is) and isinstance(node.expression, exp.Null) and is_column(node.this):
             return self._null_test(column, negated != bool(node.args.get("negate")))
         return UNSUPPORTED if column.is_list else self._compare(node, column, negated)
 
     def _compare(self, node: Node, column: Column, negated: bool) -> Narrowing:
-        constants = _constants(node)
+        constants = constants_of(node)
         if constants is None:
             return UNSUPPORTED
         if column.kind in TEXTS:
             return self._compare_text(node, column, constants, negated)
         field = self._searched(column)
-        if field is None or field.kind not in DOMAINS or isinstance(node, _TEXT_TESTS):
+        if field is None or field.kind not in DOMAINS or isinstance(node, TEXT_TESTS):
             return UNSUPPORTED
         if isinstance(node, exp.Column) and column.kind is not Kind.BOOL:
             return UNSUPPORTED
@@ -152,20 +153,20 @@ class Translator:
         return field if usable and field.mapped_type != "token_count" else None
 
 
-def _is_column(node: Node) -> bool:
+def is_column(node: Node) -> bool:
     return isinstance(node.unnest(), exp.Column)
 
 
 def _may_test_lists(node: Node) -> bool:
     """Whether the test is valid for a list too, and then means something else."""
-    if _list_member(node) is not None or (isinstance(node, exp.Is) and _is_column(node.this)):
+    if list_member(node) is not None or (isinstance(node, exp.Is) and is_column(node.this)):
         return False
-    constants = _constants(node)
+    constants = constants_of(node)
     spells_list = any(each.is_string and each.name.lstrip().startswith("[") for each in constants or ())
     return constants is None or spells_list or isinstance(node, exp.Contains)
 
 
-def _constants(node: Node) -> list[Node] | None:
+def constants_of(node: Node) -> list[Node] | None:
     """The other operands, where a test has one bare column and nothing else that varies."""
     if isinstance(node, exp.Column):
         return []
@@ -173,21 +174,21 @@ def _constants(node: Node) -> list[Node] | None:
         operands = [node.this, *node.expressions]
     elif isinstance(node, exp.Between) and not node.args.get("symmetric"):
         operands = [node.this, node.args["low"], node.args["high"]]
-    elif isinstance(node, _COMPARISONS + _TEXT_TESTS):
+    elif isinstance(node, _COMPARISONS + TEXT_TESTS):
         operands = [node.this, node.expression]
     else:
         return None
-    if isinstance(node, _COMPARISONS) and _is_column(operands[1]):
+    if isinstance(node, _COMPARISONS) and is_column(operands[1]):
         operands.reverse()
     varies = any(each.find(exp.Column, exp.Any, exp.All) for each in operands[1:] if not each.is_number)
-    return [each.unnest() for each in operands[1:]] if _is_column(operands[0]) and not varies else None
+    return [each.unnest() for each in operands[1:]] if is_column(operands[0]) and not varies else None
 
 
-def _list_member(node: Node) -> Node | None:
+def list_member(node: Node) -> Node | None:
     """The value, where a test asks whether a list column holds one."""
     holder, member = None, None
     if isinstance(node, exp.ArrayContains):
         holder, member = node.this, node.expression
     elif isinstance(node, exp.EQ) and isinstance(node.expression, exp.Any):
         holder, member = node.expression.this, node.this
-    return member if holder is not None and _is_column(holder) else None
+    return member if holder is not None and is_column(holder) else None

@@ -11,6 +11,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from flight_server.sources.accelerated.segments import Rows, Segment
 from flight_server.sources.lucene.jvm import Kernel, KernelError
 from flight_server.telemetry import metrics
 
@@ -30,6 +33,7 @@ class Reader:
     file_sizes: dict[str, int]
     users: int = 1
     idle_since: float = 0.0
+    segments: list[Segment] | None = None
 
 
 class Readers:
@@ -63,6 +67,15 @@ class Readers:
         with self._lock:
             reader.users -= 1
             reader.idle_since = time.monotonic()
+
+    def segments(self, reader: Reader) -> list[Segment]:
+        def segment(number: int) -> Segment:
+            name, id_ = str(reader.java.segmentName(number)).split()
+            return Segment(number, name, id_, Rows(np.array(reader.java.rowWords(number)).view(np.uint64)))
+
+        if reader.segments is None:
+            reader.segments = self.kernel.call(lambda: [*map(segment, range(reader.java.segmentCount()))])
+        return reader.segments
 
     def close_idle(self) -> None:
         before = time.monotonic() - _LINGER_SECONDS

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from flight_server.schema.buffers import spread
+from flight_server.schema.buffers import Positions, spread
 from flight_server.schema.documents.picked import Picked, top_level_names
 from flight_server.schema.kinds import TEXTS, Kind
 from flight_server.sources.fetches import Fetches
@@ -73,6 +73,13 @@ def segment_batches(scan: Any, fetches: Fetches, sizer: BatchSizer) -> Batches:
         )
         sizer.note(batch)
         yield batch
+
+
+def documents_of(scan: Any, size: int) -> Positions:
+    """The document numbers of the scan's last batch."""
+    buffer = pa.allocate_buffer(4 * size)
+    scan.copyDocumentsTo(writable_view(buffer))
+    return np.frombuffer(buffer, np.int32)
 
 
 def _ask_for(scan: Any, fetches: Fetches, numeric: Sequence[str]) -> None:

@@ -15,12 +15,16 @@ import pyarrow as pa
 from flight_server.cluster.topology import Definition
 from flight_server.schema.columns import Column, Origin
 from flight_server.schema.kinds import Kind
+from flight_server.sources.accelerated.aids import Aids, PinnedFiles
+from flight_server.sources.accelerated.segments import Segment
+from flight_server.sources.accelerated.skipping import BLOCK, SKIPPING
 from flight_server.sources.fetches import Fetches
 from flight_server.sources.lists import SAMPLE_BYTES, SAMPLE_DOCUMENTS, Witness
 from flight_server.sources.lucene.jvm import KernelError, java_errors
 from flight_server.sources.lucene.readers import Reader, Readers
-from flight_server.sources.lucene.scan import BatchSizer, segment_batches
+from flight_server.sources.lucene.scan import BatchSizer, documents_of, segment_batches
 from flight_server.sources.snapshot import Batches, Selection
+from flight_server.telemetry import metrics
 
 _SOURCE = Column("_source", "_source", Kind.JSON, origin=Origin.METADATA)
 _SPLIT_SAMPLE = 4096
@@ -29,8 +33,15 @@ _SMALL_BATCH_BYTES = 256 << 10
 
 class LuceneSnapshot:
     def __init__(
-        self, readers: Readers, reader: Reader, index: str, shard: int, definition: Definition
+        self,
+        readers: Readers,
+        reader: Reader,
+        index: str,
+        shard: int,
+        definition: Definition,
+        files: PinnedFiles,
     ) -> None:
+        self.files = files
         self._readers = readers
         self._kernel = readers.kernel
         self.reader = reader
@@ -42,11 +53,22 @@ class LuceneSnapshot:
 
     def scan(self, columns: Sequence[Column], selection: Selection) -> Batches:
         batches = self._batches(columns, selection)
-        is_selective = selection.query or selection.top or selection.seq_nos
+        is_selective = selection.query or selection.top or selection.seq_nos or selection.test
         joins = is_selective and columns and selection.enough is None
         return self._kernel.workers.ahead(_joined(batches) if joins else batches)
 
+    def scan_in_step(self, columns: Sequence[Column], selection: Selection) -> Batches:
+        """No batch is made before it is asked for."""
+        batches, run = self._batches(columns, selection), self._kernel.workers.run
+        try:
+            while (batch := run(next, batches, None)) is not None:
+                yield batch
+        finally:
+            run(batches.close)
+
     def count(self, selection: Selection) -> int:
+        if selection.segments is not None:
+            return sum(batch.num_rows for batch in self.scan([], selection))
         run = self._kernel.call if selection.query is None else self._kernel.workers.run
         return run(java_errors()(lambda: int(self._select(selection).countUpTo(2**63 - 1))))
 
@@ -55,6 +77,13 @@ class LuceneSnapshot:
 
     def close(self) -> None:
         self._readers.release(self.reader)
+
+    def segments(self) -> list[Segment]:
+        return self._readers.segments(self.reader)
+
+    def aids(self, columns: Sequence[Column], selection: Selection) -> list[Aids]:
+        """What a scan would use for each segment."""
+        return self._kernel.workers.run(java_errors()(lambda: [*self._aids(columns, selection).values()]))
 
     def try_query(self, selection: Selection) -> tuple[bool, str]:
         """Whether any row can match, and the statistics for scoring. Raises if the node is needed."""
@@ -83,10 +112,10 @@ class LuceneSnapshot:
 
     def documents_with_several(self, witness: Witness) -> pa.Array:
         seq_no = self._witnesses[witness.field]
-        return self._documents(Selection(seq_range=(seq_no, seq_no)))
+        return self._documents(Selection(seq_range=(seq_no, seq_no), accelerate=False))
 
     def sample(self) -> pa.Array:
-        return self._documents(Selection(enough=SAMPLE_DOCUMENTS))
+        return self._documents(Selection(enough=SAMPLE_DOCUMENTS, accelerate=False))
 
     def _documents(self, selection: Selection) -> pa.Array:
         def work() -> pa.Array:
@@ -106,18 +135,60 @@ class LuceneSnapshot:
         try:
             with java_errors():
                 selected = self._select(selection)
-                for segment in range(self.reader.java.segmentCount()):
-                    scan = selected.scan(segment)
-                    if scan is None:
-                        continue
-                    fetches = Fetches.sort(columns, self._index, partial(self._is_indexed, segment))
-                    if self._derives_source and fetches.needs_source:
-                        scan.deriveSource(self._kernel.model(self._definition))
-                    yield from segment_batches(scan, fetches, sizer)
+                aids = self._aids(columns, selection)
+                for segment in self._numbers(selection):
+                    yield from self._segment(selected, segment, columns, aids.get(segment, Aids()), sizer)
         except KernelError as error:
             raise KernelError(
                 f"Shard {self._shard} of {self._index!r} failed on disk ({error}); try read='rest'."
             ) from None
+
+    def _numbers(self, selection: Selection) -> Sequence[int]:
+        return range(self.reader.java.segmentCount()) if selection.segments is None else selection.segments
+
+    def _aids(self, columns: Sequence[Column], selection: Selection) -> dict[int, Aids]:
+        if not selection.accelerate or not self.files.may_serve(columns):
+            return {}
+        segments = self.segments()
+        return {
+            number: self.files.aids(segments[number], columns, selection, partial(self._is_quick, number))
+            for number in self._numbers(selection)
+        }
+
+    def _segment(
+        self, selected: Any, segment: int, columns: Sequence[Column], aids: Aids, sizer: BatchSizer
+    ) -> Batches:
+        if aids.blocks is not None:
+            skipped = self.segments()[segment].rows.counts(BLOCK)[~aids.blocks].sum()
+            metrics.ACCELERATED_ROWS.labels(SKIPPING).inc(int(skipped))
+        scan = selected.scan(segment) if aids.blocks is None or aids.blocks.any() else None
+        if scan is None:
+            return
+        if aids.blocks is not None:
+            scan.onlyBlocks(jpype.JArray.of(aids.blocks), BLOCK)
+
+        def read(wanted: Sequence[Column]) -> Batches:
+            fetches = Fetches.sort(wanted, self._index, partial(self._is_indexed, segment))
+            if self._derives_source and fetches.needs_source:
+                scan.deriveSource(self._kernel.model(self._definition))
+            return segment_batches(scan, fetches, sizer)
+
+        if aids.give_columns:
+            yield from self.files.batches(
+                self.segments()[segment],
+                columns,
+                aids,
+                lambda wanted: ((documents_of(scan, batch.num_rows), batch) for batch in read(wanted)),
+            )
+        else:
+            yield from read(columns)
+
+    def _is_quick(self, segment: int, column: Column) -> bool:
+        if column.origin is Origin.DOC_VALUES and column.kind is Kind.STRING:
+            return bool(self.reader.java.hasSmallDictionary(segment, column.mapped.path))
+        return column.origin is Origin.DOC_VALUES or (
+            column.origin is Origin.EITHER and self._is_indexed(segment, column)
+        )
 
     def _is_indexed(self, segment: int, column: Column) -> bool:
         field = column.mapped

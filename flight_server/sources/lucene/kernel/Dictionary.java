@@ -6,6 +6,7 @@ import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
 import java.util.Iterator;
 import java.util.LinkedHashMap;
+import org.apache.lucene.index.SortedSetDocValues;
 import org.apache.lucene.index.TermsEnum;
 import org.apache.lucene.util.ArrayUtil;
 import org.apache.lucene.util.BytesRef;
@@ -16,6 +17,7 @@ final class Dictionary {
     /** Copying moves whole words, so both sides keep this many spare bytes. */
     static final int SLACK = 16;
     static final long CACHE_BYTES = Runtime.getRuntime().maxMemory() / 4;
+    private static final int SAMPLED_TERMS = 16;
     private static final byte[] IPV4_PREFIX = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, -1, -1};
     // Segments never change, so an entry cannot go stale.
     private static final LinkedHashMap<String, Dictionary> CACHE = new LinkedHashMap<>(64, 0.75f, true);
@@ -29,6 +31,16 @@ final class Dictionary {
     Dictionary(int terms, boolean addresses) {
         ends = new int[terms + 1];
         this.addresses = addresses;
+    }
+
+    /** Judged by a sample of the terms. */
+    static boolean fits(SortedSetDocValues values) throws IOException {
+        long terms = values.getValueCount();
+        long sampledBytes = 0;
+        for (int i = 0; i < SAMPLED_TERMS && terms > 1024; i++) {
+            sampledBytes += values.lookupOrd(terms * i / SAMPLED_TERMS).length;
+        }
+        return terms * (8 + sampledBytes / SAMPLED_TERMS) < CACHE_BYTES / 4;
     }
 
     /** Every term, or null if they are too large to keep. */

@@ -30,7 +30,7 @@ public final class SegmentScan {
 
     private final LeafReader leaf;
     private final String segmentId;
-    private final FixedBitSet live;
+    private FixedBitSet live;
     private final Scorer scorer;
     private final DocIdSetIterator matches;
     private final boolean scored;
@@ -84,6 +84,16 @@ public final class SegmentScan {
         stored.deriver = doc -> model.deriveSource(leaf, doc);
     }
 
+    /** Leaves out each block of document numbers that is not `wanted`. */
+    public void onlyBlocks(boolean[] wanted, int blockSize) {
+        live = live.clone();
+        for (int block = 0; block < wanted.length; block++) {
+            if (!wanted[block]) {
+                live.clear(block * blockSize, (int) Math.min(live.length(), (block + 1L) * blockSize));
+            }
+        }
+    }
+
     /** Reads a batch. Returns its row count (zero at the end), then three buffer sizes for each column. */
     public int[] next(int maxRows, int byteLimit) throws IOException {
         Values[] out = scratch(columnCount());
@@ -125,6 +135,11 @@ public final class SegmentScan {
         }
     }
 
+    /** The document numbers of the last batch. */
+    public void copyDocumentsTo(ByteBuffer target) {
+        target.order(ByteOrder.LITTLE_ENDIAN).asIntBuffer().put(docs, 0, batchRows);
+    }
+
     /** The _id of a row of the last batch, for an error message. */
     public String idOf(int row) throws IOException {
         return Uid.decodeId(leaf.storedFields().document(docs[row], Set.of("_id")).getBinaryValue("_id").bytes);
@@ -164,6 +179,9 @@ public final class SegmentScan {
         scores = ArrayUtil.grow(scores, scored ? wanted : 0);
         while (waiting < wanted && nextDoc != DocIdSetIterator.NO_MORE_DOCS) {
             nextDoc = matches.nextDoc();
+            if (nextDoc != DocIdSetIterator.NO_MORE_DOCS && live.getBits()[nextDoc >> 6] == 0) {
+                nextDoc = matches.advance(live.nextSetBit(nextDoc));
+            }
             if (nextDoc != DocIdSetIterator.NO_MORE_DOCS && live.get(nextDoc)) {
                 if (scored) {
                     scores[waiting] = scorer.score();
@@ -178,9 +196,13 @@ public final class SegmentScan {
         int[] found = docs;
         int count = waiting;
         int doc = nextDoc;
-        for (int end = live.length(); doc < end && count < wanted; doc++) {
-            found[count] = doc;
-            count += (int) (words[doc >> 6] >>> doc) & 1;
+        for (int end = live.length(); doc < end && count < wanted; ) {
+            long word = words[doc >> 6] & (-1L << doc);
+            int first = doc & ~63;
+            for (; word != 0 && count < wanted; word &= word - 1) {
+                found[count++] = first + Long.numberOfTrailingZeros(word);
+            }
+            doc = word == 0 ? (int) Math.min(end, first + 64L) : first + Long.numberOfTrailingZeros(word);
         }
         waiting = count;
         nextDoc = doc;

@@ -6,6 +6,7 @@ import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.Base64;
+import java.util.HexFormat;
 import java.util.List;
 import org.apache.lucene.index.DirectoryReader;
 import org.apache.lucene.index.DocValues;
@@ -14,6 +15,7 @@ import org.apache.lucene.index.FieldInfo;
 import org.apache.lucene.index.LeafReader;
 import org.apache.lucene.index.LeafReaderContext;
 import org.apache.lucene.index.NumericDocValues;
+import org.apache.lucene.index.SegmentInfo;
 import org.apache.lucene.index.SegmentInfos;
 import org.apache.lucene.index.SoftDeletesDirectoryReaderWrapper;
 import org.apache.lucene.index.SortedNumericDocValues;
@@ -26,6 +28,7 @@ import org.apache.lucene.store.NoLockFactory;
 import org.apache.lucene.util.Bits;
 import org.apache.lucene.util.FixedBitSet;
 import org.apache.lucene.util.IOUtils;
+import org.opensearch.common.lucene.Lucene;
 
 /** The latest commit of one shard, opened read-only. It stays readable after the node deletes its files. */
 public final class Snapshot {
@@ -87,6 +90,23 @@ public final class Snapshot {
 
     public int segmentCount() {
         return rows.length;
+    }
+
+    /** Its name and its id, with a space between. */
+    public String segmentName(int segment) {
+        SegmentInfo info = Lucene.segmentReader(leaf(segment)).getSegmentInfo().info;
+        return info.name + " " + HexFormat.of().formatHex(info.getId());
+    }
+
+    public long[] rowWords(int segment) throws IOException {
+        return rows(segment).getBits();
+    }
+
+    /** Whether the field's terms are few enough to be kept decompressed. */
+    public boolean hasSmallDictionary(int segment, String field) throws IOException {
+        DocValuesType type = docValuesType(leaf(segment), field);
+        return type == DocValuesType.NONE
+                || type == DocValuesType.SORTED_SET && Dictionary.fits(leaf(segment).getSortedSetDocValues(field));
     }
 
     public long rowCount() throws IOException {

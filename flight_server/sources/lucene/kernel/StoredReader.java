@@ -25,6 +25,9 @@ import org.opensearch.index.mapper.Uid;
  */
 final class StoredReader extends StoredFieldVisitor {
     static final int COLUMNS = 4;
+    /** Each run of rows is read in sequence if its documents lie closer together than this gap. */
+    private static final int RUN = 16;
+    private static final int DENSE_GAP = 16;
 
     /** Rebuilds the _source of an index that stores none. */
     interface Deriver {
@@ -67,14 +70,12 @@ final class StoredReader extends StoredFieldVisitor {
         sources = out[0];
         ids = out[1];
         routings = out[2];
-        // The merge reader decompresses a whole block once; the other, a part of one for each document.
-        boolean dense = rows > 16 && (docs[rows - 1] - docs[0]) / rows < 16;
-        if (dense && sequential == null) {
-            sequential = random.getMergeInstance();
-        }
-        StoredFieldsReader reader = dense ? sequential : random;
+        StoredFieldsReader reader = random;
         long picked = 0;
         for (int row = 0; row < rows; row++) {
+            if (row % RUN == 0 && row + RUN < rows) {
+                reader = docs[row + RUN] - docs[row] < RUN * DENSE_GAP ? sequential() : random;
+            }
             source = null;
             if (visits) {
                 reader.document(docs[row], this);
@@ -94,6 +95,14 @@ final class StoredReader extends StoredFieldVisitor {
             }
         }
         return rows;
+    }
+
+    /** It decompresses a whole block once; the other reader, a part of one for each document. */
+    private StoredFieldsReader sequential() {
+        if (sequential == null) {
+            sequential = random.getMergeInstance();
+        }
+        return sequential;
     }
 
     @Override

@@ -1,0 +1,1 @@
+"""Builds and removes acceleration files, as definitions and segments come and go."""

@@ -1,0 +1,215 @@
+"""For each kind of structure: which files a segment needs, and how they are made."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from flight_server.cluster.topology import Engine, Target
+from flight_server.execution.jobs import narrowed, run_job
+from flight_server.operators.steps import Bench
+from flight_server.planning.outline import Outline, Scan, groups_of
+from flight_server.planning.views.contents import Contents, index_of
+from flight_server.schema.columns import Column, Origin, digest_of, separate_reads
+from flight_server.schema.kinds import Kind
+from flight_server.schema.mapping import ancestors
+from flight_server.sources.accelerated.files import DerivedFile, Header
+from flight_server.sources.accelerated.segments import Segment
+from flight_server.sources.accelerated.skipping import Summariser, can_summarise
+from flight_server.sources.accelerated.store import Store
+from flight_server.sources.snapshot import Batches, Selection, Snapshot
+from shardflight.definitions import CoveringIndex, MaterializedView, SkippingIndex, Structure
+from shardflight.errors import InvalidRequest
+from shardflight.request import Request
+
+_NEVER_COVERED = ("_index", "_score")
+
+
+@dataclass(frozen=True)
+class Site:
+    """One shard copy, open for building."""
+
+    snapshot: Snapshot
+    folder: str
+    store: Store
+    bench: Bench
+
+
+def expression_of(definition: Structure) -> str:
+    return index_of(definition.sql) if isinstance(definition, MaterializedView) else definition.index
+
+
+def recipe_for(definition: Structure, target: Target, engine: Engine) -> Recipe:
+    if isinstance(definition, MaterializedView):
+        return ViewRecipe(definition, target, engine)
+    if isinstance(definition, CoveringIndex):
+        return CoveringRecipe(definition, target, engine)
+    return SkippingRecipe(definition, target, engine)
+
+
+class Recipe(ABC):
+    """`scan` and `group` tell how the segment's index is read."""
+
+    definition: Structure
+    outline: Outline
+    # Whether it reads a column as a list once a document shows that it is one.
+    adapts_to_lists = False
+
+    @abstractmethod
+    def check(self, scan: Scan) -> None:
+        """Refuses a definition that can never be built."""
+
+    @abstractmethod
+    def needed(self, scan: Scan, group: int) -> list[Column]:
+        """The columns without which a segment is not built."""
+
+    def takes(self, column: Column) -> bool:
+        """Whether it also builds this form of a column, if a read asks for it."""
+        return False
+
+    @abstractmethod
+    def keeps(self, scan: Scan, group: int, segment: Segment, file: DerivedFile) -> bool: ...
+
+    @abstractmethod
+    def build(
+        self, scan: Scan, group: int, segment: Segment, columns: Sequence[Column], site: Site
+    ) -> list[DerivedFile]:
+        """No two of the columns have the same path."""
+
+    def _header(self, segment: Segment, columns: Iterable[Column], basis: str) -> Header:
+        paths = {column.key: column.path for column in columns}
+        return Header(
+            self.definition.kind, self.definition.name, segment.id, segment.rows.packed(), paths, basis
+        )
+
+
+class _ColumnRecipe(Recipe):
+    adapts_to_lists = True
+
+    def __init__(self, definition: CoveringIndex | SkippingIndex, target: Target, engine: Engine) -> None:
+        self.definition = definition
+        self.outline = Outline(
+            Request(index=definition.index, columns=[*definition.columns]), target, engine, 0
+        )
+        self._made_by = digest_of(definition)
+        self._bases = [f"{self._made_by} {digest_of(group.definition)}" for group in self.outline.groups]
+
+    def needed(self, scan: Scan, group: int) -> list[Column]:
+        reads = separate_reads(scan.columns[group].values())
+        return [column for path, column in reads.items() if path not in _NEVER_COVERED]
+
+    def keeps(self, scan: Scan, group: int, segment: Segment, file: DerivedFile) -> bool:
+        """A changed mapping leaves alone the columns that it does not touch."""
+        header = file.header
+        return file.rows.includes(segment.rows) and (
+            header.basis == self._bases[group]
+            or (
+                header.basis.startswith(self._made_by)
+                and any(column.key in header.columns for column in self.needed(scan, group))
+            )
+        )
+
+    def _read(self, segment: Segment, columns: Sequence[Column], site: Site) -> Batches:
+        keyed = [replace(column, name=column.key) for column in columns]
+        return site.snapshot.scan(keyed, Selection(accelerate=False, segments=(segment.number,)))
+
+
+class CoveringRecipe(_ColumnRecipe):
+    def check(self, scan: Scan) -> None:
+        if "_score" in scan.shapes:
+            raise InvalidRequest("_score cannot be covered: it depends on the query.")
+
+    def takes(self, column: Column) -> bool:
+        """A member is stored once more, by itself, only if it would otherwise come from _source."""
+        covered = self.outline.choice.outputs
+        return column.path in covered or (
+            column.origin is Origin.SOURCE and any(each in covered for each in ancestors(column.path))
+        )
+
+    def build(
+        self, scan: Scan, group: int, segment: Segment, columns: Sequence[Column], site: Site
+    ) -> list[DerivedFile]:
+        schema = pa.schema([column.arrow_field.with_name(column.key) for column in columns])
+        header = self._header(segment, columns, self._bases[group])
+        batches = site.store.forecast(self._read(segment, columns, site), len(segment.rows))
+        return [site.store.write(site.folder, segment, header, schema, batches)]
+
+
+class SkippingRecipe(_ColumnRecipe):
+    definition: SkippingIndex
+
+    def check(self, scan: Scan) -> None:
+        for path in self.definition.columns:
+            shape = scan.shapes.get(path)
+            if shape is None or not can_summarise(shape.kind) or path in _NEVER_COVERED:
+                raise InvalidRequest(
+                    f"{path!r} cannot be summarised; name single fields of text, numbers, dates or booleans."
+                )
+
+    def needed(self, scan: Scan, group: int) -> list[Column]:
+        return [*filter(self.takes, super().needed(scan, group))]
+
+    def takes(self, column: Column) -> bool:
+        return column.path in self.definition.columns and can_summarise(column.kind)
+
+    def build(
+        self, scan: Scan, group: int, segment: Segment, columns: Sequence[Column], site: Site
+    ) -> list[DerivedFile]:
+        site.store.check_room(1)
+        summarisers = [Summariser(each, self.definition.columns[each.path], segment.rows) for each in columns]
+        for batch in self._read(segment, columns, site):
+            for summariser, values in zip(summarisers, batch.columns, strict=True):
+                summariser.add(values)
+        headers = [self._header(segment, [column], self._bases[group]) for column in columns]
+        return [
+            site.store.write(site.folder, segment, header, each.schema, each.batches())
+            for header, each in zip(headers, summarisers, strict=True)
+        ]
+
+
+class ViewRecipe(Recipe):
+    def __init__(self, definition: MaterializedView, target: Target, engine: Engine) -> None:
+        self.definition = definition
+        self._contents = Contents(definition, [group.mapping for group in groups_of(target, engine)])
+        read = self._contents.read
+        self.outline = Outline(
+            Request(index=read.index, columns=read.columns), target, engine, 0, read.condition
+        )
+        self._bases = [self._contents.view.basis(group) or "" for group in self.outline.groups]
+        self._schema: tuple[Scan, pa.Schema] | None = None
+        # Stands for the view's SQL among the columns, so that a view of no column needs a file too.
+        self._itself = Column("", digest_of(definition), Kind.STRING)
+
+    def check(self, scan: Scan) -> None:
+        self._schema_under(scan)
+        if not all(self._bases):
+            raise InvalidRequest("A view cannot read an alias whose filter may depend on the clock.")
+
+    def needed(self, scan: Scan, group: int) -> list[Column]:
+        return [self._itself, *scan.columns[group].values()]
+
+    def keeps(self, scan: Scan, group: int, segment: Segment, file: DerivedFile) -> bool:
+        keys = {column.key for column in self.needed(scan, group)}
+        is_alike = file.header.basis == self._bases[group] and file.header.columns.keys() == keys
+        return is_alike and file.rows.same_as(segment.rows)
+
+    def build(
+        self, scan: Scan, group: int, segment: Segment, columns: Sequence[Column], site: Site
+    ) -> list[DerivedFile]:
+        self.check(scan)
+        site.store.check_room(1)
+        schema = self._schema_under(scan)
+        job = narrowed(self._contents.job(scan, group), segments=(segment.number,))
+        partials = run_job(site.snapshot, job, schema, site.bench, lambda _: None)
+        batches = (batch.rename_columns(schema.names).cast(schema) for batch in partials)
+        header = self._header(segment, self.needed(scan, group), self._bases[group])
+        return [site.store.write(site.folder, segment, header, schema, batches)]
+
+    def _schema_under(self, scan: Scan) -> pa.Schema:
+        if self._schema is None or self._schema[0] is not scan:
+            self._schema = scan, self._contents.schema(scan)
+        return self._schema[1]

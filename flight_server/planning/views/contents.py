@@ -1,0 +1,92 @@
+"""A view's SQL as what is stored for each segment."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import pyarrow as pa
+from sqlglot import exp
+
+from flight_server.cluster.topology import Definition, Engine
+from flight_server.operators.steps import Aggregate
+from flight_server.planning.outline import Scan
+from flight_server.planning.sql.aggregates import Split, Unsplittable, inputs_of, travelling_schema
+from flight_server.planning.sql.parsing import (
+    conjuncts,
+    function_name,
+    is_volatile,
+    parse_unbound,
+    reads_clock,
+    render,
+)
+from flight_server.planning.sql.search import searches_in
+from flight_server.planning.sql.simple import SimpleSelect
+from flight_server.planning.sql.statement import Parsed
+from flight_server.planning.sql.tables import named
+from flight_server.planning.tasks import Job
+from flight_server.planning.views.matching import View
+from flight_server.schema.mapping import IndexMapping, parse_mapping
+from shardflight.definitions import MaterializedView
+from shardflight.errors import InvalidRequest
+
+_SHAPE = (
+    "A view is one SELECT from one index or pattern, with no join, subquery or window, that groups or "
+    "aggregates by count, sum, min, max and avg."
+)
+_TIME = "Group by time, as in date_trunc('hour', timestamp), and filter when you read the view."
+
+
+@lru_cache(maxsize=1024)
+def index_of(sql: str) -> str:
+    """Refuses SQL whose answer can change while the documents do not."""
+    tree = parse_unbound(sql, "The SQL")
+    if reads_clock(tree) or is_volatile(tree):
+        raise InvalidRequest(f"A view cannot depend on the clock or on chance. {_TIME}")
+    for search in searches_in(tree):
+        if function_name(search) in ("dsl", "query_string"):
+            raise InvalidRequest(
+                f"A view cannot use {function_name(search)}(); use SQL conditions or match()."
+            )
+    indexes = Parsed(sql, 0).indexes
+    if len(indexes) != 1:
+        raise InvalidRequest(_SHAPE)
+    if "<" in indexes[0]:
+        raise InvalidRequest(f"A view cannot name its index by date math. {_TIME}")
+    return indexes[0]
+
+
+@lru_cache(maxsize=256)
+def view_over(definition: MaterializedView, indexes: tuple[Definition, ...], engine: Engine) -> View:
+    return Contents(definition, [parse_mapping(each, engine) for each in indexes]).view
+
+
+class Contents:
+    def __init__(self, definition: MaterializedView, mappings: Sequence[IndexMapping]) -> None:
+        select = Parsed(definition.sql, 0).divided({index_of(definition.sql): mappings})
+        if not isinstance(select, SimpleSelect):
+            raise InvalidRequest(_SHAPE)
+        (self.read,) = select.reads
+        if any(column.name == "_score" for column in select.tree.find_all(exp.Column)):
+            raise InvalidRequest("A view cannot use _score, which changes with every document that is added.")
+        try:
+            self._split = Split(select.tree, self.read.columns)
+        except Unsplittable:
+            raise InvalidRequest(_SHAPE) from None
+        self._split.also_count()
+        self.view = View(
+            definition.name, conjuncts(self.read.condition), self._split.keys, self._split.partials
+        )
+
+    def schema(self, scan: Scan) -> pa.Schema:
+        inputs = inputs_of(scan, self.read.columns)
+        try:
+            partials = travelling_schema(self._split.partial_sql(), inputs)
+            self._split.final_sql(inputs, partials)
+        except Unsplittable:
+            raise InvalidRequest(_SHAPE) from None
+        return named(partials, [render(each) for each in (*self.view.keys, *self.view.partials)])
+
+    def job(self, scan: Scan, group: int) -> Job:
+        paths = self.read.columns
+        return scan.job(group, paths, [Aggregate(self._split.partial_sql(), tuple(paths))])

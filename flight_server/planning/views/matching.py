@@ -1,0 +1,106 @@
+"""Whether a view's partial aggregates can stand for those of a statement, and how they become them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import duckdb
+from sqlglot import exp
+
+from flight_server.operators.steps import Filter, Project, Step
+from flight_server.planning.outline import Group, Scan
+from flight_server.planning.sql.parsing import Node, render
+from flight_server.planning.sql.references import internal_sql, paths_in
+from flight_server.planning.sql.search import searches_in
+from flight_server.planning.tasks import Stored
+from flight_server.schema.columns import digest_of
+
+# Values of these types can differ and still fall in one group, or change their type on the way through Arrow.
+_LOSSY_KEY = re.compile(r"FLOAT|DOUBLE|INTERVAL|HUGEINT|JSON")
+
+
+class _Unmatched(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class View:
+    """With its columns resolved. Each stored column is named by its SQL."""
+
+    name: str
+    conditions: Sequence[Node]
+    keys: Sequence[Node]
+    partials: Sequence[Node]
+
+    def basis(self, group: Group) -> str | None:
+        """All but rows and columns that its partials depend on. None if an alias's filter may vary."""
+        if re.search(r"now|script|random|wrapper", str(group.alias_filter)):
+            return None
+        conditions = sorted(_texts(self.conditions))
+        return digest_of([conditions, group.definition, group.alias_filter, duckdb.__version__])
+
+
+@dataclass(frozen=True)
+class Match:
+    view: View
+    steps: tuple[Step, ...]
+
+    def stored(self, scan: Scan, group: int) -> Stored | None:
+        basis = self.view.basis(scan.outline.groups[group])
+        if basis is None:
+            return None
+        columns = scan.columns[group].values()
+        lists = tuple(each.path for column in columns for each in column.walk() if each.is_list)
+        return Stored(self.view.name, basis, tuple(column.key for column in columns), lists, self.steps)
+
+
+def best_match(wanted: View, views: Sequence[View], type_of: Callable[[Node], str]) -> Match | None:
+    """`wanted` is the statement. A view with fewer keys has fewer rows."""
+    for view in sorted(views, key=lambda each: (len(each.keys), -len(each.conditions))):
+        try:
+            return Match(view, _steps(wanted, view, type_of))
+        except _Unmatched:
+            continue
+    return None
+
+
+def _steps(wanted: View, view: View, type_of: Callable[[Node], str]) -> tuple[Step, ...]:
+    """They give keys k0... and partials p0..., as the statement's own job does."""
+    keys, conditions = _texts(view.keys), _texts(view.conditions)
+    if not conditions <= _texts(wanted.conditions) or not _texts(wanted.partials) <= _texts(view.partials):
+        raise _Unmatched
+
+    def over_keys(node: Node) -> Node:
+        if node in view.keys and render(node) in keys and not _LOSSY_KEY.search(type_of(node)):
+            return _stored(node)
+        if isinstance(node, exp.Column):
+            raise _Unmatched
+        return node
+
+    left = [each for each in wanted.conditions if render(each) not in conditions]
+    if any(map(searches_in, left)):
+        raise _Unmatched
+    tests = [each.transform(over_keys) for each in left]
+    values = [_stored(key) if render(key) in keys else key.transform(over_keys) for key in wanted.keys]
+    outputs = {f"k{i}": value for i, value in enumerate(values)}
+    outputs |= {f"p{i}": _stored(partial) for i, partial in enumerate(wanted.partials)}
+    computed = [each for each in outputs.values() if not isinstance(each, exp.Column)]
+    project = Project(
+        tuple((name, each.name if isinstance(each, exp.Column) else None) for name, each in outputs.items()),
+        tuple(internal_sql(each, paths_in(*computed)) for each in computed),
+        paths_in(*computed),
+    )
+    if not tests:
+        return (project,)
+    tested = paths_in(*tests)
+    return Filter(" AND ".join(f"({internal_sql(each, tested)})" for each in tests), tested), project
+
+
+def _texts(nodes: Sequence[Node]) -> set[str]:
+    return {*map(render, nodes)}
+
+
+def _stored(node: Node) -> Node:
+    return exp.column(render(node), quoted=True)

@@ -1,0 +1,72 @@
+"""Statements and requests that name a view. The view's own SQL is planned, as a table of the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
+
+from sqlglot import exp
+
+from flight_server.planning.results import Pinned, Result
+from flight_server.planning.sql.general import GeneralSelect
+from flight_server.planning.sql.parsing import Node, parse, render
+from flight_server.planning.sql.statement import Parsed, Select
+from flight_server.planning.sql.tables import index_name
+from flight_server.schema.mapping import IndexMapping
+from shardflight.errors import InvalidRequest
+from shardflight.request import Request
+
+
+def as_sql(request: Request, name: str, now: int) -> str:
+    """The request, whose `index` is this view."""
+    for key in ("query", "spatial", "join"):
+        if getattr(request, key) is not None:
+            raise InvalidRequest(f"{name!r} is a view, which takes no {key!r}; use 'where' or 'sql'.")
+    asked = list(dict.fromkeys(request.columns or ["*"]))
+    left_out = [exp.column(each[1:], quoted=True) for each in asked if each.startswith("-")]
+    named = [each for each in asked if not each.startswith("-")]
+    items: list[Node] = [exp.column(each, quoted=True) for each in named]
+    if "*" in named or not named:
+        if len(named) > 1:
+            raise InvalidRequest(f"{name!r} is a view, which has no columns beyond '*', so no '_id' either.")
+        items = [exp.Star(except_=left_out or None)]
+    select = exp.select(*items).from_(exp.table_(name, quoted=True))
+    if (request.where or "").strip():
+        condition = parse(request.where or "", "'where'", now)
+        if condition.find(exp.Query, exp.Table):
+            raise InvalidRequest("'where' is a condition on one row; for a subquery use 'sql'.")
+        select = select.where(condition)
+    for by in request.sort:
+        column = exp.column(by.field, quoted=True)
+        select = select.order_by(exp.Ordered(this=column, desc=by.order == "desc", nulls_first=False))
+    return render(select if request.limit is None else select.limit(request.limit))
+
+
+class OverViews:
+    """`select_of` plans a view's SQL, for each of the statement's tables that `mappings` lacks."""
+
+    def __init__(
+        self,
+        parsed: Parsed,
+        mappings: Mapping[str, Sequence[IndexMapping]],
+        select_of: Callable[[str], Select],
+    ) -> None:
+        self._views: dict[str, Select] = {}
+        self._is_whole_view = len(parsed.tables) == 1 and parsed.tree == exp.select("*").from_(
+            parsed.tables[0].copy()
+        )
+        indexes = [table for table in parsed.tables if index_name(table) in mappings]
+        for table in [each for each in parsed.tables if index_name(each) not in mappings]:
+            self._views[name := f"view {len(self._views)}"] = select_of(index_name(table))
+            GeneralSelect.rename(table, name)
+        self._outer = GeneralSelect(parsed.tree, indexes, mappings)
+        self.reads = [read for select in (*self._views.values(), self._outer) for read in select.reads]
+
+    def result(self, pinned: Sequence[Pinned]) -> Result:
+        reads = iter(pinned)
+        views = {name: each.result([*islice(reads, len(each.reads))]) for name, each in self._views.items()}
+        if self._is_whole_view:
+            return next(iter(views.values()))
+        result = self._outer.result([*reads], {name: each.endpoints[0][0] for name, each in views.items()})
+        result.steps[:0] = [step for each in views.values() for step in each.steps]
+        return result

@@ -1,0 +1,1 @@
+"""What is derived from segments, kept in files beside the shard."""

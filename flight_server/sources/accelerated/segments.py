@@ -1,0 +1,59 @@
+"""A segment's identity, and which of its documents are rows."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import numpy.typing as npt
+
+from flight_server.schema.buffers import Positions
+
+
+class Rows:
+    """A set of document numbers, as Lucene's words of 64 bits."""
+
+    def __init__(self, words: npt.NDArray[np.uint64]) -> None:
+        self._words = words
+
+    @classmethod
+    def unpacked(cls, packed: bytes) -> Rows:
+        return cls(np.frombuffer(zlib.decompress(packed), "<u8"))
+
+    def packed(self) -> bytes:
+        return zlib.compress(self._words.astype("<u8").tobytes(), 1)
+
+    def __len__(self) -> int:
+        return int(self._before[-1])
+
+    def same_as(self, other: Rows) -> bool:
+        return np.array_equal(self._words, other._words)
+
+    def includes(self, other: Rows) -> bool:
+        return len(self._words) == len(other._words) and not (other._words & ~self._words).any()
+
+    def ranks(self, documents: Positions) -> Positions:
+        """How many of the set lie before each document."""
+        below = (np.uint64(1) << (documents & 63).astype(np.uint64)) - np.uint64(1)
+        ranks: Positions = self._before[documents >> 6] + np.bitwise_count(
+            self._words[documents >> 6] & below
+        )
+        return ranks
+
+    def counts(self, block: int) -> Positions:
+        """How many lie in each run of `block` document numbers, a multiple of 64."""
+        return np.diff(self._before[: len(self._words) : block // 64], append=len(self))
+
+    @cached_property
+    def _before(self) -> Positions:
+        return np.append(0, np.cumsum(np.bitwise_count(self._words), dtype=np.int64))
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    number: int  # its place in the commit
+    name: str
+    id: str  # random, and the same for as long as its documents are
+    rows: Rows
