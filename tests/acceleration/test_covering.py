@@ -94,7 +94,7 @@ def test_a_list_that_planning_cannot_foresee_still_fails_a_scalar_read(client, d
     state = define("covering_index", index=index.name)
     assert state.state == "ready"
     with pytest.raises(UnforeseenList):
-        list(client.scan(index.name).to_batches())
+        client.scan(index.name).to_reader().read_all()
     assert state.name in used(client.scan(index.name, arrays=["note"]))
     assert same_as_plain(client.scan, index.name)["note"][-1].as_py() == ["a", "b"]
 

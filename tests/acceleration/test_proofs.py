@@ -37,7 +37,7 @@ def test_a_list_is_never_hidden_by_its_doc_values(client, make_index3):
     index = make_index3(FIELDS, [*documents(range(1200)).values(), *lists])
     for _ in range(2):
         with pytest.raises(UnforeseenList):
-            list(client.scan(index.name, columns=["title"]).to_batches())
+            client.scan(index.name, columns=["title"]).to_reader().read_all()
 
 
 def test_proved_reads_equal_rest(builder, client, make_index3):

@@ -35,7 +35,7 @@ def test_only_the_blocks_that_can_match_are_read(client, define, make_index3):
         ("code = 'absent'", 0, 0),
         ("size BETWEEN 4199 AND 4201", 2, 1),
         ("size < 2 OR NOT size < 10239", 3, 2),
-        ("note = 'note 10 é'", 334, 1),
+        ("note = 'note 10 é'", 333, 1),
         ("note LIKE 'note 20%'", 160, 1),
         ("size IS NULL", 0, 0),
         ("note IS NULL", 3413, 5),

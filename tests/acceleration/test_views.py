@@ -72,7 +72,7 @@ def test_updates_and_deletes_count_at_once(builder, client, define, index, view)
         ("SELECT AVG(x.Size), count(size) FROM t x WHERE team LIKE '%1' AND size >= 10", True),
         ("SELECT upper(team), max(code) FROM t WHERE size >= 10 AND n // 100 < 4 GROUP BY 1", True),
         ("SELECT count(DISTINCT team) FROM t WHERE size >= 10 AND title = 'title 3'", True),
-        ("SELECT count(*) FROM t WHERE size >= 10 AND team = 'none'", True),
+        ("SELECT count(*) FROM t WHERE size >= 10 AND team > 'team 3' AND n // 100 = 77", True),
         ("SELECT DISTINCT team FROM t WHERE size >= 10", True),
         ("SELECT team, sum(size) FROM t GROUP BY 1", False),
         ("SELECT team, sum(size) FROM t WHERE size >= 11 GROUP BY 1", False),
