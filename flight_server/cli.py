@@ -106,6 +106,15 @@ def serve(
     external_root: Annotated[
         list[str] | None, _flag("external_root", "Where collections may lie; repeatable.", metavar="URI")
     ] = None,
+    external_partitions: Annotated[
+        int | None,
+        _flag(
+            "external_partitions",
+            "Partitions of a collection that it offers.",
+            min=0,
+            show_default="--threads",
+        ),
+    ] = None,
     acceleration_budget: Annotated[
         float, _flag("acceleration_budget", "MiB of --state-dir for acceleration files.", min=0)
     ] = 10240,
@@ -184,6 +193,7 @@ def serve(
         max_pins=max_pins,
         max_read_rate=max_read_rate and max_read_rate * 1e6,
         external_roots=tuple(external_root or ()),
+        external_partitions=external_partitions,
         acceleration_bytes=int(acceleration_budget * 2**20),
         upkeep_seconds=upkeep_interval,
         upkeep_share=upkeep_share,

@@ -10,11 +10,12 @@ from typing import Any, Self, Unpack
 from urllib.parse import unquote, urlsplit
 
 import msgspec
+import pyarrow as pa
 
 from shardflight.connection import Connection, Settings
 from shardflight.definitions import DefinitionList, DefinitionState, DropBody, definition_from
 from shardflight.errors import InvalidRequest
-from shardflight.options import ReadOptions, ScanOptions, build_request
+from shardflight.options import ReadOptions, ScanOptions, build_request, encode_schema
 from shardflight.private_server import PrivateServer
 from shardflight.protocol import Diagnosis, LeaseList, LeaseState
 from shardflight.scan import Scan
@@ -70,6 +71,8 @@ class Client:
 
     def define(self, kind: str, name: str, **keys: Any) -> DefinitionState:
         """Adds a covering or skipping index, a view or a collection. Returns when it is built."""
+        if isinstance(keys.get("schema"), pa.Schema):
+            keys["schema"] = encode_schema(keys["schema"])
         body = msgspec.json.encode(definition_from({**keys, "kind": kind, "name": name}))
         reply = self._connection.action("define", body, timeout=_BUILD_SECONDS)
         return msgspec.json.decode(reply, type=DefinitionState)

@@ -22,6 +22,8 @@ from flight_server.cluster.topology import Target
 from flight_server.execution.access import Access
 from flight_server.execution.consulting import structures_used
 from flight_server.execution.definitions import Definitions
+from flight_server.execution.external import Collections
+from flight_server.execution.external_lookup import Lookup
 from flight_server.execution.keeper import Keeper
 from flight_server.execution.leases import Lease, LeaseTable
 from flight_server.execution.messages import KeepTasks
@@ -32,6 +34,7 @@ from flight_server.execution.signing import Signer
 from flight_server.execution.tickets import INLINE_BYTES, Kept, Ticket, digest, pack
 from flight_server.execution.watch import Watch
 from flight_server.planning.explanation import explanation
+from flight_server.planning.external.outline import FilesOutline
 from flight_server.planning.results import Partition, Pinned, Result
 from flight_server.planning.sql.parsing import Node
 from flight_server.schema.saved import saved_schema
@@ -73,6 +76,7 @@ class Coordinator:
     rest: RestPinner
     signer: Signer
     definitions: Definitions
+    collections: Collections
     access: Access | None = field(default=None, kw_only=True)
 
     @contextmanager
@@ -89,13 +93,16 @@ class Coordinator:
             raise Unavailable("This server is shutting down; plan the read at another.")
         began = time.monotonic()
         now = time.time_ns() // 1_000_000 if request.now is None else request.now
-        outlining = Outlining(self.discovery, self.definitions, request, now)
+        outlining = self.outlining(request, now)
         outlines, finish = outlining.run(parameters)
         lease, numbers = self.keeper.acquire(access=self.access), itertools.count()
         try:
             with self.leases.using(lease.terms.id, Watch()):
-                reads = []
+                reads: list[Pinned] = []
                 for outline in outlines:
+                    if isinstance(outline, FilesOutline):
+                        reads.append(outlining.lookup.pinned(outline, lease, numbers))
+                        continue
                     pins = self.pin(outline, lease, numbers)
                     reads.append(
                         Pinned(outline.scan(pins.lists, pins.statistics), pins.partitions, pins.rows)
@@ -120,6 +127,10 @@ class Coordinator:
         else:
             audit("Planned", lease=lease.terms.id, indexes=indexes, paths=paths, seconds=round(seconds, 4))
         return Plan(request, now, lease, reads, result)
+
+    def outlining(self, request: Request, now: int) -> Outlining:
+        lookup = Lookup(self.discovery, self.collections, self.access)
+        return Outlining(lookup, self.definitions, self.discovery.engine(), request, now)
 
     def explain(self, request: Request) -> Json:
         with self.trying(request) as plan:
@@ -169,6 +180,8 @@ class Coordinator:
                     partition.rows,
                     partition.number,
                     part.uuid or "",
+                    partition.files,
+                    partition.size,
                 )
             replaceable = part is not None and part.uuid is not None and not scored and not joined
             ticket = Ticket(

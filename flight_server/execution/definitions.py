@@ -93,6 +93,9 @@ class Definitions:
             raise NotFound(f"The definition {name!r} is ignored. {catalog.ignored[name]}")
         return catalog.usable.get(name)
 
+    def last_known(self, name: str) -> Defined | None:
+        return self.known.get(_as_defined(name, self.known))
+
     def add(self, definition: Defined) -> None:
         """The same definition may be added again."""
         name, text = definition.name, msgspec.json.encode(definition).decode()
@@ -100,7 +103,7 @@ class Definitions:
             raise InvalidRequest(f"The definition is over the limit of {MAX_DEFINITION_BYTES >> 10} KiB.")
 
         def put(entries: dict[str, _Entry]) -> None:
-            if (taken := entries.get(_as_defined(name, entries))) and taken.text != text:
+            if (taken := entries.get(_as_defined(name, entries))) and _meaning(taken.text) != _meaning(text):
                 raise InvalidRequest(f"{name!r} is already defined otherwise; drop it first.")
             entries[name] = _Entry(text, _signature(self._keys()[0], text))
             if len(entries) > MAX_DEFINITIONS:
@@ -169,6 +172,11 @@ def own_key(state_dir: Path) -> bytes:
 def _as_defined(name: str, names: Iterable[str]) -> str:
     """Case does not count, as SQL has none."""
     return next((each for each in names if each.lower() == name.lower()), name)
+
+
+def _meaning(text: str) -> Json:
+    """To define a collection again is to look at its files anew."""
+    return {**msgspec.json.decode(text), "inferred": None}
 
 
 def _signature(key: bytes, text: str) -> str:

@@ -41,12 +41,12 @@ class Lookup:
         self._files: dict[Outline, tuple[Listing, list[Entry]]] = {}
 
     def index(self, name: str) -> Target:
-        if isinstance(found := self._find(name), Table):
+        if isinstance(found := self.find(name), Table):
             raise InvalidRequest(f"'join' needs indexes, and {name!r} is a collection; join it in 'sql'.")
         return found
 
     def mappings(self, name: str) -> list[IndexMapping]:
-        if isinstance(found := self._find(name), Table):
+        if isinstance(found := self.find(name), Table):
             return [found.mapping]
         return [each.mapping for each in groups_of(found, self._discovery.engine())]
 
@@ -54,7 +54,7 @@ class Lookup:
         """`read` is the statement's, where the request stands for one of its tables."""
         name = request.index or ""
         condition: Node | None = read.condition if read else None
-        if not isinstance(table := self._find(name), Table):
+        if not isinstance(table := self.find(name), Table):
             joined_by = read.joined_by if read else ()
             return Outline(request, table, self._discovery.engine(), now, condition, joined_by)
         outline = FilesOutline(request, table, now, condition, in_sql=read is not None)
@@ -84,7 +84,7 @@ class Lookup:
     def pinned(self, outline: FilesOutline, lease: Lease, numbers: Iterator[int]) -> FilesPinned:
         return self._collections.pinned(outline, *self._files[outline], lease, numbers)
 
-    def _find(self, name: str) -> Target | Table:
+    def find(self, name: str) -> Target | Table:
         if name not in self._found:
             try:
                 self._found[name] = self._discovery.resolve(name)

@@ -104,6 +104,15 @@ class FetchTask(msgspec.Struct, tag=True):
     digest: bytes
 
 
+class Offer(msgspec.Struct, tag=True):
+    uri: str  # a collection's
+
+
+class Offering(msgspec.Struct):
+    partitions: int
+    advertise: str | None
+
+
 class Renew(msgspec.Struct, tag=True):
     lease: str
     relay: bool = False  # asks the coordinator to pass it on to the holders
@@ -167,7 +176,9 @@ class Use(msgspec.Struct):
 
 
 Accelerating = Build | Drop | Survey | Consult
-Message = Accelerating | Hello | Examine | PinOrder | KeepTasks | FetchTask | Renew | Release | ListLeases
+Message = (
+    Accelerating | Hello | Examine | PinOrder | KeepTasks | FetchTask | Offer | Renew | Release | ListLeases
+)
 
 
 class PeerCall(msgspec.Struct):

@@ -17,6 +17,7 @@ from pyarrow import flight
 
 from flight_server.execution.access import check_owner
 from flight_server.execution.coordinator import Coordinator
+from flight_server.execution.external_reading import FileReading
 from flight_server.execution.gathering import Gathering
 from flight_server.execution.jobs import narrowed, run_job
 from flight_server.execution.joining import Joining, join_of
@@ -92,6 +93,10 @@ class Reading:
         own._coordinator = coordinator
         return own
 
+    @property
+    def _files(self) -> FileReading:
+        return FileReading(self._coordinator, self._bench, self._kept)
+
     def redeem(self, sealed: bytes, resume: Resume | None, forwarded: bool, watch: Watch) -> Rows:
         ticket, access = self._coordinator.signer.unseal(sealed, Ticket, "ticket"), self._coordinator.access
         check_owner(access, ticket.terms)
@@ -113,6 +118,10 @@ class Reading:
             pin = None if lease is None or part is None else lease.pins.get(part.pin)
             if lease is not None:
                 self._coordinator.keeper.renew_if_due(lease)  # the sweep misses a short stream
+            if part is not None and part.files and self._files.reaches(task := self._task(ticket)):
+                batches = self._files.read(terms, part, task, watch)
+                yield from _opened(task, f"{terms.id}.{part.pin}", resume, batches)
+                return
             if part is not None and pin is not None:
                 whole = self._whole(ticket)
                 task, part = unpack(whole.task), whole.part or part
@@ -204,6 +213,10 @@ class Reading:
 
     def _read_part(self, terms: Terms, part: Part, task: Task, watch: Watch) -> Batches:
         """From that very pin, wherever it is."""
+        if part.files:
+            from_holder = self._from_peer(part.holder, terms, part, task, watch)
+            yield from self._files.gathered(terms, part, task, watch, from_holder)
+            return
         if (join := join_of(task)) and (join.handed_over or part.holder == self._peers.own_uri):
             yield from self._joining(terms).run(part, task, watch)
             return

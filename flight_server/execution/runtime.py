@@ -20,6 +20,7 @@ from flight_server.execution.consulting import consult
 from flight_server.execution.coordinator import Coordinator
 from flight_server.execution.definitions import Definitions, own_key
 from flight_server.execution.disk import Disk
+from flight_server.execution.external import Collections
 from flight_server.execution.holder import Holder
 from flight_server.execution.keeper import Keeper, describe
 from flight_server.execution.leases import LeaseTable
@@ -85,6 +86,7 @@ class Runtime:
         searcher = Searcher(connection, self.discovery.engine, repair_json)
         access = RestAccess(searcher, workers, Workers(_REST_FETCHERS, "fetcher"), connection)
         rest = self._rest = RestPinning(access, freshener, self.leases, self.peers)
+        self.collections = Collections(settings, self.definitions, self.discovery, self.peers, self.leases)
         self.coordinator = Coordinator(
             self.discovery,
             freshener,
@@ -94,6 +96,7 @@ class Runtime:
             rest,
             self.signer,
             self.definitions,
+            self.collections,
         )
         # One thread for each statement: the rows that it picks are then the same at every read.
         database = Database(1, settings.sql_memory_mib) if settings.coordinates else None
@@ -140,6 +143,8 @@ class Runtime:
             case messages.FetchTask():
                 lease = self.leases.get(message.lease)
                 return b"" if lease is None else lease.tasks.get(message.digest, b"")
+            case messages.Offer():
+                return self.collections.offering(message.uri)
             case messages.ListLeases():
                 return [describe(lease) for lease in self.leases.all()]
             case messages.Consult():

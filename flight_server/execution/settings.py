@@ -35,6 +35,7 @@ class Settings:
     max_pins: int
     max_read_rate: float | None  # bytes a second
     external_roots: tuple[str, ...] = ()
+    external_partitions: int | None = None
     acceleration_bytes: int = 10 << 30
     upkeep_seconds: float = 10.0
     upkeep_share: float = 0.25  # of one core

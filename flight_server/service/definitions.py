@@ -8,10 +8,11 @@ from typing import Any
 import msgspec
 
 from flight_server.cluster.connection import Missing
+from flight_server.execution.external import state_of
 from flight_server.execution.runtime import Runtime
 from flight_server.execution.structures import Structures
 from shardflight.collection import ExternalCollection
-from shardflight.definitions import Defined, DefinitionList, DefinitionState, DropBody, definition_from
+from shardflight.definitions import DefinitionList, DefinitionState, DropBody, definition_from
 from shardflight.errors import InvalidRequest
 from shardflight.request import decode_body, decode_json
 
@@ -21,8 +22,9 @@ def define(runtime: Runtime, body: bytes) -> bytes:
     definition = definition_from(keys if isinstance(keys, dict) else {})
     _refuse_taken_name(runtime, definition.name)
     if isinstance(definition, ExternalCollection):
+        definition = runtime.collections.prepared(definition)
         runtime.definitions.add(definition)
-        return msgspec.json.encode(_state(definition))
+        return msgspec.json.encode(state_of(definition))
     structures = Structures(runtime.coordinator)
     lists = structures.check(definition)
     runtime.definitions.add(definition)
@@ -42,13 +44,9 @@ def list_definitions(runtime: Runtime, body: bytes) -> bytes:
     states = Structures(runtime.coordinator).states(
         [each for each in defined if not isinstance(each, ExternalCollection)]
     )
-    states += [_state(each) for each in defined if isinstance(each, ExternalCollection)]
+    states += [state_of(each) for each in defined if isinstance(each, ExternalCollection)]
     states += [DefinitionState(name, "", {}, "ignored", problem=why) for name, why in catalog.ignored.items()]
     return msgspec.json.encode(DefinitionList(sorted(states, key=lambda state: state.name)))
-
-
-def _state(definition: Defined) -> DefinitionState:
-    return DefinitionState(definition.name, definition.kind, msgspec.to_builtins(definition))
 
 
 def _refuse_taken_name(runtime: Runtime, name: str) -> None:

@@ -6,6 +6,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,7 +17,9 @@ from typer import Option, prompt
 
 from shardflight.cli.spatial import load_join, load_spatial
 from shardflight.client import DEFAULT_TIMEOUT, DEFAULT_URI, Client, connect
-from shardflight.errors import InvalidRequest
+from shardflight.definitions import KINDS
+from shardflight.errors import InvalidRequest, NotFound, PermissionDenied
+from shardflight.named import is_name
 from shardflight.options import ReadOptions, decode_schema
 from shardflight.request import Consistency, ReadPath, Values
 from shardflight.scan import Scan
@@ -114,7 +117,7 @@ class Selection:
         columns = _names(self.columns)
         if columns is None and self.join is None and isinstance(saved := options["schema"], pa.Schema):
             columns = saved.names
-        elif self.with_id and "_id" not in (columns or []):
+        elif self.with_id and "_id" not in (columns or []) and _has_ids(client, index):
             columns = ["_id", *(columns or ["*"])]
         query = None if self.query is None else _load_query(self.query)
         return client.scan(
@@ -128,6 +131,13 @@ class Selection:
             join=None if self.join is None else load_join(self.join),
             **options,
         )
+
+
+def _has_ids(client: Client, name: str) -> bool:
+    """Views and collections have none. Whatever is wrong with the name, the read itself will say."""
+    with suppress(NotFound, PermissionDenied, InvalidRequest):
+        return not is_name(name) or all(each.kind not in KINDS for each in client.list(name))
+    return True
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -2,6 +2,7 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,8 +10,10 @@ from rich.filesize import decimal
 from typer import Argument, Option
 
 from shardflight.cli.arguments import AsJson, Server
+from shardflight.cli.load import Parsing
 from shardflight.cli.terminal import print_json, print_table, tell
 from shardflight.client import Client
+from shardflight.collection import CollectionFormat
 from shardflight.definitions import KINDS, DefinitionState
 from shardflight.errors import InvalidRequest
 from shardflight.request import decode_json
@@ -24,6 +27,7 @@ def define(
     kind: Annotated[str, Argument(help=f"One of {', '.join(KINDS)}.")],
     name: Name,
     server: Server,
+    parsing: Parsing,
     index: Annotated[str | None, Option(help="The index or pattern of a covering or skipping index.")] = None,
     columns: Annotated[
         list[str] | None,
@@ -31,7 +35,10 @@ def define(
     ] = None,
     sql: Annotated[str | None, Option(help="A view's SELECT.")] = None,
     files: Annotated[str | None, Option(help="The folder or bucket of an external collection.")] = None,
-    file_format: Annotated[str | None, Option("--format", help="The format of those files.")] = None,
+    file_format: Annotated[CollectionFormat | None, Option("--format", "-f", help="Of those files.")] = None,
+    template: Annotated[str | None, Option(help="Folders as columns, such as logs/{year:int}.")] = None,
+    sample_mib: Annotated[int | None, Option(help="How much of the files to infer types from.")] = None,
+    split: Annotated[bool, Option(help="Whether a large file may be read in parts.")] = True,
     prefix: Annotated[str | None, Option(help="List only the keys that start so.")] = None,
     include: Annotated[list[str] | None, Option(help="A wildcard for keys to read; repeatable.")] = None,
     exclude: Annotated[list[str] | None, Option(help="A wildcard for keys to skip; repeatable.")] = None,
@@ -48,11 +55,15 @@ def define(
         "sql": sql,
         "uri": files,
         "format": file_format,
+        "template": template,
+        "sample_mib": sample_mib,
+        **_parsing_keys(parsing),
         "prefix": prefix,
         "include": include,
         "exclude": exclude,
     }
     given = {**_keys(more), **{key: value for key, value in keys.items() if value}}
+    given |= {} if split else {"split": False}
     pool = ThreadPoolExecutor(1)
     with server.connect() as client:
         defining = pool.submit(client.define, kind, name, **given)
@@ -82,6 +93,18 @@ def _columns(kind: str, given: list[str]) -> list[str] | dict[str, str]:
     if not all(":" in name for name in names):
         raise InvalidRequest("Write each column as PATH:min_max, PATH:value_set or PATH:bloom.")
     return {path: summary.lower() for path, _, summary in (name.rpartition(":") for name in names)}
+
+
+def _parsing_keys(parsing: Parsing) -> dict[str, Any]:
+    """Only those that were given, since the other kinds take none."""
+    text, usual = replace(parsing, types=None).options(), Parsing().options()
+    keys = ("encoding", "delimiter", "header_line", "names", "dates", "decimal", "timezone")
+    if not all("=" in each for each in parsing.types or ()):
+        raise InvalidRequest("--type needs COLUMN=TYPE.")
+    return {
+        "types": dict(each.rsplit("=", 1) for each in parsing.types or ()),
+        **{key: getattr(text, key) for key in keys if getattr(text, key) != getattr(usual, key)},
+    }
 
 
 def _keys(text: str | None) -> dict[str, Any]:

@@ -31,7 +31,6 @@ def _key(text: str, *names: str) -> Any:
 
 @dataclass
 class Parsing:
-    file_format: Annotated[FileFormat | None, _text("By default from the suffix.", "--format", "-f")] = None
     encoding: Annotated[str, _text("Of CSV and JSON, such as cp1252 or utf-16.")] = "utf-8"
     delimiter: Annotated[str | None, _text("One character, or `tab`. By default it is found.")] = None
     header_line: Annotated[int | None, _text("The header's line, from 1.", min=1)] = None
@@ -73,6 +72,7 @@ def load(
     writing: Writing,
     parsing: Parsing,
     server: Server,
+    file_format: Annotated[FileFormat | None, _text("By default from the suffix.", "--format", "-f")] = None,
     id_column: Annotated[str | None, _key("Holds the ids. By default _id, or they are made.", "--id")] = None,
     routing: Annotated[str | None, _key("Holds the routing. By default _routing.", "--routing")] = None,
     version: Annotated[str | None, _key("Holds external versions.", "--version")] = None,
@@ -85,9 +85,7 @@ def load(
     from shardflight.writing.loading import Load  # brings DuckDB, which other commands need not wait for
 
     with ExitStack() as stack:
-        job = Load(
-            [file for path in paths for file in _files(path, stack)], parsing.file_format, parsing.options()
-        )
+        job = Load([file for path in paths for file in _files(path, stack)], file_format, parsing.options())
         client = stack.enter_context(server.connect())
 
         def write(options: WriteOptions) -> WriteResult:

@@ -55,7 +55,7 @@ class Parameters:
     def _type_of(self, model: Node, mappings: Mapping[str, Sequence[IndexMapping]]) -> pa.DataType:
         """By the first table that has the model's columns; text where none has."""
         for table in [*self._tables, None]:
-            own = () if table is None else mappings[index_name(table)]
+            own = () if table is None else mappings.get(index_name(table), ())
             with suppress(InvalidRequest):
                 resolved = Resolver(own, table.alias_or_name if table else "").resolved(model)
                 paths = paths_in(resolved) or ("_seq_no",)

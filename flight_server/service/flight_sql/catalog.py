@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flight_server.cluster.listing import list_datasets
 from flight_server.execution.runtime import Runtime
 from flight_server.planning.sql.tables import CATALOG, SCHEMA
 from flight_server.service.flight_sql import abilities
 from flight_server.service.flight_sql.messages import Message
+from flight_server.service.reads import datasets as list_datasets
 from flight_server.service.reads import mapped_schema
 
 _Rows = Sequence[Sequence[object]]
@@ -60,10 +60,10 @@ def _tables_schema(command: Message) -> pa.Schema:
 
 
 def _tables(runtime: Runtime, command: Message) -> pa.Table:
-    datasets = list_datasets(runtime.discovery, "") if _schemas(command) else {}
+    datasets = list_datasets(runtime, "") if _schemas(command) else {}
     rows = []
     for name in _like([*datasets], command, "table_name_filter_pattern"):
-        kind = "TABLE" if datasets[name].kind in ("index", "data_stream") else "VIEW"
+        kind = "TABLE" if datasets[name].kind in ("index", "data_stream", "external_collection") else "VIEW"
         if not command.table_types or kind in command.table_types:
             columns = mapped_schema(runtime, name, datasets[name]) if command.include_schema else ()
             schema = pa.schema([_with_type_name(field) for field in columns])

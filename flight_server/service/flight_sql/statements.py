@@ -7,7 +7,6 @@ import pyarrow as pa
 from pyarrow import flight
 
 from flight_server.execution.runtime import Runtime
-from flight_server.planning.outline import groups_of
 from flight_server.planning.sql.parameters import Parameters, constant
 from flight_server.planning.sql.parsing import Node
 from shardflight.errors import InvalidRequest
@@ -84,11 +83,8 @@ class Statement(msgspec.Struct, frozen=True, array_like=True):
             return parameters, None
 
     def _expected(self, runtime: Runtime) -> tuple[pa.Schema, list[Node]]:
-        parameters, discovery = Parameters(self.sql), runtime.discovery
-        mappings = {
-            name: [group.mapping for group in groups_of(discovery.resolve(name), discovery.engine())]
-            for name in (parameters.indexes if parameters.count else ())
-        }
+        parameters, outlining = Parameters(self.sql), runtime.coordinator.outlining(Request(sql=self.sql), 0)
+        mappings = outlining.mappings(parameters.indexes if parameters.count else ())
         return parameters.expected(mappings)
 
     def _planned(self, runtime: Runtime, constants: list[Node]) -> pa.Schema:
