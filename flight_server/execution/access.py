@@ -110,7 +110,7 @@ class Access:
         except Missing:
             if self.caller.restriction:
                 raise PermissionDenied(f"You may not read {name!r}: {self.caller.restriction}.") from None
-            return self._paths.setdefault(name, set()).add("files")
+            return self._paths.setdefault(name, set()).add("external")
         except Forbidden:
             pass
         raise _refused(name)

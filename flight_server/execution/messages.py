@@ -7,7 +7,7 @@ import zlib
 import msgspec
 
 from flight_server.cluster.topology import Commit, Definition
-from flight_server.execution.tickets import Terms
+from flight_server.execution.tickets import Terms, pack
 from flight_server.planning.tasks import Job
 from flight_server.schema.binding import Lists
 from flight_server.sources.lists import Probe
@@ -53,7 +53,7 @@ class GroupOrder(msgspec.Struct):
 
     def packed(self) -> bytes:
         """Made once for all servers: a wide mapping is most of what a plan signs and sends."""
-        return zlib.compress(msgspec.msgpack.encode(self), 1)
+        return pack(self)
 
     @classmethod
     def unpacked(cls, packed: bytes) -> GroupOrder:

@@ -50,8 +50,13 @@ class Kept(msgspec.Struct, frozen=True, array_like=True):
     alias: str = ""
 
 
-def pack(task: Task) -> bytes:
-    return zlib.compress(msgspec.msgpack.encode(task), 1)
+def pack(task: msgspec.Struct) -> bytes:
+    try:
+        return zlib.compress(msgspec.msgpack.encode(task), 1)
+    except OverflowError:
+        raise InvalidRequest(
+            "The request has an integer beyond 64 bits; in a query, put it in quotes."
+        ) from None
 
 
 def digest(packed: bytes) -> bytes:

@@ -6,7 +6,6 @@ import time
 
 import msgspec
 import pytest
-from google.protobuf import wrappers_pb2
 from pyarrow import flight
 
 import shardflight
@@ -14,7 +13,7 @@ from flight_server.execution.signing import Signer
 from flight_server.execution.tickets import Ticket
 from shardflight.errors import FLIGHT_ERRORS, from_flight
 from tests.security.secured import API, password_of
-from tests.security.world import command, options_of, reads
+from tests.security.world import command, options_of, reads, wrapped
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.full
@@ -79,10 +78,6 @@ def test_leases_are_their_owners_and_the_lease_keepers(world):
         assert json.loads(owner._connection.action("renew_lease", body))["lease"] == lease
         assert isinstance(redeem(world, "keeper", info.endpoints[0].ticket), shardflight.PermissionDenied)
         assert json.loads(keeper._connection.action("release_lease", body)) == {"released": True}
-
-
-def wrapped(message):
-    return wrappers_pb2.BytesValue(value=message.serialize()).SerializeToString()
 
 
 @pytest.fixture(scope="module")

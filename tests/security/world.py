@@ -6,6 +6,7 @@ import secrets
 from contextlib import ExitStack
 
 import httpx
+from google.protobuf import wrappers_pb2
 from pyarrow import flight
 
 import shardflight
@@ -166,7 +167,14 @@ class World:
 
 
 def options_of(user):
-    return flight.FlightCallOptions(headers=[(b"authorization", basic(user, password_of(user)).encode())])
+    return flight.FlightCallOptions(
+        120, headers=[(b"authorization", basic(user, password_of(user)).encode())]
+    )
+
+
+def wrapped(message):
+    """As the body of one of Flight's own actions."""
+    return wrappers_pb2.BytesValue(value=message.serialize()).SerializeToString()
 
 
 def command(**request):
