@@ -115,6 +115,8 @@ class BulkSender:
         if len(nodes) == 1:
             return {}
         scheme = self._connection.urls[0].partition(":")[0]
+        if scheme == "http" and self._connection.authorization:
+            return {}  # a caller's credentials would leave this host in the clear
         return {node: _url(scheme, info["http"]["publish_address"]) for node, info in nodes.items()}
 
     def _answers_as(self, node: str, url: str) -> bool:

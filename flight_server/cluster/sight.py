@@ -51,7 +51,9 @@ class Sight(Discovery):
         expression = checked_expression(expression)
         for _ in range(2):  # an index may come or go between the two looks
             seen = survey(self.connection, expression, documents=not self._caller.restriction)
-            if not seen.shards:  # whether the cluster left the indexes out, or there are none
+            if not seen.shards:  # there are none, or the cluster has left them out in silence
+                if "*" not in expression and expression != "_all":
+                    raise PermissionDenied(f"The cluster does not let you search {expression!r}.")
                 raise NotFound(f"No open index matches {expression!r}.")
             with _as_server(expression):
                 target = self._shared.resolve(expression, only_shard)
@@ -87,6 +89,18 @@ class Sight(Discovery):
         }
         shown = redacted(self.connection, {name: described[name] for name in kept}, self._caller.rules)
         return {name: replace(each, mappings=shown[name].mappings) for name, each in kept.items()}
+
+    def sees_all_of(self, expression: str) -> bool:
+        """Whether nothing in the files of these indexes is kept from the caller."""
+        try:
+            indexes = self._shared.resolve(expression).indexes
+            showing = survey(self.connection, checked_expression(expression), documents=True).showing
+        except NotFound:
+            return not self._caller.restriction
+        except (PermissionDenied, InvalidRequest, Unavailable):
+            return False
+        filled = {index.name for index in indexes if any(shard.documents for shard in index.shards)}
+        return not self._caller.restriction and filled <= showing
 
     def _restricted(self, expression: str, indexes: list[Index]) -> Iterator[Index]:
         """With no count, size or sequence number, and no filter of an alias: each tells of what is hidden."""

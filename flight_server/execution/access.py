@@ -115,6 +115,13 @@ class Access:
             pass
         raise _refused(name)
 
+    def may_read(self, name: str) -> bool:
+        try:
+            self.require_name(name)
+        except PermissionDenied:
+            return False
+        return True
+
     def admit(self, terms: Terms) -> None:
         """To the rows of a plan."""
         if terms.grant != self.caller.grant:
@@ -126,9 +133,9 @@ class Access:
         """Before any row of the index is read. `path` is "local", "rest" or "peer"."""
         if path == "local" and self.caller.restriction:
             raise _changed()
-        if index not in self._paths and not (index and self.allowed([index])):
-            raise _refused(index)
         self._paths.setdefault(index, set()).add(path)
+        if not (index and self.allowed([index])):
+            raise _refused(index)
 
     def guarded(self, terms: Terms, rows: Generator[_T, None, None]) -> Generator[_T, None, None]:
         """Lets nothing out on an answer of the cluster's that is too old, and records the read."""

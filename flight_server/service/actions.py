@@ -22,7 +22,7 @@ from flight_server.execution.doctor import diagnose
 from flight_server.execution.messages import Held, PeerCall
 from flight_server.execution.runtime import Runtime
 from flight_server.execution.tickets import Terms, Ticket, terms_of, token_of
-from flight_server.service import definitions, put
+from flight_server.service import definition_rights, definitions, put
 from flight_server.service.flight_sql.verbs import create_prepared_statement
 from flight_server.service.reads import expiration
 from flight_server.telemetry.logs import REQUEST_ID
@@ -119,10 +119,15 @@ ACTIONS = {
     "renew_lease": Action("Keep a plan's snapshots for another TTL.", _renew_lease),
     "release_lease": Action("Free a plan's snapshots.", _release_lease),
     "list_leases": Action("List the leases of all servers.", _list_leases),
-    "define": Action("Define a structure, a view or a collection.", definitions.define, True, (DEFINE_ROLE,)),
+    "define": Action(
+        "Define a structure, a view or a collection.", definition_rights.define, True, (DEFINE_ROLE,)
+    ),
     "drop": Action("Remove a definition.", definitions.drop, True, (DEFINE_ROLE,)),
     "list_definitions": Action(
-        "List the definitions.", definitions.list_definitions, True, (LIST_DEFINITIONS_ROLE, DEFINE_ROLE)
+        "List the definitions.",
+        definition_rights.list_definitions,
+        True,
+        (LIST_DEFINITIONS_ROLE, DEFINE_ROLE),
     ),
     "RenewFlightEndpoint": Action("Renew the lease of an endpoint.", _renew_endpoint),
     "CancelFlightInfo": Action("Cancel a plan's streams and free its snapshots.", _cancel_info),

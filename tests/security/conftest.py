@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from tests.security import secured
-from tests.security.world import World
+from tests.security.world import TOTALS, World
 
 
 @pytest.fixture(scope="session")
@@ -13,6 +13,18 @@ def world():
     with secured.secured_node() as node, closing(World(node)) as world:
         world.start()
         yield world
+
+
+@pytest.fixture(scope="session")
+def defined(world):
+    """Every user may search the names that begin with "shared_"."""
+    (world.files / "one.ndjson").write_text('{"n": 7}\n')
+    with world.client("admin", world.coordinator) as client:
+        for prefix in ("shared", "private"):
+            client.define("materialized_view", f"{prefix}_totals", sql=TOTALS)
+            client.define("external_collection", f"{prefix}_files", uri=str(world.files))
+        client.define("covering_index", "covering", index="staff-1", columns=["n", "email"])
+        client.define("skipping_index", "skipping", index="staff-1", columns={"n": "min_max"})
 
 
 @pytest.fixture

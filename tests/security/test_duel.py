@@ -14,7 +14,7 @@ from pyarrow import flight
 
 import shardflight
 from tests.security.secured import API, dynamic_config, password_of
-from tests.security.world import HIDDEN_NAMES, USERS, command, options_of
+from tests.security.world import HIDDEN_NAMES, TOTALS, USERS, command, options_of
 
 pytestmark = pytest.mark.full
 
@@ -245,7 +245,43 @@ def test_a_hidden_field_is_not_named_and_cannot_be_tested(world, user):
     assert [name for name in HIDDEN_NAMES if name in " ".join(said)] == []
 
 
-def test_indexes_that_the_cluster_leaves_out_in_silence_are_left_out(world):
+@each_user
+def test_views_and_structures(world, defined, user):
+    rows = shown(world, user, "staff-1")
+    with world.client(user, world.coordinator) as client:
+        for scan in (
+            client.scan("shared_totals"),
+            client.sql("SELECT * FROM shared_totals"),
+            client.sql(TOTALS),
+        ):
+            found = outcome(
+                lambda scan=scan: {row["email"]: row["people"] for row in scan.to_table().to_pylist()}
+            )
+            assert found == (rows and Counter(row["email"] for row in rows))
+            if rows:
+                used = {each["kind"] for each in scan.explain()["structures"]}
+                assert used == set() if user in RESTRICTED else "materialized_view" in used
+        covered = client.scan("staff-1", columns=["n", "email"], where="n < 30")
+        expected = rows and [{"n": row["n"], "email": row["email"]} for row in rows if row["n"] < 30]
+        assert outcome(lambda: documents(covered.to_table())) == expected
+        if rows:
+            assert bool(covered.explain()["structures"]) == (user not in RESTRICTED)
+        listed = {each.name for each in client.list()}
+        assert ("shared_totals" in listed, "private_totals" in listed) == (rows is not None, user == "full")
+        assert (outcome(client.scan("private_totals").to_table) is not None) == (user == "full")
+
+
+@each_user
+def test_external_collections(world, defined, user):
+    with world.client(user, world.coordinator) as client:
+        listed = {each.name for each in client.list()}
+        for name, may in (("shared_files", user not in RESTRICTED), ("private_files", user == "full")):
+            for scan in (client.scan(name), client.sql(f"SELECT sum(n) AS n FROM {name}")):
+                assert outcome(lambda scan=scan: scan.to_table()["n"].to_pylist()) == ([7] if may else None)
+            assert (name in listed) == may
+
+
+def test_indexes_that_the_cluster_leaves_out_in_silence_are_left_out(world, defined):
     def configure(**settings):
         world.node.call("PUT", f"{API}/securityconfig/config", dynamic_config(**settings))
 
@@ -255,8 +291,11 @@ def test_indexes_that_the_cluster_leaves_out_in_silence_are_left_out(world):
         with world.client("indexes") as client:
             for index in ("staff-*", "staff-1,staff-2"):
                 assert documents(client.scan(index).to_table()) == shown(world, "indexes", index)
-            with pytest.raises((shardflight.NotFound, shardflight.PermissionDenied)):
-                client.scan("staff-2").to_table()
+            for name in ("staff-2", "staff-3", "private_totals", "private_files"):
+                with pytest.raises(shardflight.PermissionDenied):
+                    client.scan(name).to_table()
+            assert client.scan("shared_totals").to_table().num_rows
+            assert client.scan("shared_files").to_table().num_rows
             assert [each.name for each in client.list("staff*")] == ["staff-1", "staff-blue"]
     finally:
         configure()

@@ -202,7 +202,8 @@ def test_a_private_server_takes_a_token(world):
 
 
 def test_the_index_of_definitions_is_out_of_everyones_reach(world):
-    world.node.call("PUT", f"/{DEFINITIONS_INDEX}/_doc/other", {"n": 1}, refresh="true")
+    with world.client("admin") as client:
+        client.drop(client.define("skipping_index", "passing", index="sites", columns={"site": "bloom"}).name)
     world.node.call("PUT", f"/{DEFINITIONS_INDEX}/_alias/side-door")
     with world.client("admin") as client:
         for name in (DEFINITIONS_INDEX, ".shardflight-*", "side-door"):
@@ -214,4 +215,4 @@ def test_the_index_of_definitions_is_out_of_everyones_reach(world):
         for name in (DEFINITIONS_INDEX, "side-door"):
             with pytest.raises(shardflight.ShardflightError, match="define and drop"):
                 client.write(name, pa.table({"n": [2]}))
-    world.node.call("DELETE", f"/{DEFINITIONS_INDEX}")
+    world.node.call("DELETE", f"/{DEFINITIONS_INDEX}/_alias/side-door")

@@ -43,6 +43,13 @@ def test_a_ticket_serves_its_own_caller_at_any_server_and_nobody_else(world, req
         assert isinstance(redeem(world, None, endpoint.ticket, server), shardflight.Unauthenticated)
 
 
+@pytest.mark.parametrize("user", ["full", "documents"])
+def test_a_ticket_whose_pin_is_gone_reads_anew_as_its_caller(world, user):
+    info = plan(world, user, index="staff-2")
+    list(world.channel().do_action(flight.Action("CancelFlightInfo", wrapped(info)), options_of(user)))
+    assert redeem(world, user, info.endpoints[0].ticket) == len(world.search(user, "staff-2"))
+
+
 def test_altered_and_expired_tickets_are_refused(world):
     sealed = plan(world, "full", index="staff-2").endpoints[0].ticket.ticket
     for altered, user in ((sealed.replace(b"full", b"none"), "none"), (sealed[:-1], "full")):

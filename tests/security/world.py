@@ -31,6 +31,7 @@ STAFF = {
     "desk": {"type": "geo_point"},
 }
 SITES = {"site": {"type": "keyword"}, "team": {"type": "keyword"}, "area": {"type": "geo_shape"}}
+TOTALS = 'SELECT email, count(*) AS people FROM "staff-1" GROUP BY email'
 TEAMS = ("red", "green", "blue")
 
 
@@ -38,7 +39,7 @@ def reads(*patterns, **restrictions):
     return {"index_patterns": [*patterns], "allowed_actions": ["read"], **restrictions}
 
 
-# Each has only the action group `read`, as a user who was set up for _search has.
+# Each has only the action group `read`, as a user who was set up for _search has, and all on "shared_*".
 USERS = {
     "full": [reads("*")],
     "none": [],
@@ -80,6 +81,8 @@ class World:
         self.authority = node.authority
         self.secret = secrets.token_hex(32)
         self._stack = ExitStack()
+        self.files = self.authority.folder.parent / "files"
+        self.files.mkdir(exist_ok=True)
         self._tls = self.authority.issue("flight")
         self._http = self._stack.enter_context(
             httpx.Client(base_url=node.url, verify=self.authority.context(), trust_env=False, timeout=120)
@@ -100,7 +103,7 @@ class World:
         self.node.call("PUT", "/staff-1/_alias/staff-blue", blue)
         self.add_user("admin", roles=["all_access"])
         for name, permissions in USERS.items():
-            self.add_user(name, permissions)
+            self.add_user(name, [*permissions, reads("shared_*")])
         self.server.wait_ready()
         self.coordinator.wait_ready()
 
@@ -120,7 +123,7 @@ class World:
         server = Server(
             self.node.url,
             beside=beside,
-            flags=[*common, *account, *flags],
+            flags=[*common, "--external-root", self.files, *account, *flags],
             env={"SHARDFLIGHT_CLUSTER_PASSWORD": password_of(ACCOUNT), **(env or {})},
             secret=self.secret,
             tls=self._tls,
