@@ -140,12 +140,8 @@
                 </excludes>
               </artifactSet>
               <relocations>
-                <!-- gRPC would take Spark 3's older Netty for its own, and merge buffers in a way that corrupts them. -->
-                <relocation>
-                  <pattern>META-INF/io.netty.versions.properties</pattern>
-                  <shadedPattern>META-INF/shardflight.netty.versions.properties</shadedPattern>
-                  <rawString>true</rawString>
-                </relocation>
+                <!-- By io.netty.versions.properties, gRPC would take Spark 3's older Netty for its own, and corrupt the buffers that it merges. -->
+                <relocation><pattern>META-INF/io</pattern><shadedPattern>META-INF/shardflight-io</shadedPattern></relocation>
                 <relocation><pattern>com.fasterxml</pattern><shadedPattern>shardflight.shaded.com.fasterxml</shadedPattern></relocation>
                 <relocation><pattern>com.google</pattern><shadedPattern>shardflight.shaded.com.google</shadedPattern></relocation>
                 <relocation><pattern>io.grpc</pattern><shadedPattern>shardflight.shaded.io.grpc</shadedPattern></relocation>

@@ -15,6 +15,7 @@ from google.protobuf import descriptor_pb2
 from pyarrow import flight
 
 from flight_server.service.flight_sql import messages
+from tests.jvm.build import fetched
 from tests.support.indexes import Indexes, unique_name
 from tests.support.programs import conda_prefix
 
@@ -261,12 +262,9 @@ def test_what_is_not_served_says_so(wire):
 
 @pytest.mark.full
 def test_the_jdbc_driver_browses_and_binds(server3, index, tmp_path):
-    artifact = "-Dartifact=org.apache.arrow:flight-sql-jdbc-driver:18.3.0"
-    subprocess.run(
-        ["mvn", "-q", "dependency:copy", artifact, "-DoutputDirectory=."], cwd=tmp_path, check=True
-    )
+    driver = fetched("org.apache.arrow:flight-sql-jdbc-driver:18.3.0", tmp_path)
     java = [conda_prefix("openjdk=17") / "lib/jvm/bin/java", "--add-opens=java.base/java.nio=ALL-UNNAMED"]
-    tool = ["-cp", next(tmp_path.glob("*.jar")), Path(__file__).with_name("JdbcTool.java")]
+    tool = ["-cp", driver, Path(__file__).with_name("JdbcTool.java")]
     address = f"jdbc:arrow-flight-sql://127.0.0.1:{server3.port}?useEncryption=false"
     done = subprocess.run([*java, *tool, address, index.name], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
