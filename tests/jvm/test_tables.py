@@ -1,17 +1,13 @@
-"""The catalog, options, RDDs, credentials and the page's examples."""
+"""The catalog, options, RDDs and the page's examples."""
 
-import base64
 import json
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
-import trustme
-from pyarrow import flight
 
 from tests.client import corpus
-from tests.jvm.frames import request
 from tests.support.examples import examples_of
 from tests.test_docs import sample  # noqa: F401
 
@@ -65,6 +61,10 @@ def test_rdds(spark, server3, logs):
         ({"uri": "ftp"}, "must be grpc://"),
         ({"timeout": "soon"}, "whole number of seconds"),
         ({"pushdown": "maybe"}, "true or false"),
+        ({"password": "alone"}, "needs the option 'user'"),
+        ({"user": "reader", "token": "abc"}, "only one of"),
+        ({"token": "Bearer abc"}, "the token alone"),
+        ({"ca": "absent.pem"}, "neither PEM text nor a file"),
     ],
 )
 def test_a_bad_option_is_named(load, logs, options, message):
@@ -85,51 +85,6 @@ def test_grpc_does_not_take_sparks_netty_for_its_own(spark):
     theirs = {each.artifactVersion() for each in spark._jvm.io.netty.util.Version.identify().values()}
     assert theirs
     assert theirs.isdisjoint(each.artifactVersion() for each in versions.values())
-
-
-class Gate(flight.ServerMiddlewareFactory):
-    def start_call(self, info, headers):
-        if headers.get("authorization") != ["Basic " + base64.b64encode("reader:sésame".encode()).decode()]:
-            raise flight.FlightUnauthenticatedError("Wrong password.")
-
-
-class TlsRelay(flight.FlightServerBase):
-    """A real server behind TLS and a password."""
-
-    def __init__(self, upstream, authority):
-        issued = authority.issue_cert("127.0.0.1")
-        pair = (issued.cert_chain_pems[0].bytes(), issued.private_key_pem.bytes())
-        super().__init__("grpc+tls://127.0.0.1:0", tls_certificates=[pair], middleware={"gate": Gate()})
-        self.upstream, self.streams = flight.connect(upstream), 0
-
-    def get_schema(self, context, descriptor):
-        return self.upstream.get_schema(descriptor)
-
-    def get_flight_info(self, context, descriptor):
-        return self.upstream.get_flight_info(descriptor)
-
-    def do_get(self, context, ticket):
-        self.streams += 1
-        return flight.RecordBatchStream(self.upstream.do_get(ticket).read_all())
-
-    def do_action(self, context, action):
-        return self.upstream.do_action(action)
-
-
-def test_tls_and_a_password_that_no_plan_shows(load, server3, logs, tmp_path):
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")
-    with TlsRelay(server3.uri, authority) as relay:
-        options = {"uri": f"grpc+tls://127.0.0.1:{relay.port}", "user": "reader", "password": "sésame"}
-        frame = load(logs, ca=str(ca), **options).select("bytes")
-        assert len(frame.collect()) == corpus.LOG_ROWS
-        assert relay.streams == 2  # the endpoints' own addresses have no TLS
-        assert request(frame) == {"index": logs, "columns": ["bytes"]}
-        assert "sésame" not in frame._jdf.queryExecution().toString()
-        with pytest.raises(Exception, match="Wrong password"):
-            load(logs, ca=str(ca), **options | {"password": "other"})
-        with pytest.raises(Exception, match="SSLHandshakeException"):
-            load(logs, **options)
 
 
 @pytest.mark.usefixtures("sample")

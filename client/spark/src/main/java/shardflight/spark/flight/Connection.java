@@ -2,17 +2,10 @@ package shardflight.spark.flight;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import io.grpc.ManagedChannel;
-import io.grpc.netty.GrpcSslContexts;
 import io.grpc.netty.NettyChannelBuilder;
 import io.netty.channel.ChannelOption;
-import io.netty.handler.ssl.SslContextBuilder;
-import java.io.ByteArrayInputStream;
-import java.io.IOException;
 import java.io.Serializable;
-import java.io.UncheckedIOException;
-import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
-import java.util.Base64;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
@@ -42,16 +35,13 @@ public final class Connection implements Serializable {
     private static final long AVOID_MILLIS = 30_000;
     // gRPC starts with a window of 1 MiB, which is less than one batch.
     private static final int WINDOW_BYTES = 8 << 20;
-    private static final Map<List<String>, Channel> CHANNELS = new ConcurrentHashMap<>();
+    private static final Map<List<Object>, Channel> CHANNELS = new ConcurrentHashMap<>();
 
     private final String uri;
-    private final String authorization;
-    private final String authorities;
+    private final Credentials credentials;
     final long timeoutSeconds;
 
-    /** {@code user} and {@code authorities}, which are PEM text, may be empty. */
-    public Connection(
-            String uri, String user, String password, String authorities, long timeoutSeconds) {
+    Connection(String uri, Credentials credentials, long timeoutSeconds) {
         this.uri = plain(uri);
         if (!this.uri.matches("grpc(\\+tls)?://[^/@\\s]+:\\d+")) {
             // The value is not repeated: it may hold a password.
@@ -59,14 +49,11 @@ public final class Connection implements Serializable {
                     "The option 'uri' must be grpc://HOST:PORT or grpc+tls://HOST:PORT, "
                             + "the address of `shardflight-server serve`; give credentials as 'user' and 'password'.");
         }
-        if (!authorities.isEmpty() && !uri.startsWith(TLS)) {
+        if (credentials.needTls() && !this.uri.startsWith(TLS)) {
             throw new IllegalArgumentException(
-                    "The option 'ca' needs a 'uri' that starts with " + TLS + ".");
+                    "The options 'ca' and 'cert' need a 'uri' that starts with " + TLS + ".");
         }
-        byte[] pair = (user + ":" + password).getBytes(StandardCharsets.UTF_8);
-        this.authorization =
-                user.isEmpty() ? "" : "Basic " + Base64.getEncoder().encodeToString(pair);
-        this.authorities = authorities;
+        this.credentials = credentials;
         this.timeoutSeconds = timeoutSeconds;
     }
 
@@ -125,8 +112,8 @@ public final class Connection implements Serializable {
     }
 
     CallOption headers(FlightCallHeaders headers) {
-        if (!authorization.isEmpty()) {
-            headers.insert("authorization", authorization);
+        if (!credentials.authorization.isEmpty()) {
+            headers.insert("authorization", credentials.authorization);
         }
         return new HeaderCallOption(headers);
     }
@@ -164,7 +151,8 @@ public final class Connection implements Serializable {
 
     private Channel channel(String address) {
         return CHANNELS.computeIfAbsent(
-                List.of(address, authorities), key -> new Channel(address, authorities));
+                List.of(address, credentials.tlsMaterial()),
+                key -> new Channel(address, credentials));
     }
 
     @Override
@@ -177,8 +165,8 @@ public final class Connection implements Serializable {
         return uri.hashCode();
     }
 
-    private List<String> identity() {
-        return List.of(uri, authorization, authorities);
+    private List<Object> identity() {
+        return List.of(uri, credentials.authorization, credentials.tlsMaterial());
     }
 
     private static final class Channel {
@@ -186,7 +174,7 @@ public final class Connection implements Serializable {
         final FlightClient client;
         volatile long avoidUntil;
 
-        Channel(String address, String authorities) {
+        Channel(String address, Credentials credentials) {
             String place = address.substring(address.indexOf("://") + 3);
             int colon = place.lastIndexOf(':');
             var socket =
@@ -201,24 +189,10 @@ public final class Connection implements Serializable {
                             .maxInboundMessageSize(Integer.MAX_VALUE);
             grpc =
                     (address.startsWith(TLS)
-                                    ? secured(builder, authorities)
+                                    ? builder.sslContext(credentials.tlsContext())
                                     : builder.usePlaintext())
                             .build();
             client = FlightGrpcUtils.createFlightClient(ALLOCATOR, grpc);
-        }
-
-        private static NettyChannelBuilder secured(
-                NettyChannelBuilder builder, String authorities) {
-            try {
-                SslContextBuilder context = GrpcSslContexts.forClient();
-                if (!authorities.isEmpty()) {
-                    context.trustManager(
-                            new ByteArrayInputStream(authorities.getBytes(StandardCharsets.UTF_8)));
-                }
-                return builder.sslContext(context.build());
-            } catch (IOException error) {
-                throw new UncheckedIOException(error);
-            }
         }
     }
 }

@@ -3,9 +3,6 @@ package shardflight.spark.flight;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ArrayNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
-import java.io.IOException;
-import java.nio.file.Files;
-import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
@@ -22,6 +19,11 @@ public final class Options {
                     "uri",
                     "user",
                     "password",
+                    "token",
+                    // Spark hides a setting whose name holds "password", "token" or "secret".
+                    "secret_api_key",
+                    "secret_key",
+                    "cert",
                     "ca",
                     "timeout",
                     "hosts",
@@ -126,20 +128,7 @@ public final class Options {
             throw new IllegalArgumentException(
                     "The option 'timeout' must be a whole number of seconds above 0.");
         }
-        String ca = get("ca", "");
-        try {
-            String authorities =
-                    ca.isEmpty() || ca.contains("-----BEGIN") ? ca : Files.readString(Path.of(ca));
-            return new Connection(
-                    get("uri", ""),
-                    get("user", ""),
-                    get("password", ""),
-                    authorities,
-                    Long.parseLong(timeout));
-        } catch (IOException error) {
-            throw new IllegalArgumentException(
-                    "The option 'ca' names no file that the driver can read: " + error, error);
-        }
+        return new Connection(get("uri", ""), new Credentials(this), Long.parseLong(timeout));
     }
 
     public ObjectNode readRequest() {
