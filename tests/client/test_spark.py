@@ -1,4 +1,7 @@
-"""`shardflight.spark.read` on a standalone cluster with two executors."""
+"""`shardflight.spark.read` on a standalone cluster with two executors, and no jar.
+
+Where its tasks run is tested in tests/jvm/test_faults.py, which has data nodes on two hosts.
+"""
 
 import time
 from collections import Counter
@@ -11,14 +14,12 @@ import shapely
 import shardflight
 import shardflight.spark
 from tests.client import corpus, spellings, suite
-from tests.client.standalone import HOSTS, nodes_on_the_hosts, session, standalone_cluster
-from tests.support.indexes import Indexes
+from tests.client.standalone import session, standalone_cluster
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.full
 
 DOCUMENTS = corpus.typed_documents()
-EXECUTOR = "reflect('java.lang.System', 'getenv', 'SPARK_LOCAL_HOSTNAME')"
 
 
 @pytest.fixture(scope="module")
@@ -40,25 +41,6 @@ def loaded(spark, server3, typed):
     rows = sorted(frame.collect(), key=lambda row: row.n)
     shardflight.spark.release(frame)
     return frame.schema, rows
-
-
-def test_each_task_runs_on_the_host_of_its_shard(spark, server3):
-    with nodes_on_the_hosts(server3.state_dir) as cluster:
-        nodes, server = cluster.nodes, cluster.servers[0]
-        index = Indexes(nodes[0])({"n": "long"}, {n: {"n": n} for n in range(120)}, shards=6)
-        index.refresh()
-        hits = index.call("GET", "/_search", size=120, explain=True)["hits"]["hits"]
-        published = {key: each["host"] for key, each in nodes[0].call("GET", "/_nodes")["nodes"].items()}
-        stored_on = {hit["_source"]["n"]: published[hit["_node"]] for hit in hits}
-        assert set(stored_on.values()) == set(HOSTS)
-
-        # Swapping the names shows that the places are no accident of the tasks' order.
-        for names in ({}, dict(zip(HOSTS, reversed(HOSTS), strict=True))):
-            frame = shardflight.spark.read(spark, server.uri, index.name, hosts=names)
-            assert frame.rdd.getNumPartitions() == 6
-            read_on = dict(frame.selectExpr("n", EXECUTOR).collect())
-            assert read_on == {n: names.get(host, host) for n, host in stored_on.items()}
-            shardflight.spark.release(frame)
 
 
 def test_every_type_arrives(loaded):

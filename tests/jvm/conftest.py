@@ -17,6 +17,9 @@ def spark(server3):
         "spark.sql.catalog.search": "shardflight.spark.ShardflightCatalog",
         "spark.sql.catalog.search.uri": server3.uri,
         "spark.sql.maxMetadataStringLength": 5000,
+        # It can only be turned on at the start. At this quantile, no task is ever copied.
+        "spark.speculation": "true",
+        "spark.speculation.quantile": 1,
     }
     arguments = ["--jars", str(built_jar()), *(f"--conf={key}={value}" for key, value in settings.items())]
     with standalone.standalone_cluster() as master, pytest.MonkeyPatch.context() as patch:

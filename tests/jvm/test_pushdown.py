@@ -1,7 +1,9 @@
 """What is pushed down changes the plan and never the answer."""
 
 import math
+import random
 from collections import Counter
+from contextlib import ExitStack
 from datetime import datetime
 
 import pyarrow as pa
@@ -11,6 +13,7 @@ import shapely
 from tests.client import corpus, spellings, suite
 from tests.client.spellings import Both, Either, Not
 from tests.jvm.frames import request, rows
+from tests.query.world import seeds
 
 pytestmark = [pytest.mark.full, pytest.mark.jvm]
 
@@ -42,6 +45,18 @@ def on_table(frames, loaded):
         return [tuple(row[name] for name in case.columns) for row in kept]
 
     return answer
+
+
+@pytest.fixture
+def configure(spark):
+    """configure(key, value): a setting of the session's, for this test."""
+    with ExitStack() as stack:
+
+        def change(key, value):
+            stack.callback(spark.conf.set, key, spark.conf.get(key))
+            spark.conf.set(key, value)
+
+        yield change
 
 
 def asked(frame, case):
@@ -96,7 +111,10 @@ def test_the_suite_with_pushdown(server3, whole, frames, on_table):
     suite.check(server3, as_spark_sees, CASES, on_index=on_index, on_table=on_table, pushed=must_be_pushed)
 
 
-def test_the_suite_without_pushdown(frames, on_table, typed):
+def test_the_suite_without_pushdown(frames, on_table, configure):
+    # Compiling each query would take most of the time, and this tries Spark's other way to read batches.
+    configure("spark.sql.codegen.wholeStage", "false")
+    configure("spark.sql.codegen.factoryMode", "NO_CODEGEN")
     for case in CASES:
         frame = asked(frames[1], case)
         found, expected = rows(frame), Counter(map(repr, on_table(case)))
@@ -172,6 +190,65 @@ def test_aggregates(spark, frames, select, pushed):
     for found, expected in zip(*(sorted(each.collect(), key=repr) for each in (on, off)), strict=True):
         for a, b in zip(found, expected, strict=True):
             assert a == b or (isinstance(a, float) and math.isclose(a, b, rel_tol=1e-12))
+
+
+KEYS = ["i8", "i64", "u64", "flag", "word", "prose", "address", "`when`", '`odd "name"`', "owner.name", "_id"]
+CONDITIONS = [
+    "TRUE",
+    "u64 > -1 AND u64 < 99999999999999999999",
+    "NOT (word <=> 'a') AND i64 NOT IN (0, 9007199254740993)",
+    "f32 = -0.0 OR f64 <= 0",
+    "address > '10.0.0.10' OR startswith(word, 'b_')",
+    "NOT flag AND prose >= 'b'",
+    "_id < '3' AND _routing IS NULL",
+    "`when` < TIMESTAMP '2024-03-01 00:00:00.0015' AND owner IS NOT NULL",
+]
+
+
+@pytest.mark.parametrize("seed", seeds(8))
+def test_random_aggregates_and_orders_are_sparks_own(spark, frames, seed):
+    chance, condition = random.Random(seed), CONDITIONS[seed % len(CONDITIONS)]
+    groups = chance.sample(KEYS[:-1], chance.randrange(3))
+    items = [f"{chance.choice(['min', 'max', 'count'])}({each})" for each in chance.sample(KEYS, 4)]
+    items += [f"count(DISTINCT {chance.choice(KEYS)})", f"sum({chance.choice(['i8', 'i16', 'i32'])})"]
+    order = [f"{each} {chance.choice(['ASC', 'DESC'])} NULLS LAST" for each in chance.sample(KEYS[:-1], 3)]
+    source = f"FROM {{t}} WHERE {condition}"
+    grouped = f"SELECT {', '.join(groups + items)} {source}"
+    grouped += f" GROUP BY {', '.join(groups)}" if groups else ""
+    top = f"SELECT n {source} ORDER BY {', '.join(order)}, _id DESC LIMIT 9 OFFSET {chance.randrange(40)}"
+    tables = [each.select("_id", "_routing", "*") for each in frames]
+    for statement, key, answer in (grouped, "sql", rows), (top, "sort", lambda frame: frame.collect()):
+        on, off = (spark.sql(statement, t=each) for each in tables)
+        assert answer(on) == answer(off), statement
+        assert key in request(on), statement
+
+
+def test_names_that_differ_only_in_case_and_a_sum_that_overflows(load, configure, make_index3):
+    documents = [{"size": 2**62, "Size": 1, "select": "a"}, {"size": 2**62, "Size": 2, "select": "a"}]
+    index = make_index3({"size": "long", "Size": "long", "select": "keyword"}, documents)
+    configure("spark.sql.caseSensitive", "true")
+    frame = load(index.name)
+    assert [row.Size for row in frame.filter("Size < 2 AND size > 2").collect()] == [1]
+    assert rows(frame.groupBy("select").sum("Size")) == Counter([repr(("a", 3))])
+    # Spark offers try_sum as a plain sum, so a sum that wrapped around could be a wrong answer.
+    with pytest.raises(Exception, match="out of range"):
+        frame.selectExpr("try_sum(size)").collect()
+    assert load(index.name, pushdown=False).selectExpr("try_sum(size)").first()[0] is None
+
+
+@pytest.mark.parametrize(
+    "select",
+    [
+        "sum(bytes * bytes) FROM {t} WHERE status = 200",
+        "service, count(*) FROM {t} GROUP BY 1",
+        "service, max(length(message)) FROM {t} WHERE bytes > 5 GROUP BY 1 ORDER BY 1",
+    ],
+)
+def test_a_query_is_planned_once(spark, load, server3, logs, select):
+    frame = spark.sql(f"SELECT {select}", t=load(logs))
+    before = server3.metric("shardflight_planning_seconds_count")
+    assert frame.collect()
+    assert server3.metric("shardflight_planning_seconds_count") == before + 1
 
 
 def test_pushdown_keeps_the_users_own_request(load, logs):
