@@ -1,4 +1,4 @@
-"""The Spark connector against a per-shard scroll in the same Spark: a scan and a group-by."""
+"""The Spark connector against opensearch-hadoop and a tuned scroll, in one Spark: a scan and a group-by."""
 
 import gc
 import http.client
@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,15 @@ from benchmarks.harness import Bench, Contender, Result
 from flight_server.demo.process import LOOPBACK, LaunchError
 from flight_server.demo.sample import EIGHT_COLUMNS
 
+Source = Callable[[], Any]
+
 ROOT = Path(__file__).parents[2]
 # Runs of each before any is timed: Spark's own planner takes several to be compiled.
 WARM_UPS = 5
-# A title, the columns, the query, and the least ratio to the scroll.
+PEER_WARM_UPS = 2
+SAMPLE_PAGES = 5
+HADOOP = "org.opensearch.client:opensearch-spark-30_2.13:1.2.0"
+# A title, the columns, the query, and the least ratio to opensearch-hadoop.
 WORKLOADS = [
     (
         "A scan of 8 columns, every value hashed in Spark",
@@ -44,59 +50,74 @@ WORKLOADS = [
 
 def run(bench: Bench) -> None:
     dataset = datasets.load(bench.node, datasets.LOGS, bench.rows)
-    with _session(bench) as spark, tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, _session(bench, _jars(folder)) as spark:
         report.paragraph(
-            f"## Spark\n\n{dataset.describe(bench.node)} Spark {spark.version}, local[{SHARDS}]. "
-            "The peer is not opensearch-hadoop, but tuned REST in `mapInArrow`: a scroll for each shard."
+            f"## Spark\n\n{dataset.describe(bench.node)} Spark {spark.version}, local[{SHARDS}]; "
+            f"`{HADOOP}`, in pages of {tuned_rest.PAGE:,}. The scroll is tuned REST in `mapInArrow`."
         )
         pq.write_table(dataset.expected.select(EIGHT_COLUMNS), truth := str(Path(folder, "truth.parquet")))
-
-        def ours(**options: str) -> Any:
-            return (
-                spark.read.format("shardflight").options(uri=bench.server.uri, **options).load(dataset.index)
-            )
-
-        for title, columns, sql, target in WORKLOADS:
-            expected = _answer(spark, sql, lambda: spark.read.parquet(truth))
-            measure = partial(_measure, bench, spark, sql, expected.sort_by(expected.column_names[0]))
-            schema = dataset.expected.select(columns).schema
-            scrolls = [
-                measure(f"Scroll ({way})", partial(_scrolled, spark, bench, dataset, schema, search), 1)
-                for way, search in tuned_rest.ways_to_ask(dataset, schema).items()
-            ]
-            peer = min(scrolls, key=lambda each: each.median.seconds)
-            results = [(measure("Shardflight", ours, WARM_UPS), target)]
-            if "GROUP BY" in sql:
-                in_spark = partial(ours, **{"pushdown.aggregates": "false"})
-                results.append((measure("Shardflight, grouped in Spark", in_spark, WARM_UPS), 0.0))
-            report.paragraph(f"### {title}")
-            _print(dataset, peer, [*results, (peer, 0.0)])
+        for workload in WORKLOADS:
+            _compare(bench, spark, dataset, partial(spark.read.parquet, truth), *workload)
 
 
-def _answer(spark: Any, sql: str, source: Callable[[], Any]) -> pa.Table:
+def _compare(
+    bench: Bench,
+    spark: Any,
+    dataset: Dataset,
+    truth: Source,
+    title: str,
+    columns: Sequence[str],
+    sql: str,
+    target: float,
+) -> None:
+    expected = _answer(spark, sql, truth)
+    expected = expected.sort_by(expected.column_names[0])
+
+    def measure(name: str, source: Source, sample: Source | None = None) -> Result:
+        """Loading the table and planning are timed too. A slow peer warms up on a sample, and runs once."""
+        warm_ups = [sample] * PEER_WARM_UPS if sample else [source] * WARM_UPS
+        read = partial(_answer, spark, sql, source)
+        contender = Contender(name, read, warm_up=lambda: [_answer(spark, sql, each) for each in warm_ups])
+        return bench.measure(contender, expected, repeat=1 if sample else None)
+
+    def ours(**options: str) -> Any:
+        return spark.read.format("shardflight").options(uri=bench.server.uri, **options).load(dataset.index)
+
+    def hadoop(**options: int) -> Any:
+        settings = {"nodes": LOOPBACK, "port": bench.node.port, "scroll.size": tuned_rest.PAGE, **options}
+        reader = spark.read.format("org.opensearch.spark.sql")
+        return reader.options(**{f"opensearch.{key}": each for key, each in settings.items()}).load(
+            dataset.index
+        )
+
+    schema = dataset.expected.select(columns).schema
+    # The suite `read` tries every way to ask for these columns, and finds this one the fastest.
+    search = {**tuned_rest.ways_to_ask(dataset, schema)["`docvalue_fields`"], "size": tuned_rest.PAGE}
+    export = tuned_rest.Export(bench.node.port, dataset.index, schema, search)
+    scroll = measure(
+        "Tuned scroll",
+        partial(_scrolled, spark, export),
+        partial(_scrolled, spark, replace(export, max_pages=SAMPLE_PAGES)),
+    )
+    sample = partial(hadoop, **{"scroll.limit": SAMPLE_PAGES * tuned_rest.PAGE})
+    peer = measure("opensearch-hadoop", hadoop, sample)
+    results = [(measure("Shardflight", ours), target)]
+    if "GROUP BY" in sql:
+        in_spark = partial(ours, **{"pushdown.aggregates": "false"})
+        results.append((measure("Shardflight, grouped in Spark", in_spark), 0.0))
+    report.paragraph(f"### {title}")
+    _print(dataset, peer, [*results, (scroll, 0.0), (peer, 0.0)])
+
+
+def _answer(spark: Any, sql: str, source: Source) -> pa.Table:
     source().createOrReplaceTempView("source")
     return pa.Table.from_pylist([row.asDict() for row in spark.sql(sql.format(rows="source")).collect()])
 
 
-def _measure(
-    bench: Bench,
-    spark: Any,
-    sql: str,
-    expected: pa.Table,
-    name: str,
-    source: Callable[[], Any],
-    warm_ups: int,
-) -> Result:
-    """Loading the table and planning are timed too."""
-    read = partial(_answer, spark, sql, source)
-    return bench.measure(Contender(name, read, warm_up=lambda: [read() for _ in range(warm_ups)]), expected)
-
-
-def _scrolled(spark: Any, bench: Bench, dataset: Dataset, schema: pa.Schema, search: dict[str, Any]) -> Any:
+def _scrolled(spark: Any, export: tuned_rest.Export) -> Any:
     from shardflight.spark.types import accepted_schema, spark_schema
 
-    export = tuned_rest.Export(bench.node.port, dataset.index, schema, {**search, "size": tuned_rest.PAGE})
-    accepted = accepted_schema(schema)
+    accepted = accepted_schema(export.schema)
     shards = spark.range(SHARDS, numPartitions=SHARDS)
     return shards.mapInArrow(partial(_scroll, export, accepted), spark_schema(accepted))
 
@@ -119,19 +140,23 @@ def _print(dataset: Dataset, peer: Result, results: Sequence[tuple[Result, float
         verdict = report.verdict(f"{target:g}×", ratio >= target) if target else ""
         speed = [f"{dataset.live_rows / run.seconds:,.0f}", f"{ratio:.2f}", verdict]
         rows.append([result.name, *speed, f"{run.seconds:.2f}", f"{run.cpu_seconds:.2f}"])
-    report.table(["", "rows/s", "× scroll", "target", "seconds", "CPU seconds"], rows)
+        rows[-1].append(str(len(result.runs)))
+    report.table(["", "rows/s", "× opensearch-hadoop", "target", "seconds", "CPU seconds", "runs"], rows)
+
+
+def _jars(folder: str) -> list[str]:
+    report.progress("building the connector, and fetching opensearch-hadoop")
+    command = [sys.executable, "-m", "tests.jvm.build", folder, HADOOP]
+    built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    if built.returncode:
+        raise LaunchError(f"Could not get the two connectors: {built.stderr[-2000:]}")
+    return built.stdout.splitlines()
 
 
 @contextmanager
-def _session(bench: Bench) -> Iterator[Any]:
+def _session(bench: Bench, jars: Sequence[str]) -> Iterator[Any]:
     from pyspark.sql import SparkSession
 
-    report.progress("building the connector")
-    built = subprocess.run(
-        [sys.executable, "-m", "tests.jvm.build"], cwd=ROOT, capture_output=True, text=True
-    )
-    if built.returncode:
-        raise LaunchError(f"Could not build the connector: {(built.stdout + built.stderr)[-1000:]}")
     variables = {
         "JAVA_HOME": str(bench.node.java_home),
         "PYSPARK_PYTHON": sys.executable,
@@ -140,7 +165,7 @@ def _session(bench: Bench) -> Iterator[Any]:
         "SPARK_LOCAL_HOSTNAME": LOOPBACK,
     }
     settings = {
-        "spark.jars": ROOT / "client" / "spark" / "target" / "shardflight-spark.jar",
+        "spark.jars": ",".join(jars),
         "spark.driver.memory": "2g",
         "spark.sql.shuffle.partitions": SHARDS,
         "spark.ui.enabled": "false",
