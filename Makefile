@@ -9,13 +9,13 @@ unexport PYTHONDONTWRITEBYTECODE
 test: lint
 	$(BIN)/pytest -m "not full" $(ARGS)
 
-test-full: $(VENV)/.installed-dev
-	$(BIN)/pytest -m "full and not jvm" $(ARGS)
+test-full: spark-jar
+	$(BIN)/pytest -m full $(ARGS)
 
-test-spark3: test-spark-3.5 test-spark-3.4
+test-spark3: test-spark-3.5 test-spark-3.5-scala2.13 test-spark-3.4
 
-test-spark-%: $(VENV)/.installed-dev $(VENV)/spark-%/.installed
-	PYTHONPATH=$(abspath $(VENV))/spark-$* $(BIN)/pytest tests/client/test_spark.py tests/jvm $(ARGS)
+test-spark-%: spark-jar $(VENV)/spark-%/.installed
+	PYTHONPATH=$(abspath $(VENV))/spark-$*$(PYTHONPATH:%=:%) $(BIN)/pytest tests/client/test_spark.py tests/jvm $(ARGS)
 
 test-jvm: spark-jar
 	$(BIN)/pytest -m full tests/jvm tests/query/test_flight_sql.py $(ARGS)
@@ -47,4 +47,9 @@ $(VENV)/.installed-%: pyproject.toml | $(BIN)/python
 .PRECIOUS: $(VENV)/spark-%/.installed
 $(VENV)/spark-%/.installed: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --upgrade --target $(@D) "pyspark==$*.*"
+	touch $@
+
+# PyPI's PySpark 3 has only Scala 2.12.
+$(VENV)/spark-3.5-scala2.13/.installed: $(VENV)/.installed-dev $(VENV)/spark-3.5/.installed
+	$(BIN)/python -m tests.jvm.scala213 $(VENV)/spark-3.5 $(@D)
 	touch $@
