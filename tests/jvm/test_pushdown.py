@@ -3,6 +3,7 @@
 import math
 import random
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import datetime
 
@@ -115,9 +116,10 @@ def test_the_suite_without_pushdown(frames, on_table, configure):
     # Compiling each query would take most of the time, and this tries Spark's other way to read batches.
     configure("spark.sql.codegen.wholeStage", "false")
     configure("spark.sql.codegen.factoryMode", "NO_CODEGEN")
-    for case in CASES:
-        frame = asked(frames[1], case)
-        found, expected = rows(frame), Counter(map(repr, on_table(case)))
+    with ThreadPoolExecutor(3) as pool:
+        answers = list(pool.map(lambda case: rows(asked(frames[1], case)), CASES))
+    for case, found in zip(CASES, answers, strict=True):
+        expected = Counter(map(repr, on_table(case)))
         most = expected.total() if case.limit is None else min(case.limit, expected.total())
         assert (found.total(), found - expected) == (most, Counter()), str(case)
     assert request(frames[1].filter("n > 3").select("i8").limit(2)).keys() == {"index", "arrays", "columns"}
