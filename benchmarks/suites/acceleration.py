@@ -1,0 +1,183 @@
+"""Covering indexes, skipping indexes, views and proofs against `accelerate: false`, and what upkeep costs."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import duckdb
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import shardflight
+from benchmarks import datasets, report
+from benchmarks.ceiling import ceiling
+from benchmarks.harness import Bench, Contender, Result, WrongResult
+from benchmarks.tuned_rest import measure_tuned_rest
+from flight_server.demo import sample
+from flight_server.demo.server import Server, running_server
+
+VIEW = """
+    SELECT service || ' ' || level || ' ' || status AS key, count(*) AS requests, sum(bytes)::BIGINT AS total,
+           max(duration_ms) AS slowest
+    FROM {} GROUP BY 1
+"""
+# The view's index is this many hard-linked clones of the logs, so that planning does not decide its time.
+CLONES = 8
+TEXTS_AND_NUMBERS = list(sample.EIGHT_COLUMNS)
+
+
+@dataclass
+class Run:
+    bench: Bench
+    server: Server
+    client: shardflight.Client
+
+    def __post_init__(self) -> None:
+        self.rows: list[list[str]] = []
+
+    def measure(self, name: str, scan: shardflight.Scan, expected: pa.Table) -> Result:
+        return self.bench.measure(Contender(name, scan.to_table), expected)
+
+    def compare(self, work: str, ours: Result, peer: Result, target: float | None) -> None:
+        ratio = peer.median.seconds / ours.median.seconds
+        times = [f"{each.median.seconds * 1000:,.0f}" for each in (ours, peer)]
+        verdict = report.verdict(f"{target:g}×", ratio >= target) if target else ""
+        self.rows.append([work, times[0], peer.name, times[1], f"{ratio:.2f}×", verdict])
+
+    def against_plain(self, work: str, expected: pa.Table, target: float, **request: Any) -> Result:
+        def scan(accelerate: bool) -> shardflight.Scan:
+            if "sql" in request:
+                return self.client.sql(request["sql"], accelerate=accelerate)
+            return self.client.scan(**request, accelerate=accelerate)
+
+        ours = self.measure(work, scan(True), expected)
+        self.compare(work, ours, self.measure("`accelerate: false`", scan(False), expected), target)
+        return ours
+
+    @contextmanager
+    def defined(self, kind: str, **keys: Any) -> Iterator[shardflight.DefinitionState]:
+        with suppress(shardflight.NotFound):
+            self.client.drop("benchmark")  # of a run that was broken off
+        try:
+            yield self.client.define(kind, "benchmark", **keys)
+        finally:
+            self.client.drop("benchmark")
+
+    def cpu_seconds(self) -> float:
+        return float(sum(psutil.Process(self.server.pid).cpu_times()[:2]))
+
+
+def run(bench: Bench) -> None:
+    logs = datasets.load(bench.node, datasets.LOGS, bench.rows)
+    dynamic = datasets.load(bench.node, datasets.DYNAMIC, bench.rows // 4)
+    with (
+        TemporaryDirectory() as state,
+        running_server(Server(bench.node.url, beside=bench.node, state_dir=Path(state))) as server,
+        shardflight.connect(server.uri) as client,
+    ):
+        own = Run(bench, server, client)
+        _second_read(own, dynamic)
+        _covering(own, logs)
+        _needle(own, logs)
+        _view(own, logs)
+        upkeep = _upkeep(own, logs)
+    report.paragraph(f"## Acceleration\n\n{logs.describe(bench.node)}")
+    report.table(["", "ms", "peer", "its ms", "result", "target"], own.rows)
+    report.table(["", "MB", "first build, CPU s", "after 1% more, CPU s", "share", "target"], upkeep)
+
+
+def _second_read(run: Run, dataset: datasets.Dataset) -> None:
+    expected = dataset.expected.select(TEXTS_AND_NUMBERS)
+    work = f"A second read of 8 columns, {dataset.documents:,} dynamically mapped documents"
+    ours = run.measure(work, run.client.scan(dataset.index, columns=TEXTS_AND_NUMBERS), expected)
+    run.compare(work, ours, measure_tuned_rest(run.bench, dataset, expected), 15)
+
+
+def _covering(run: Run, dataset: datasets.Dataset) -> None:
+    with run.defined("covering_index", index=dataset.index):
+        work = "Whole documents, covered"
+        ours = run.against_plain(work, dataset.expected, 5, index=dataset.index)
+        with ceiling(run.client.scan(dataset.index).to_table().combine_chunks()) as from_memory:
+            run.compare(work, ours, run.bench.measure(from_memory, dataset.expected), 0.6)
+
+
+def _needle(run: Run, dataset: datasets.Dataset) -> None:
+    needle = dataset.expected["message"][dataset.live_rows // 3].as_py()
+    expected = dataset.expected.filter(pc.field("message") == needle)
+    with run.defined("skipping_index", index=dataset.index, columns={"message": "bloom"}):
+        work = "One exact value of a text field, by `bloom`"
+        run.against_plain(work, expected, 20, index=dataset.index, where=f"message = '{needle}'")
+
+
+def _view(run: Run, dataset: datasets.Dataset) -> None:
+    logs = dataset.expected  # noqa: F841
+    sql = VIEW.format('"clone-*"')
+    expected = duckdb.sql(VIEW.format(f"logs, range({CLONES})") + " ORDER BY 1").to_arrow_table()
+    with _clones(run.bench, dataset, CLONES), run.defined("materialized_view", sql=sql):
+        run.against_plain(f"A view's query, {CLONES * dataset.live_rows:,} rows", expected, 20, sql=sql)
+
+
+def _upkeep(run: Run, dataset: datasets.Dataset) -> list[list[str]]:
+    kinds: dict[str, dict[str, Any]] = {
+        "covering_index": {"index": "clone-0"},
+        "skipping_index": {"index": "clone-0", "columns": {"message": "bloom"}},
+        "materialized_view": {"sql": VIEW.format('"clone-0"')},
+    }
+    node, rows = run.bench.node, []
+    for kind, keys in kinds.items():
+        report.progress(f"upkeep of a {kind}")
+        with _clones(run.bench, dataset, 1):
+            node.call("PUT", "/clone-0/_settings", {"index.blocks.write": None, "refresh_interval": -1})
+            began = run.cpu_seconds()
+            with run.defined(kind, **keys) as state:
+                first = run.cpu_seconds() - began
+                more = np.arange(dataset.documents, dataset.documents * 101 // 100)
+                sample.index_documents(node, "clone-0", more, dataset.shape.documents(more, 0))
+                later = _next_round(run, lambda: node.call("POST", "/clone-0/_flush"))
+                if run.client.list_definitions()[0].covered_rows != state.rows + len(more):
+                    raise WrongResult(f"The {kind} did not take in the new documents.")
+        verdict = report.verdict("5%", later < 0.05 * first)
+        size = f"{state.bytes / 1e6:,.2f}"
+        rows.append([f"`{kind}`", size, f"{first:.2f}", f"{later:.2f}", f"{later / first:.1%}", verdict])
+    return rows
+
+
+def _next_round(run: Run, cause: Callable[[], object]) -> float:
+    """The server's CPU seconds for the round of upkeep that follows. Waiting for it is not counted."""
+
+    def worked() -> tuple[int, float]:
+        files = [*run.server.state_dir.glob("acceleration/*/*.arrow")]
+        return len(files), run.cpu_seconds()
+
+    before, samples = worked(), []
+    cause()
+    while (now := worked())[0] == before[0]:
+        samples.append(now[1])
+        time.sleep(0.1)
+    time.sleep(2)
+    # From a second before the first new file, which is longer than the round takes to make it.
+    return worked()[1] - [before[1], *samples][-10:][0]
+
+
+@contextmanager
+def _clones(bench: Bench, dataset: datasets.Dataset, count: int) -> Iterator[None]:
+    node = bench.node
+    node.call("DELETE", "/clone-*")
+    node.call("PUT", f"/{dataset.index}/_settings", {"index.blocks.write": True})
+    try:
+        for number in range(count):
+            node.call(
+                "POST", f"/{dataset.index}/_clone/clone-{number}", {"settings": {"number_of_replicas": 0}}
+            )
+        node.call("GET", "/_cluster/health/clone-*", wait_for_status="green", timeout="300s")
+        datasets.settle(node, "clone-*")
+        yield
+    finally:
+        node.call("PUT", f"/{dataset.index}/_settings", {"index.blocks.write": None})
+        node.call("DELETE", "/clone-*")
