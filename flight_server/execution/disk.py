@@ -48,8 +48,10 @@ class Disk:
 
     def commits(self) -> set[Path]:
         """The file of each shard's latest commit, without asking the node."""
-        roots = (root for node in self.nodes().values() for root in self._roots(node))
-        return {path for root in roots for path in root.glob("indices/*/*/index/segments_*")}
+        return {path for root in self.roots() for path in root.glob("indices/*/*/index/segments_*")}
+
+    def roots(self) -> list[Path]:
+        return [root for node in self.nodes().values() for root in self._roots(node)]
 
     def is_past(self, mark: str, folder: str, node: str, cluster_settings: Mapping[str, object]) -> bool:
         """`mark` is "low" or "high"."""

@@ -87,7 +87,7 @@ def same_as_plain(make_scan, *arguments, **request):
     table.validate(full=True)
     expected = make_scan(*arguments, accelerate=False, **request).to_table()
     assert table.schema == expected.schema
-    assert as_rows(table) == as_rows(expected), (arguments, request)
+    assert table == expected or as_rows(table) == as_rows(expected), (arguments, request)
     return table
 
 

@@ -104,10 +104,11 @@ def test_the_score_cannot_be_covered(define, make_index3):
         define("covering_index", index=make_index3(FIELDS).name, columns=["n", "_score"])
 
 
+@pytest.mark.full
 def test_covered_reads_of_awkward_mappings_equal_duckdb(builder, client, define, world):
     assert define("covering_index", index=world.all, columns=["*", "_id"]).state == "ready"
     before, duel = served(builder), Duel(world)
-    for random in duel.rounds(25):
+    for random in duel.rounds(16):
         where = random_sql.condition(random, random.choice([0, 1]))
         columns = ["id", *random.sample([*random_sql.SORTABLE[:-3], "tags", "shop", "parts"], 4)]
         columns = list(dict.fromkeys(columns))

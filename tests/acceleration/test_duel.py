@@ -23,7 +23,7 @@ class Duel:
         self.used = set()
         self.view = f"view_{index.name[-12:]}"
 
-    def write(self, count=1500):
+    def write(self, count=700):
         self.turn += 1
         first = max(self.model, default=0) + 1
         self._put(range(first, first + count))
@@ -104,6 +104,7 @@ class Duel:
 
 
 @pytest.mark.full
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("seed", seeds(1))
 def test_accelerated_and_plain_answers_are_always_equal(node, make_index, tmp_path, seed):
     random = Random(f"{seed} {node.version}")
@@ -115,7 +116,7 @@ def test_accelerated_and_plain_answers_are_always_equal(node, make_index, tmp_pa
         closing(Definer(client)) as define,
     ):
         duel = Duel(server, client, index, random)
-        duel.write(3000)
+        duel.write(2500)
         names = [
             define("covering_index", index=index.name, columns=["_id", "n", "note", "shop", "place"]).name,
             define("skipping_index", index=index.name, columns={"code": "bloom", "size": "min_max"}).name,

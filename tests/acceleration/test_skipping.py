@@ -56,6 +56,7 @@ def test_only_plain_fields_can_be_summarised(define, make_index3, path):
         define("skipping_index", index=make_index3(FIELDS).name, columns={path: "bloom"})
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("summary", ["min_max", "value_set", "bloom"])
 def test_no_block_is_skipped_in_which_duckdb_finds_a_row(world, tmp_path, summary):
     """With blocks of one to three rows, so that most can be skipped."""

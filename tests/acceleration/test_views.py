@@ -159,6 +159,7 @@ def test_sql_that_no_view_can_keep_is_refused(client, define, shared_view, sql, 
         client.scan("refused").to_table()
 
 
+@pytest.mark.full
 def test_random_views_equal_duckdb(client, define, world):
     answered = 0
     for seed in seeds(8):

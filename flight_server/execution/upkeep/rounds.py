@@ -37,6 +37,14 @@ class Workshop:
     accelerator: Accelerator
     bench: Bench
 
+    def remove(self, is_unwanted: Callable[[str, Entry], bool]) -> None:
+        if self.accelerator.store.used:
+            self.accelerator.store.remove_where(self.disk.roots(), is_unwanted)
+
+    def remove_owned(self, name: str) -> None:
+        owner = owner_of(name)
+        self.remove(lambda _, entry: entry.owner == owner)
+
 
 @dataclass
 class Memory:
@@ -201,9 +209,7 @@ class Round:
         """What belongs to indexes that the definition no longer names, or to segments that are gone."""
         owner, uuids = owner_of(self._name), {index.uuid for index in self._target.indexes}
         if None not in uuids:
-            self._store.remove_where(
-                lambda shelf, entry: entry.owner == owner and shelf.name.partition(".")[0] not in uuids
-            )
+            self._shop.remove(lambda uuid, entry: entry.owner == owner and uuid not in uuids)
         failures = self._memory.failures
         self._memory.failures = {key: why for key, why in failures.items() if key[:2] in self._seen}
 

@@ -47,7 +47,6 @@ class Upkeep:
         self, shop: Workshop, definitions: Definitions, settings: Settings, is_ending: Callable[[], bool]
     ) -> None:
         self._shop = shop
-        self._store = shop.accelerator.store
         self._definitions = definitions
         self._settings = settings
         self._is_ending = is_ending
@@ -71,7 +70,7 @@ class Upkeep:
     def drop(self, name: str) -> bool:
         """Whether it is done: the name may have been defined again since."""
         if is_gone := name not in self._definitions.catalog().usable:
-            self._store.remove_owned(name)
+            self._shop.remove_owned(name)
         return is_gone
 
     def survey(self, definition: Structure) -> Progress:
@@ -124,7 +123,7 @@ class Upkeep:
         }
         if (names := self._definitions.names) is not None:
             owners = {*map(owner_of, names), owner_of(PROOFS_OWNER)}
-            self._store.remove_where(lambda _, entry: entry.owner not in owners)
+            self._shop.remove(lambda _, entry: entry.owner not in owners)
 
     def _look_after(self, standing: _Standing, state: object, hurried: bool) -> None:
         definition, self._working_since = standing.definition, time.monotonic()
@@ -139,7 +138,7 @@ class Upkeep:
             is_settled = not round_.may_do_better
         except NotFound:
             problem, is_settled = "", True
-            self._store.remove_owned(definition.name)
+            self._shop.remove_owned(definition.name)
         except ShardflightError as error:
             problem, is_settled = str(error), isinstance(error, InvalidRequest)
         except _Interrupted:

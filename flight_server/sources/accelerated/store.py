@@ -9,7 +9,7 @@ import secrets
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -65,7 +65,7 @@ class Store:
         metrics.ACCELERATION_BYTES.set_function(lambda: self.used)
 
     def shelf(self, folder: str) -> Path:
-        """`folder` is a shard's, and ends in UUID/SHARD/index. The shelf's name starts likewise."""
+        """`folder` is a shard's, and ends in UUID/SHARD/index."""
         return self.root / ".".join((*Path(folder).parts[-3:-1], digest_of(folder)))
 
     def shelves(self) -> list[Path]:
@@ -156,15 +156,16 @@ class Store:
             self.used -= size
             self._failed_at = -_REST_SECONDS
 
-    def remove_where(self, is_unwanted: Callable[[Path, Entry], bool]) -> None:
-        for shelf in self.shelves():
-            for entry in self.entries(shelf):
-                if is_unwanted(shelf, entry):
-                    self.remove(shelf, entry)
+    def remove_where(self, roots: Sequence[Path], is_unwanted: Callable[[str, Entry], bool]) -> None:
+        """Only of shards under `roots`, since the servers of other nodes may keep their files here too.
 
-    def remove_owned(self, name: str) -> None:
-        owner = owner_of(name)
-        self.remove_where(lambda _, entry: entry.owner == owner)
+        `is_unwanted` is given the index's UUID.
+        """
+        for shelf in self.shelves():
+            if any(map(Path(_origin_of(shelf)).is_relative_to, roots)):
+                for entry in self.entries(shelf):
+                    if is_unwanted(shelf.name.partition(".")[0], entry):
+                        self.remove(shelf, entry)
 
     def sweep(self) -> None:
         """Removes the files of vanished segments and of broken-off builds, and counts the rest."""
