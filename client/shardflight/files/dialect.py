@@ -46,9 +46,7 @@ def find_dialect(file: File, options: TextOptions) -> Dialect:
     start = 0 if options.header_line is None else options.header_line - 1
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?[\r\n]*', lines[0])):  # Excel's own first line
         delimiter, start = delimiter or declared[1], max(start, 1)
-    delimiter = delimiter or _delimiter(lines, start)
-    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
-        raise InvalidRequest("The delimiter must be one ASCII character, or the word tab.")
+    delimiter = checked_delimiter(delimiter or _delimiter(lines, start))
     if not (records := _records(lines, start, delimiter)):
         raise file.refusal("it has no header line.")
     width = _usual_width(records)[0]
@@ -65,6 +63,14 @@ def find_dialect(file: File, options: TextOptions) -> Dialect:
     raw = next(csv.reader(lines[header.line - 1 : header.last_line], delimiter=delimiter))
     padded = len(raw) > 1 and all(cell[:1] in " " for cell in raw[1:]) and any(raw[1:])
     return Dialect(delimiter, header.last_line, names, padded)
+
+
+def checked_delimiter(delimiter: str) -> str:
+    if delimiter.lower() in ("tab", "\\t"):
+        return "\t"
+    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
+        raise InvalidRequest("The delimiter must be one ASCII character, or the word tab.")
+    return delimiter
 
 
 def check_quotes(file: File, dialect: Dialect, options: TextOptions) -> None:

@@ -20,6 +20,7 @@ from flight_server.sources.external.findings import Findings
 from flight_server.sources.external.keys import FILE_COLUMN, Layout, checked_path
 from shardflight.collection import ExternalCollection
 from shardflight.errors import InvalidRequest
+from shardflight.files.dialect import checked_delimiter
 
 # The words that `load` takes, where they are not SQL's or mean something else there.
 _WORDS = {"integer": pa.int64(), "int": pa.int64(), "number": pa.float64(), "json": pa.json_()}
@@ -70,6 +71,7 @@ def check_definition(definition: ExternalCollection) -> None:
     Layout(definition.template)
     checked_path(definition.prefix, "prefix")
     is_utf8(definition.encoding)
+    checked_delimiter(definition.delimiter or ",")
     _declared(definition)
     try:
         ZoneInfo(definition.timezone or "UTC")

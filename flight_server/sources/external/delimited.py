@@ -46,7 +46,7 @@ class Headers:
         delimiter = definition.delimiter or ("\t" if definition.format == "tsv" else None)
         self.known: dict[str, None] = dict.fromkeys(names)
         self._options = TextOptions(
-            delimiter="\t" if delimiter in ("tab", "\\t") else delimiter,
+            delimiter=delimiter,
             header_line=definition.header_line,
             names=definition.names,
             known=self.known,

@@ -23,12 +23,15 @@ _R = TypeVar("_R")
 Range = tuple[int, int]  # the start, and the end after it
 
 _PAUSES = (0.1, 0.5, 2.0)
+# The stores' own clients try again too, some of them for seconds.
+_PATIENCE_SECONDS = 5
 # Stores tell the time of a write in seconds, so the same time may yet be given to another version.
 _YOUNG_SECONDS = 3
 _MOST_TAGGED = 512
 _DENIED = re.compile(
     r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES|PERMISSION_DENIED|UNAUTHENTICATED|Authoriz"
 )
+_UNREACHABLE = re.compile("NETWORK_CONNECTION|UNAVAILABLE")
 _QUERY = re.compile(r"\?\S+")
 
 # Work here waits for a store and for nothing else.
@@ -171,6 +174,8 @@ class RemoteStore:
         self._bucket, _, self.key_prefix = self._path.partition("/")
 
     def listed(self, folder: str, recursive: bool) -> tuple[list[Entry], list[str]]:
+        # One level of GCS shows only the folders that have a marker, and most writers leave none.
+        recursive = recursive or self._system.type_name == "gcs"
         selector = fs.FileSelector((self._path + folder)[:-1], allow_not_found=True, recursive=recursive)
         found = _retried(f"The folder {folder or self._path!r}", lambda: self._system.get_file_info(selector))
         skipped = len(self._path)
@@ -200,8 +205,11 @@ class RemoteStore:
             try:
                 with source.open() as file:
                     parts = [file.read_at(end - start, start) for start, end in ranges]
-            finally:
-                self._check_unchanged(entry)
+            except OSError as error:
+                if not _UNREACHABLE.search(str(error)):
+                    self._check_unchanged(entry)
+                raise
+            self._check_unchanged(entry)
             return _whole(entry, parts, ranges)
 
         return _retried(entry.key, attempt)
@@ -243,7 +251,7 @@ def _whole(entry: Entry, parts: list[bytes], ranges: Sequence[Range]) -> list[by
 
 
 def _retried(what: str, call: Callable[[], _T]) -> _T:
-    pauses = list(_PAUSES)
+    pauses, failed = list(_PAUSES), None
     while True:
         try:
             return call()
@@ -254,6 +262,7 @@ def _retried(what: str, call: Callable[[], _T]) -> _T:
                 raise PermissionDenied(
                     f"{what}: the store refuses the server's credentials ({cause})."
                 ) from None
-            if not pauses:
+            failed = failed or time.monotonic()
+            if not pauses or time.monotonic() > failed + _PATIENCE_SECONDS:
                 raise Unavailable(f"{what}: the store keeps failing ({cause}); try again later.") from None
         time.sleep(pauses.pop(0))
