@@ -1,8 +1,13 @@
 """Against SeaweedFS, with the bytes counted as they leave it, and against Azurite."""
 
 import json
+import os
 import random
+import re
+import subprocess
+import sys
 import zlib
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,6 +19,7 @@ from tests.external.defining import Collections
 from tests.external.emulators import running_azurite
 from tests.external.remote import check_store, put
 from tests.support import plain_flight
+from tests.support.examples import examples_of
 from tests.support.s3 import Store
 from tests.support.tcp_proxy import TcpProxy
 
@@ -72,6 +78,21 @@ def test_only_the_months_that_are_asked_for_leave_the_store(bucket, wire, review
         table, size = transferred(wire, bucket.client.scan(name, where=where))
         assert len(table) == months * REVIEWS
         assert size / review_bytes == pytest.approx(months / 36, rel=0.03)
+
+
+def test_the_manuals_examples(s3_server, review_bytes, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SHARDFLIGHT_URI", s3_server.uri)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    page = (Path(__file__).parents[2] / "docs/external.md").read_text()
+    # The runner of the other pages has no server with a root.
+    python, shell = examples_of("docs/external.md", re.sub(r"norun(?=\n(import|shardflight ))", "", page))
+    names = {}
+    exec(python.code.replace("grpc://127.0.0.1:8815", s3_server.uri), names)
+    names["client"].close()
+    assert capsys.readouterr().out.splitlines() == python.promised
+    subprocess.run(["sh", "-ec", shell.code], check=True)
+    assert len(pq.read_table("january.parquet")) == REVIEWS
 
 
 def test_parquet_fetches_only_its_columns_and_row_groups(bucket, s3, wire):

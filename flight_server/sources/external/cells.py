@@ -66,22 +66,32 @@ class Cells:
         values = self._quickly(cells)
         return self._located(cells, self._spelled(cells)) if values is None else values
 
-    def _quickly(self, cells: pa.Array) -> pa.Array | None:
+    @property
+    def is_plainly_spelled(self) -> bool:
+        """Whether Arrow may parse it by itself, as long as `is_exact` holds of what it makes."""
         kind, mark = self.type, self.spelling.mark
-        has_fractions = types.is_floating(kind) or types.is_decimal(kind)
-        if has_fractions and not (mark == "point" or (mark is None and self.commas_separate)):
+        if types.is_floating(kind) or types.is_decimal(kind):
+            return mark == "point" or (mark is None and self.commas_separate)
+        return bool(self._is_number or self._is_date or types.is_boolean(kind))
+
+    @staticmethod
+    def is_exact(values: pa.Array) -> bool:
+        if not types.is_floating(values.type):
+            return True
+        small = all(abs(each.as_py() or 0) < EXACT_DOUBLES for each in pc.min_max(values).values())
+        return small and not pc.is_nan(values).true_count
+
+    def _quickly(self, cells: pa.Array) -> pa.Array | None:
+        kind = self.type
+        if not self.is_plainly_spelled:
             return None
         try:
             values = cells.cast(kind)
         except pa.ArrowException:
             return None
-        if types.is_floating(kind):
-            bounds = pc.min_max(values).values()
-            if pc.is_nan(values).true_count or any(
-                abs(each.as_py() or 0) >= EXACT_DOUBLES for each in bounds
-            ):
-                return None
-        if (has_fractions or types.is_integer(kind)) and _has_leading_zero(cells):
+        if not self.is_exact(values):
+            return None
+        if self._is_number and _has_leading_zero(cells):
             return None
         if types.is_boolean(kind) and not self.declared and pc.min(pc.binary_length(cells)).as_py() == 1:
             return None

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from flight_server.schema.buffers import first_bytes
-from flight_server.sources.external.cells import Spelling, inferred_type
+from flight_server.sources.external.cells import Cells, Spelling, inferred_type
 from flight_server.sources.external.column_types import merged
 from flight_server.sources.external.contents import Bytes, Text
+from flight_server.sources.external.marks import Marks
 from flight_server.sources.external.rows import QuotedRows
 from flight_server.sources.external.shape import Piece, Shape, unforeseen
 from shardflight.collection import ExternalCollection
@@ -101,6 +101,7 @@ class DelimitedReader:
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
         self._headers = Headers(shape.definition, shape.names, lambda _: None)
+        self._is_plain = True
 
     def chunks(self, text: Text, piece: Piece) -> Generator[Callable[[], pa.RecordBatch], None, None]:
         """Each is fetched, and leaves the parsing to its caller."""
@@ -119,17 +120,32 @@ class DelimitedReader:
 
     def _batch(self, text: Text, table: _Table, chunk: Bytes) -> pa.RecordBatch:
         fields = {field.name: field for field in self._shape.wanted}
-        cells, rows = _cells(text, table, chunk, [name for name in table.names if name in fields])
-        converters = (self._shape.cells(fields[name], table.dialect.delimiter) for name in cells)
-        return self._shape.batch({each.name: each.converted(cells[each.name]) for each in converters}, rows)
+        delimiter = table.dialect.delimiter
+        columns = {name: self._shape.cells(fields[name], delimiter) for name in table.names if name in fields}
+        typed = {name: each.type for name, each in columns.items() if each.is_plainly_spelled}
+        if (
+            typed
+            and self._is_plain
+            and all(table.names[1:])
+            and not Marks(chunk, delimiter).has_leading_zero()
+        ):
+            places = {name: str(table.names.index(name)) for name in columns}
+            parsed = _clean(table, chunk, {places[name]: typed.get(name, pa.string()) for name in columns})
+            if parsed is not None:
+                found = {name: _single(parsed[place]) for name, place in places.items()}
+                if all(map(Cells.is_exact, found.values())):
+                    return self._shape.batch(found, len(parsed))
+            self._is_plain = False  # the next chunks are likely to be parsed in vain too
+        cells, rows = _cells(text, table, chunk, [*columns])
+        return self._shape.batch({name: each.converted(cells[name]) for name, each in columns.items()}, rows)
 
 
 def _cells(text: Text, table: _Table, chunk: Bytes, names: Sequence[str]) -> tuple[dict[str, pa.Array], int]:
     places = {name: str(at) for at, name in enumerate(table.names)}
     unnamed = [str(at) for at, name in enumerate(table.names) if at and not name]
-    rows = _clean(table, chunk, [*(places[name] for name in names), *unnamed])
+    rows = _clean(table, chunk, dict.fromkeys([*(places[name] for name in names), *unnamed], pa.string()))
     if rows is None:
-        # Arrow would take a byte-order mark for its own only at the start of a chunk.
+        # Files that were joined end to end have byte-order marks inside.
         tidy = bytes(chunk).replace(b"\n" + codecs.BOM_UTF8, b"\n")
         file = text.contents.excerpt(tidy)
         try:
@@ -149,12 +165,12 @@ def _single(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def _clean(table: _Table, chunk: Bytes, places: list[str]) -> pa.Table | None:
+def _clean(table: _Table, chunk: Bytes, kinds: Mapping[str, pa.DataType]) -> pa.Table | None:
     """Only these columns, unless some row may be empty, ragged or the header again."""
     if table.dialect.padded:
         return None
     witness = next(at for at, name in enumerate(table.dialect.names) if name)
-    places = list(dict.fromkeys([str(witness), *places]))
+    kinds = {str(witness): pa.string(), **kinds}
     try:
         rows = csv.read_csv(
             pa.BufferReader(chunk),
@@ -165,8 +181,10 @@ def _clean(table: _Table, chunk: Bytes, places: list[str]) -> pa.Table | None:
             ),
             csv.ParseOptions(delimiter=table.dialect.delimiter),
             csv.ConvertOptions(
-                column_types=dict.fromkeys(places, pa.string()),
-                include_columns=places,
+                column_types=kinds,
+                include_columns=[*kinds],
+                true_values=["true", "True", "TRUE"],
+                false_values=["false", "False", "FALSE"],
                 null_values=[""],
                 strings_can_be_null=True,
             ),
@@ -174,21 +192,24 @@ def _clean(table: _Table, chunk: Bytes, places: list[str]) -> pa.Table | None:
     except pa.ArrowInvalid:
         return None
     first = _single(rows.column(0))
-    # Only text that starts with a space or a letter can be blank or a name. Numbers need no closer look.
-    if not first.null_count and _starts_with_digits(first) and not table.dialect.names[witness][0].isdigit():
-        return rows
-    trimmed = pc.utf8_trim(pc.utf8_trim_whitespace(first), "\ufeff\x1a")
-    if pc.equal(trimmed, table.dialect.names[witness]).true_count:
+    name = table.dialect.names[witness]
+    if first.type == pa.string():
+        first = pc.utf8_trim(pc.utf8_trim_whitespace(first), "\ufeff\x1a")
+        if pc.equal(first, name).true_count:
+            return None
+    elif not name[0].isalpha():  # such a header could have passed for a value
         return None
-    blank = rows.filter(pc.equal(trimmed, "").fill_null(True))
-    for at in range(1, len(places)):
-        if len(blank):
-            blank = blank.filter(pc.equal(pc.utf8_trim_whitespace(blank.column(at)), "").fill_null(True))
-    return None if len(blank) else rows
+    blank = _is_blank(first)
+    for column in rows.columns[1:]:
+        if blank.true_count:
+            blank = pc.and_(blank, _is_blank(_single(column)))
+    return None if blank.true_count else rows
 
 
-def _starts_with_digits(cells: pa.Array) -> bool:
-    return bool(((first_bytes(cells) - ord("0")) < 10).all())
+def _is_blank(cells: pa.Array) -> pa.Array:
+    if cells.type != pa.string():
+        return cells.is_null()
+    return pc.equal(pc.utf8_trim_whitespace(cells), "").fill_null(True)
 
 
 class DelimitedSurvey:

@@ -17,7 +17,6 @@ from flight_server.sources.external.column_types import holds, plain
 from flight_server.sources.external.contents import Contents
 from flight_server.sources.external.shape import Piece, Shape, unforeseen
 from flight_server.sources.external.stores import Entry, Range
-from flight_server.sources.snapshot import BATCH_BYTES
 from shardflight.errors import InvalidRequest
 from shardflight.files.columnar import with_geometry
 
@@ -28,6 +27,8 @@ _MAX_FOOTER_BYTES = 256 << 20
 _HOLE_BYTES = 4 << 10
 _FETCH_BYTES = 8 << 20
 _BATCH_ROWS = 65_536
+# Decoded, a column of repeated values is many times this.
+_ENCODED_BATCH_BYTES = 1 << 19
 _UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
 
 
@@ -173,7 +174,7 @@ class ParquetReader:
         file, left = contents.excerpt(), sum(map(footer.rows, groups))
         described = [footer.metadata.row_group(group) for group in groups]
         size = sum(each.column(leaf).total_uncompressed_size for each in described for leaf in leaves)
-        rows = max(1, min(_BATCH_ROWS, BATCH_BYTES * left // max(1, size)))
+        rows = max(1, min(_BATCH_ROWS, _ENCODED_BATCH_BYTES * left // max(1, size)))
         with file.reading():
             reader = pq.ParquetFile(
                 _Seekable(contents),

@@ -6,9 +6,8 @@ import re
 from collections.abc import Generator
 from contextlib import closing
 
-import numpy as np
-
 from flight_server.sources.external.contents import CHUNK_BYTES, Bytes, Contents, Text
+from flight_server.sources.external.marks import Marks, is_set
 from shardflight.files.dialect import MAX_ROW_BYTES
 
 # A row with a quoted line break may be this long where a file is split. So no quote stays open for longer.
@@ -94,8 +93,7 @@ class QuotedRows(Lines):
     def __init__(self, text: Text, delimiter: str) -> None:
         super().__init__(text)
         self._cell_ends = f"{delimiter}\r\n".encode()
-        self._beside_quote = np.zeros(256, np.bool_)
-        self._beside_quote[list(self._cell_ends + b'"')] = True
+        self._delimiter = delimiter
         mark = re.escape(delimiter).encode()
         bare = rb'[^"%b\r\n][^%b\r\n]*+' % (mark, mark)
         cells = rb'(?:(?:"(?:[^"]++|"")*+"|%b|)%b)*+' % (bare, mark)
@@ -107,15 +105,12 @@ class QuotedRows(Lines):
     def last_end(self, chunk: bytes) -> int:
         if b'"' not in chunk:
             return super().last_end(chunk)
-        data = np.frombuffer(chunk, np.uint8)
-        quotes = np.flatnonzero(data == ord('"'))
-        before, after = data.take(quotes[::2] - 1, mode="clip"), data.take(quotes[1::2] + 1, mode="clip")
-        if self._beside_quote.take(before).all() and self._beside_quote.take(after).all():
+        if (quoted := Marks(chunk, self._delimiter).quoted()) is not None:
             cut = super().last_end(chunk)
-            while (count := int(quotes.searchsorted(cut))) % 2:
-                opening = int(quotes[count - 1])
-                feed = chunk.rfind(b"\n", 0, opening)
-                cut = max(feed, chunk.rfind(b"\r", feed + 1, opening)) + 1
+            while cut and is_set(quoted, cut - 1):
+                quote = chunk.rfind(b'"', 0, cut)
+                feed = chunk.rfind(b"\n", 0, quote)
+                cut = max(feed, chunk.rfind(b"\r", feed + 1, quote)) + 1
             return cut
         # Some quote stands inside a cell, as in 5" nail, so counting them tells nothing.
         cut = found.end() if (found := self._rows.match(chunk)) else 0
