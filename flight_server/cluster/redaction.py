@@ -18,6 +18,7 @@ _TEXT_WHEN_MASKED = ("date", "date_nanos", "ip", "constant_keyword")
 _NEVER_STRINGS = ("byte", "short", "integer", "long", "unsigned_long", "half_float", "float", "double")
 # The index holds what the caller is not shown, so values and conditions are left to _source.
 _SOURCE_ONLY = {"index": False, "doc_values": False}
+_NOT = ("~", "!")
 
 
 class _Capability(msgspec.Struct):
@@ -85,7 +86,10 @@ class _Redactor:
     def __init__(self, mapping: Json, shown: Container[str] | None, rules: Sequence[Rule] | None) -> None:
         self._shown = shown
         self._known = rules is not None
-        self._lists = [rule.fls for rule in rules or () if rule.fls]
+        # The cluster pools the lists of all roles. Some may not apply, so the sure ones are pooled apart too.
+        self._entries = [entry for rule in rules or () for entry in rule.fls]
+        sure = (rule for rule in rules or () if not any(map(_is_opaque, rule.index_patterns)))
+        self._sure_entries = [entry for rule in sure for entry in rule.fls] or self._entries
         self._masks = [mask.partition("::")[0] for rule in rules or () for mask in rule.masked_fields]
         self._copied_into = set(_copy_targets(mapping))
 
@@ -101,9 +105,10 @@ class _Redactor:
             return {**options, "properties": members} if members else None
         is_queried = self._shown is None or path in self._shown
         if options.get("type") == "alias":
-            return options if is_queried and not self._is_excluded(options["path"]) else None
+            return options if is_queried and not _excludes(self._entries, _chain(options["path"])) else None
         # The cluster filters _source by whole objects, but the index by single names.
-        if self._is_excluded(path) or not (is_queried or self._is_surely_in_source(path)):
+        is_listed = all(_lets_through(entries, path) for entries in (self._entries, self._sure_entries))
+        if _excludes(self._entries, _chain(path)[:-1]) or not (is_queried or is_listed):
             return None
         is_masked = any(_is_opaque(mask) or _matches(mask, _chain(path)) for mask in self._masks)
         if is_masked and options.get("type") in _TEXT_WHEN_MASKED:
@@ -117,20 +122,18 @@ class _Redactor:
         }
         return options | limits | {"fields": twins}
 
-    def _is_excluded(self, path: str) -> bool:
-        entries = (entry for entries in self._lists for entry in entries)
-        return any(entry[:1] in "~!" and _matches(entry[1:], _chain(path)) for entry in entries)
 
-    def _is_surely_in_source(self, path: str) -> bool:
-        def lets_through(entries: Sequence[str]) -> bool:
-            if any(_is_opaque(entry.lstrip("~!")) for entry in entries):
-                return False
-            included = [entry for entry in entries if entry[:1] not in "~!"]
-            return not included or any(
-                _matches(entry, _chain(path)) or entry.startswith(f"{path}.") for entry in included
-            )
+def _excludes(entries: Sequence[str], paths: Sequence[str]) -> bool:
+    return any(entry.startswith(_NOT) and _matches(entry[1:], paths) for entry in entries)
 
-        return bool(self._lists) and all(map(lets_through, self._lists))
+
+def _lets_through(entries: Sequence[str], path: str) -> bool:
+    """Whether _source surely shows the field. Beside an exclusion, inclusions count for nothing."""
+    if any(_is_opaque(entry.lstrip("~!")) for entry in entries):
+        return False
+    if any(entry.startswith(_NOT) for entry in entries):
+        return not _excludes(entries, _chain(path))
+    return any(_matches(entry, _chain(path)) or entry.startswith(f"{path}.") for entry in entries)
 
 
 def _chain(path: str) -> list[str]:
