@@ -224,11 +224,11 @@ class Collections:
 
 
 def state_of(definition: ExternalCollection) -> DefinitionState:
-    problem, keys = Findings.of(definition).problem, msgspec.to_builtins(replace(definition, inferred=b""))
+    findings, keys = Findings.of(definition), msgspec.to_builtins(replace(definition, inferred=b""))
     keys.pop("inferred", None)
-    return DefinitionState(
-        definition.name, definition.kind, keys, "incomplete" if problem else "ready", problem=problem
-    )
+    if findings.problem:
+        return DefinitionState(definition.name, definition.kind, keys, "incomplete", problem=findings.problem)
+    return DefinitionState(definition.name, definition.kind, keys, problem=" ".join(findings.notes))
 
 
 def _may_read(access: Access | None, name: str) -> bool:

@@ -53,6 +53,15 @@ def test_a_template_and_folders_become_typed_columns(files):
     assert files.rows(name, where="city IS NULL", columns=["n", "zip"]) == [{"n": 4, "zip": None}]
 
 
+def test_a_folders_column_replaces_the_files_but_never_with_null(files):
+    files.write("year=2020/a.json", '{"n": 1, "year": "last"}')
+    name = files.define()
+    assert files.rows(name) == [{"n": 1, "year": 2020}]
+    files.write("b.json", '{"n": 2, "year": 2019}')
+    with pytest.raises(InvalidRequest, match=r"b\.json: 'year' is a column of the files and also of folders"):
+        files.rows(name, where="year = 2019")
+
+
 def test_each_read_sees_the_current_files_and_their_columns(files):
     name = files.define("ndjson")
     assert files.rows(name) == []

@@ -75,6 +75,8 @@ def test_one_file_shows_the_order_of_days_that_another_leaves_open(tmp_path):
         ("true", "1", "does not fit bool"),
         ("2024-01-31", "2024-01-31 10:00", "does not fit date32"),
         ("2024-01-31 10:00", "2024-01-31 10:00:00.1234567", "does not fit timestamp"),
+        ("2024-01-31 10:00", "2024-01-31 10:00:00+02:00", "does not fit timestamp"),
+        ("1", " 007", "' 007' in 'v' does not fit int64"),
         ("x", "x,y", "has 3 cells where the table has 2"),
         ("x", '"open\n2,x\n3,"x"', "is not closed, or text follows it"),
         ("x", '"open', "is not closed"),

@@ -189,7 +189,7 @@ class FilesScan(Scan):
         is_whole_row = outline.request.schema is None and set(outline.names).issuperset(table.stored.names)
         scan = FileScan(
             replace(table.definition, include=[], exclude=[], inferred=b"", schema=_marker(table)),
-            bytes(table.stored.serialize()),
+            bytes(table.in_files.serialize()),
             bytes(table.keyed.serialize()),
             bytes(self.schema(read).serialize()),
             tuple(map(outline.path, read)),

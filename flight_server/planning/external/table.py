@@ -50,6 +50,7 @@ class Table:
         # Where the files have it too, a file outside such a folder would lose its values.
         self.doubled = [name for name in keyed if name in findings.columns.names]
         self.stored = pa.schema([field for name, field in stored.items() if name not in keyed])
+        self.in_files = pa.schema([*self.stored, *(stored[name] for name in self.doubled)])
         self.schema = pa.schema((stored | keyed).values())
         own_key = {} if FILE_COLUMN in stored else {FILE_COLUMN: pa.field(FILE_COLUMN, pa.string())}
         self.keyed = pa.schema((keyed | own_key).values())

@@ -20,8 +20,6 @@ EXACT_DOUBLES = 2**53
 
 _ZONE = r"(?i):\d\d(?:[.,]\d+)?\s?(?:[ap]m)?\s?(?:Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)\s*$"
 _NOT_A_NUMBER = pa.array(["NaN", "nan"])
-_AFTER_ZERO = np.zeros(256, np.bool_)
-_AFTER_ZERO[list(b".eE")] = True
 
 
 class Spelling(msgspec.Struct, frozen=True, array_like=True):
@@ -91,7 +89,7 @@ class Cells:
             return None
         if not self.is_exact(values):
             return None
-        if self._is_number and _has_leading_zero(cells):
+        if types.is_integer(kind) and _has_leading_zero(cells):
             return None
         if types.is_boolean(kind) and not self.declared and pc.min(pc.binary_length(cells)).as_py() == 1:
             return None
@@ -144,6 +142,8 @@ class Cells:
 
     def _dates(self, texts: pa.Array, order: DateOrder | None) -> pa.Array:
         zone = (self.timezone or "UTC") if getattr(self.type, "tz", None) else "UTC"
+        if not getattr(self.type, "tz", None):
+            self._require(pc.invert(pc.match_substring_regex(texts, _ZONE)))
         exact = dates.parse_dates(texts, order, dates.needed_unit(texts), zone)
         exact = exact.cast(pa.timestamp(exact.type.unit))
         values = exact.cast(self.type)
@@ -171,7 +171,4 @@ def _has_leading_zero(cells: pa.Array) -> bool:
     bounds, data = offsets_and_bytes(cells)
     if not len(data):
         return False
-    zeros = np.flatnonzero(data.take(bounds[:-1], mode="clip") == ord("0"))
-    starts = bounds.take(zeros)
-    starts = starts[bounds.take(zeros + 1) - starts > 1]
-    return not _AFTER_ZERO.take(data.take(starts + 1)).all()
+    return bool(((data.take(bounds[:-1], mode="clip") == ord("0")) & (np.diff(bounds) > 1)).any())

@@ -15,7 +15,6 @@ from pyarrow import csv
 from flight_server.sources.external.cells import Cells, Spelling, inferred_type
 from flight_server.sources.external.column_types import merged
 from flight_server.sources.external.contents import Bytes, Text
-from flight_server.sources.external.marks import Marks
 from flight_server.sources.external.rows import QuotedRows
 from flight_server.sources.external.shape import Piece, Shape, unforeseen
 from shardflight.collection import ExternalCollection
@@ -122,19 +121,19 @@ class DelimitedReader:
         fields = {field.name: field for field in self._shape.wanted}
         delimiter = table.dialect.delimiter
         columns = {name: self._shape.cells(fields[name], delimiter) for name in table.names if name in fields}
-        typed = {name: each.type for name, each in columns.items() if each.is_plainly_spelled}
-        if (
-            typed
-            and self._is_plain
-            and all(table.names[1:])
-            and not Marks(chunk, delimiter).has_leading_zero()
-        ):
+        # Integers stay text for now, as Arrow would not tell of a zero in front.
+        typed = {
+            name: each.type
+            for name, each in columns.items()
+            if each.is_plainly_spelled and not pa.types.is_integer(each.type)
+        }
+        if typed and self._is_plain and all(table.names[1:]):
             places = {name: str(table.names.index(name)) for name in columns}
             parsed = _clean(table, chunk, {places[name]: typed.get(name, pa.string()) for name in columns})
-            if parsed is not None:
-                found = {name: _single(parsed[place]) for name, place in places.items()}
-                if all(map(Cells.is_exact, found.values())):
-                    return self._shape.batch(found, len(parsed))
+            found = {} if parsed is None else {name: _single(parsed[at]) for name, at in places.items()}
+            if parsed is not None and all(map(Cells.is_exact, found.values())):
+                found |= {name: columns[name].converted(found[name]) for name in found.keys() - typed.keys()}
+                return self._shape.batch(found, len(parsed))
             self._is_plain = False  # the next chunks are likely to be parsed in vain too
         cells, rows = _cells(text, table, chunk, [*columns])
         return self._shape.batch({name: each.converted(cells[name]) for name, each in columns.items()}, rows)

@@ -28,7 +28,7 @@ _HOLE_BYTES = 4 << 10
 _FETCH_BYTES = 8 << 20
 _BATCH_ROWS = 65_536
 # Decoded, a column of repeated values is many times this.
-_ENCODED_BATCH_BYTES = 1 << 19
+_ENCODED_BATCH_BYTES = 3 << 19
 _UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
 
 

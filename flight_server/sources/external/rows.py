@@ -7,7 +7,7 @@ from collections.abc import Generator
 from contextlib import closing
 
 from flight_server.sources.external.contents import CHUNK_BYTES, Bytes, Contents, Text
-from flight_server.sources.external.marks import Marks, is_set
+from flight_server.sources.external.marks import is_set, quoted_bytes
 from shardflight.files.dialect import MAX_ROW_BYTES
 
 # A row with a quoted line break may be this long where a file is split. So no quote stays open for longer.
@@ -93,7 +93,6 @@ class QuotedRows(Lines):
     def __init__(self, text: Text, delimiter: str) -> None:
         super().__init__(text)
         self._cell_ends = f"{delimiter}\r\n".encode()
-        self._delimiter = delimiter
         mark = re.escape(delimiter).encode()
         bare = rb'[^"%b\r\n][^%b\r\n]*+' % (mark, mark)
         cells = rb'(?:(?:"(?:[^"]++|"")*+"|%b|)%b)*+' % (bare, mark)
@@ -105,7 +104,7 @@ class QuotedRows(Lines):
     def last_end(self, chunk: bytes) -> int:
         if b'"' not in chunk:
             return super().last_end(chunk)
-        if (quoted := Marks(chunk, self._delimiter).quoted()) is not None:
+        if (quoted := quoted_bytes(chunk, self._cell_ends)) is not None:
             cut = super().last_end(chunk)
             while cut and is_set(quoted, cut - 1):
                 quote = chunk.rfind(b'"', 0, cut)

@@ -61,8 +61,8 @@ class FileScan(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def shape(self) -> Shape:
         stored, read = _schema(self.serialized_stored), {path[0] for path in self.paths}
-        wanted = pa.schema([field for field in stored if field.name in read])
         in_paths = frozenset(self.keyed.names)
+        wanted = pa.schema([field for field in stored if field.name in read and field.name not in in_paths])
         return Shape(self.definition, stored, wanted, in_paths, self.spellings, self.is_whole_row)
 
 
