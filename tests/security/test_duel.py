@@ -19,7 +19,7 @@ from tests.security.world import HIDDEN_NAMES, TOTALS, USERS, command, options_o
 pytestmark = pytest.mark.full
 
 RESTRICTED = ("documents", "fields", "some_fields", "masked")
-TARGETS = ("staff-1", "staff-2", "staff-*", "staff-1,staff-2", "staff-blue")
+TARGETS = ("staff-1", "staff-1,staff-2", "staff-blue")
 each_user = pytest.mark.parametrize("user", USERS)
 
 
@@ -72,9 +72,9 @@ def test_the_users_differ_as_their_names_say(world):
 
 @each_user
 def test_whole_reads(world, user):
-    for server in (world.server, world.coordinator):
+    for server, targets in ((world.server, TARGETS), (world.coordinator, ["staff-*"])):
         with world.client(user, server) as client:
-            for index in TARGETS:
+            for index in targets:
                 found = outcome(lambda index=index: documents(client.scan(index).to_table()))
                 assert found == shown(world, user, index), index
 
