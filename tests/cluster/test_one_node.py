@@ -156,7 +156,7 @@ def test_flags_are_taken_as_people_type_them(started):
         *flags, ROLE="Data", LOG_LEVEL="INFO", ADMIN="OFF", SECRET="abc\n"
     )
     assert (connection.urls, admin) == (urls, None)
-    assert ([*settings.peers], settings.coordinates, settings.secret) == (["a", "b"], False, "abc")
+    assert ([*settings.peers], settings.coordinates, settings.secret()) == (["a", "b"], False, [b"abc"])
 
 
 @pytest.mark.parametrize(
