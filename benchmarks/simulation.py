@@ -16,8 +16,8 @@ from pyarrow import flight
 
 from flight_server.demo.process import LOOPBACK
 from flight_server.demo.server import Server, running_server
-from flight_server.execution import messages
-from flight_server.execution.signing import Signer
+from flight_server.execution.peering import messages
+from flight_server.execution.peering.signing import Signer
 from flight_server.schema.binding import Lists
 
 PATTERN = "logs-*"

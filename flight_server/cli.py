@@ -147,9 +147,9 @@ def serve(
     from flight_server.cluster.account import Account, header_value
     from flight_server.cluster.connection import Connection
     from flight_server.cluster.rereading import secret_named
+    from flight_server.execution.peering.signing import keys_in
+    from flight_server.execution.peering.tls import tls_from
     from flight_server.execution.settings import Settings
-    from flight_server.execution.signing import keys_in
-    from flight_server.execution.tls import tls_from
     from flight_server.service import lifecycle
     from flight_server.telemetry.logs import configure_logging
 

@@ -20,19 +20,19 @@ from flight_server.cluster.discovery import Discovery
 from flight_server.cluster.freshness import Freshener
 from flight_server.cluster.topology import Target
 from flight_server.execution.access import Access
-from flight_server.execution.consulting import structures_used
 from flight_server.execution.definitions import Definitions
-from flight_server.execution.external import Collections
-from flight_server.execution.external_lookup import Lookup
-from flight_server.execution.keeper import Keeper
-from flight_server.execution.leases import Lease, LeaseTable
-from flight_server.execution.messages import KeepTasks
+from flight_server.execution.external.collections import Collections
+from flight_server.execution.lookup import Lookup
 from flight_server.execution.outlining import Outlining
-from flight_server.execution.peers import Peers
-from flight_server.execution.pinning import Pinning, Pins, RestPinner, Wanted
-from flight_server.execution.signing import Signer
+from flight_server.execution.peering.messages import KeepTasks
+from flight_server.execution.peering.peers import Peers
+from flight_server.execution.peering.signing import Signer
+from flight_server.execution.pins.keeper import Keeper
+from flight_server.execution.pins.leases import Lease, LeaseTable
+from flight_server.execution.pins.pinning import Pinning, Pins, RestPinner, Wanted
+from flight_server.execution.streaming.watch import Watch
 from flight_server.execution.tickets import INLINE_BYTES, Kept, Ticket, digest, pack
-from flight_server.execution.watch import Watch
+from flight_server.execution.upkeep.consulting import structures_used
 from flight_server.planning.explanation import explanation
 from flight_server.planning.external.outline import FilesOutline
 from flight_server.planning.results import Partition, Pinned, Result

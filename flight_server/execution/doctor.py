@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from flight_server.cluster.discovery import Discovery
 from flight_server.cluster.topology import Node
-from flight_server.execution.messages import Examine, Finding
-from flight_server.execution.peers import Neighbour, Peers
+from flight_server.execution.peering.messages import Examine, Finding
+from flight_server.execution.peering.peers import Neighbour, Peers
 from shardflight.errors import ShardflightError
 from shardflight.protocol import Diagnosis, NodeHealth
 

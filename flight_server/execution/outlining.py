@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from flight_server.cluster.topology import Engine, Target
 from flight_server.execution.definitions import Definitions
-from flight_server.execution.external_lookup import Lookup
+from flight_server.execution.lookup import Lookup
 from flight_server.planning.outline import Outline
 from flight_server.planning.results import Pinned, Result, rows_of
 from flight_server.planning.spatial.requests import JoinRequest

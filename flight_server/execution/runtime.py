@@ -14,25 +14,25 @@ from flight_server.cluster.discovery import Discovery
 from flight_server.cluster.freshness import Freshener
 from flight_server.cluster.search import Searcher
 from flight_server.cluster.sight import Sight
-from flight_server.execution import messages
 from flight_server.execution.access import Access
-from flight_server.execution.consulting import consult
 from flight_server.execution.coordinator import Coordinator
 from flight_server.execution.definitions import Definitions, own_key
-from flight_server.execution.disk import Disk
-from flight_server.execution.external import Collections
-from flight_server.execution.holder import Holder
-from flight_server.execution.keeper import Keeper, describe
-from flight_server.execution.leases import LeaseTable
-from flight_server.execution.pacing import Pace
-from flight_server.execution.peers import Peers
-from flight_server.execution.reading import Reading
-from flight_server.execution.rest_pinning import RestPinning
+from flight_server.execution.external.collections import Collections
+from flight_server.execution.peering import messages
+from flight_server.execution.peering.peers import Peers
+from flight_server.execution.peering.signing import Signer
+from flight_server.execution.pins.disk import Disk
+from flight_server.execution.pins.holder import Holder
+from flight_server.execution.pins.keeper import Keeper, describe
+from flight_server.execution.pins.leases import LeaseTable
+from flight_server.execution.pins.rest_pinning import RestPinning
 from flight_server.execution.rotation import Rotation
 from flight_server.execution.settings import Settings
-from flight_server.execution.signing import Signer
-from flight_server.execution.streams import Streams
+from flight_server.execution.streaming.pacing import Pace
+from flight_server.execution.streaming.reading import Reading
+from flight_server.execution.streaming.streams import Streams
 from flight_server.execution.tickets import digest
+from flight_server.execution.upkeep.consulting import consult
 from flight_server.execution.upkeep.rounds import Workshop
 from flight_server.execution.upkeep.schedule import Upkeep
 from flight_server.operators.duck import Database

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from flight_server.execution.tls import Tls
+from flight_server.execution.peering.tls import Tls
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import msgspec
 
-from flight_server.execution.signing import Signer
+from flight_server.execution.peering.signing import Signer
 from flight_server.planning.tasks import Part, Task
 from shardflight.errors import InvalidRequest, NotFound
 

@@ -19,7 +19,7 @@ from flight_server.execution.access import (
     is_owner,
 )
 from flight_server.execution.doctor import diagnose
-from flight_server.execution.messages import Held, PeerCall
+from flight_server.execution.peering.messages import Held, PeerCall
 from flight_server.execution.runtime import Runtime
 from flight_server.execution.tickets import Terms, Ticket, terms_of, token_of
 from flight_server.service import definition_rights, definitions, put

@@ -12,7 +12,7 @@ from pyarrow import flight
 
 from flight_server.cluster.account import basic
 from flight_server.execution.access import Access, Gate
-from flight_server.execution.signing import Signer
+from flight_server.execution.peering.signing import Signer
 from flight_server.service.calls import Call, Calls, Headers, serving
 from flight_server.telemetry.logs import USER, audit
 from shardflight.errors import Unauthenticated

@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from flight_server.cluster.connection import Missing
-from flight_server.execution.external import state_of
+from flight_server.execution.external.collections import state_of
 from flight_server.execution.runtime import Runtime
-from flight_server.execution.structures import Structures
+from flight_server.execution.upkeep.structures import Structures
 from shardflight.collection import ExternalCollection
 from shardflight.definitions import DefinitionList, DefinitionState, DropBody, definition_from
 from shardflight.errors import InvalidRequest

@@ -9,8 +9,8 @@ import pyarrow as pa
 from msgspec.structs import replace
 from pyarrow import flight
 
-from flight_server.execution.reading import Opening
 from flight_server.execution.runtime import Runtime
+from flight_server.execution.streaming.reading import Opening
 from flight_server.service import reads
 from flight_server.service.calls import Call
 from shardflight.errors import InvalidRequest

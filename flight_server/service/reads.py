@@ -13,9 +13,9 @@ import pyarrow as pa
 from pyarrow import flight
 
 from flight_server.cluster.listing import Dataset, list_datasets
-from flight_server.execution.messages import FORWARDED_HEADER, GATHERER_HEADER
-from flight_server.execution.reading import Opening, Resume
+from flight_server.execution.peering.messages import FORWARDED_HEADER, GATHERER_HEADER
 from flight_server.execution.runtime import Runtime
+from flight_server.execution.streaming.reading import Opening, Resume
 from flight_server.execution.tickets import token_of
 from flight_server.planning.choice import ColumnChoice
 from flight_server.planning.results import Pinned

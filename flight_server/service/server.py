@@ -9,9 +9,9 @@ import pyarrow as pa
 from pyarrow import flight
 
 from flight_server.execution.access import Gate
-from flight_server.execution.messages import PEER_ACTION
+from flight_server.execution.peering.messages import PEER_ACTION
+from flight_server.execution.peering.tls import Certificates
 from flight_server.execution.runtime import Runtime
-from flight_server.execution.tls import Certificates
 from flight_server.service import put, reads
 from flight_server.service.actions import ACTIONS, answer_peer
 from flight_server.service.calls import MIDDLEWARE, Call, Calls, serving

@@ -13,7 +13,7 @@ import shapely
 from pyarrow import flight
 
 import shardflight
-from flight_server.execution.signing import Signer
+from flight_server.execution.peering.signing import Signer
 from flight_server.execution.tickets import Terms, Ticket, terms_of, token_of
 from flight_server.planning.sql.statement import Parsed
 from flight_server.service.flight_sql import messages

@@ -9,7 +9,7 @@ import pytest
 from pyarrow import flight
 
 import shardflight
-from flight_server.execution.signing import Signer
+from flight_server.execution.peering.signing import Signer
 from flight_server.execution.tickets import Ticket
 from shardflight.errors import FLIGHT_ERRORS, from_flight
 from tests.security.secured import API, password_of

@@ -10,7 +10,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from flight_server.cluster.topology import Engine, Target
-from flight_server.execution.jobs import narrowed, run_job
+from flight_server.execution.streaming.jobs import narrowed, run_job
 from flight_server.operators.steps import Bench
 from flight_server.planning.outline import Outline, Scan, groups_of
 from flight_server.planning.views.contents import Contents, index_of

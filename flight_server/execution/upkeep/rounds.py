@@ -9,9 +9,9 @@ from pathlib import Path
 
 from flight_server.cluster.discovery import Discovery
 from flight_server.cluster.topology import Index, Shard
-from flight_server.execution.disk import Disk
-from flight_server.execution.holder import Holder
-from flight_server.execution.messages import Progress
+from flight_server.execution.peering.messages import Progress
+from flight_server.execution.pins.disk import Disk
+from flight_server.execution.pins.holder import Holder
 from flight_server.execution.upkeep.recipes import Site, expression_of, recipe_for
 from flight_server.operators.steps import Bench
 from flight_server.schema.binding import Lists

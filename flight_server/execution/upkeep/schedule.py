@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from flight_server.execution.definitions import Definitions
-from flight_server.execution.messages import Build, Progress
+from flight_server.execution.peering.messages import Build, Progress
 from flight_server.execution.settings import Settings
 from flight_server.execution.upkeep.rounds import Memory, Round, Workshop
 from flight_server.sources.accelerated.proofs import PROOFS_OWNER

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from flight_server.cluster.topology import Shard, Target
 from flight_server.execution.coordinator import Coordinator
+from flight_server.execution.streaming.watch import Watch
 from flight_server.execution.tickets import Terms, Ticket
-from flight_server.execution.watch import Watch
 from flight_server.planning.outline import Group, groups_of
 from flight_server.planning.tasks import Job, Part
 from flight_server.schema.columns import Origin

@@ -8,8 +8,8 @@ from typing import TypeVar
 from flight_server.cluster.discovery import Discovery
 from flight_server.cluster.topology import Target
 from flight_server.execution.access import Access
-from flight_server.execution.external import Collections
-from flight_server.execution.leases import Lease
+from flight_server.execution.external.collections import Collections
+from flight_server.execution.pins.leases import Lease
 from flight_server.planning.external.outline import FilesOutline
 from flight_server.planning.external.selection import FilesPinned, wanted_files
 from flight_server.planning.external.table import Table

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from flight_server.execution.watch import Watch
+from flight_server.execution.streaming.watch import Watch
 from flight_server.operators.duck import Database
 from flight_server.operators.ordering import merge_sorted
 from flight_server.operators.slicing import batches_of

@@ -20,9 +20,9 @@ from msgspec.structs import replace
 from flight_server.cluster.discovery import Discovery
 from flight_server.execution.access import Access
 from flight_server.execution.definitions import Definitions
-from flight_server.execution.leases import Lease, LeaseTable
-from flight_server.execution.messages import Offer, Offering
-from flight_server.execution.peers import Peers
+from flight_server.execution.peering.messages import Offer, Offering
+from flight_server.execution.peering.peers import Peers
+from flight_server.execution.pins.leases import Lease, LeaseTable
 from flight_server.execution.settings import Settings
 from flight_server.execution.tickets import INLINE_BYTES, digest
 from flight_server.planning.external import selection

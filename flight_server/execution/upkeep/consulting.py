@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from flight_server.cluster.connection import Json
-from flight_server.execution.jobs import stored_partials
-from flight_server.execution.leases import LeaseTable
-from flight_server.execution.messages import Consult, Use
-from flight_server.execution.peers import Peers
-from flight_server.execution.watch import Watch
+from flight_server.execution.peering.messages import Consult, Use
+from flight_server.execution.peering.peers import Peers
+from flight_server.execution.pins.leases import LeaseTable
+from flight_server.execution.streaming.jobs import stored_partials
+from flight_server.execution.streaming.watch import Watch
 from flight_server.planning.results import Result
 from flight_server.planning.tasks import Gather, Job, Part, Statement, Task
 from flight_server.sources.accelerated.files import DerivedFile

@@ -17,10 +17,10 @@ import msgspec
 from pyarrow import flight
 
 from flight_server.cluster.topology import Node
-from flight_server.execution.messages import PEER_ACTION, Greeting, Hello, Message, PeerCall
+from flight_server.execution.peering.messages import PEER_ACTION, Greeting, Hello, Message, PeerCall
+from flight_server.execution.peering.signing import Signer
+from flight_server.execution.peering.tls import Certificates, over_tls
 from flight_server.execution.settings import Settings
-from flight_server.execution.signing import Signer
-from flight_server.execution.tls import Certificates, over_tls
 from flight_server.telemetry.logs import REQUEST_ID
 from flight_server.telemetry.metrics import Fallback
 from shardflight.errors import (

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from flight_server.cluster.connection import Connection
+from flight_server.execution.streaming.watch import Watch
 from flight_server.execution.tickets import Terms
-from flight_server.execution.watch import Watch
 from flight_server.sources.snapshot import Snapshot
 from flight_server.telemetry import metrics
 from shardflight.errors import ShardflightError, SnapshotLost, Unavailable

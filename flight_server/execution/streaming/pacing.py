@@ -7,7 +7,7 @@ import time
 
 import pyarrow as pa
 
-from flight_server.execution.watch import Watch
+from flight_server.execution.streaming.watch import Watch
 from shardflight.errors import ShardflightError
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 import msgspec
 
 from flight_server.execution.coordinator import Coordinator
-from flight_server.execution.messages import Build, Drop, Progress, Survey
+from flight_server.execution.peering.messages import Build, Drop, Progress, Survey
 from flight_server.execution.upkeep.recipes import expression_of, recipe_for
 from flight_server.schema.binding import Lists
 from shardflight.definitions import DefinitionState, MaterializedView, Structure

@@ -11,10 +11,10 @@ from flight_server.cluster.connection import Connection, Json
 from flight_server.cluster.freshness import Freshener, in_chunks
 from flight_server.cluster.identity import check_not_replaced
 from flight_server.cluster.topology import Index
-from flight_server.execution.leases import Lease, LeaseTable, Pin
-from flight_server.execution.messages import ShardReply
-from flight_server.execution.peers import Peers
-from flight_server.execution.pinning import Slot, Wanted
+from flight_server.execution.peering.messages import ShardReply
+from flight_server.execution.peering.peers import Peers
+from flight_server.execution.pins.leases import Lease, LeaseTable, Pin
+from flight_server.execution.pins.pinning import Slot, Wanted
 from flight_server.schema.binding import Lists
 from flight_server.sources.lists import find_lists
 from flight_server.sources.rest.profile import RestProfile

@@ -10,9 +10,9 @@ from typing import Protocol
 
 from flight_server.cluster.freshness import Freshener
 from flight_server.cluster.topology import Copy, Index, Target
-from flight_server.execution.leases import Lease
-from flight_server.execution.messages import GroupOrder, PinOrder, PinReply, ShardOrder, ShardReply
-from flight_server.execution.peers import Neighbour, Peers
+from flight_server.execution.peering.messages import GroupOrder, PinOrder, PinReply, ShardOrder, ShardReply
+from flight_server.execution.peering.peers import Neighbour, Peers
+from flight_server.execution.pins.leases import Lease
 from flight_server.planning.outline import Group
 from flight_server.planning.placement import Choice, place, split_counts
 from flight_server.planning.results import Partition

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 
-from flight_server.execution.reading import Opening, Rows
-from flight_server.execution.watch import Watch
+from flight_server.execution.streaming.reading import Opening, Rows
+from flight_server.execution.streaming.watch import Watch
 from flight_server.telemetry import metrics
 from shardflight.errors import Cancelled, ShardflightError, Unavailable
 

@@ -12,9 +12,9 @@ import msgspec
 import pyarrow as pa
 
 from flight_server.execution.coordinator import Coordinator
-from flight_server.execution.messages import Held, Renew
+from flight_server.execution.peering.messages import Held, Renew
+from flight_server.execution.streaming.watch import Watch
 from flight_server.execution.tickets import Terms
-from flight_server.execution.watch import Watch
 from flight_server.operators.steps import Bench, apply_steps
 from flight_server.planning.tasks import Job, Part, Task
 from flight_server.sources.external.parquet import Footer

@@ -17,17 +17,17 @@ from pyarrow import flight
 
 from flight_server.execution.access import check_owner
 from flight_server.execution.coordinator import Coordinator
-from flight_server.execution.external_reading import FileReading
-from flight_server.execution.gathering import Gathering
-from flight_server.execution.jobs import narrowed, run_job
-from flight_server.execution.joining import Joining, join_of
-from flight_server.execution.leases import Pin
-from flight_server.execution.messages import FORWARDED_HEADER, GATHERER_HEADER, FetchTask
-from flight_server.execution.pacing import Pace
-from flight_server.execution.peers import PeerDown
-from flight_server.execution.replacement import lost, replacement
+from flight_server.execution.external.reading import FileReading
+from flight_server.execution.peering.messages import FORWARDED_HEADER, GATHERER_HEADER, FetchTask
+from flight_server.execution.peering.peers import PeerDown
+from flight_server.execution.pins.leases import Pin
+from flight_server.execution.pins.replacement import lost, replacement
+from flight_server.execution.streaming.gathering import Gathering
+from flight_server.execution.streaming.jobs import narrowed, run_job
+from flight_server.execution.streaming.joining import Joining, join_of
+from flight_server.execution.streaming.pacing import Pace
+from flight_server.execution.streaming.watch import Watch
 from flight_server.execution.tickets import Kept, Terms, Ticket, pack, unpack
-from flight_server.execution.watch import Watch
 from flight_server.operators.duck import Database, shared_database
 from flight_server.operators.slicing import sendable
 from flight_server.operators.steps import Bench

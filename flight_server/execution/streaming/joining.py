@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 from msgspec.structs import replace
 
-from flight_server.execution.gathering import ReadPart
+from flight_server.execution.streaming.gathering import ReadPart
+from flight_server.execution.streaming.watch import Watch
 from flight_server.execution.tickets import digest, pack
-from flight_server.execution.watch import Watch
 from flight_server.operators.spatial.boxes import cover_boxes, cover_shape, z_order
 from flight_server.operators.spatial.geometries import Geometries
 from flight_server.operators.spatial.grid import edges_of

@@ -6,10 +6,10 @@ import threading
 from collections import Counter, OrderedDict
 
 from flight_server.cluster.topology import Definition
-from flight_server.execution.disk import Disk
-from flight_server.execution.leases import Lease, LeaseTable, Pin
-from flight_server.execution.messages import GroupOrder, PinOrder, PinReply, ShardOrder, ShardReply
-from flight_server.execution.watch import Watch
+from flight_server.execution.peering.messages import GroupOrder, PinOrder, PinReply, ShardOrder, ShardReply
+from flight_server.execution.pins.disk import Disk
+from flight_server.execution.pins.leases import Lease, LeaseTable, Pin
+from flight_server.execution.streaming.watch import Watch
 from flight_server.schema.binding import Lists
 from flight_server.schema.columns import digest_of
 from flight_server.sources.accelerated.accelerator import Accelerator

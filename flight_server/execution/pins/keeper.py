@@ -15,10 +15,10 @@ from msgspec.structs import replace
 from flight_server.cluster.autoscale import DrainLeases
 from flight_server.cluster.discovery import Discovery
 from flight_server.execution.access import Access
-from flight_server.execution.disk import Disk
-from flight_server.execution.leases import Lease, LeaseTable
-from flight_server.execution.messages import Held, ListLeases, Release, Renew
-from flight_server.execution.peers import Peers
+from flight_server.execution.peering.messages import Held, ListLeases, Release, Renew
+from flight_server.execution.peering.peers import Peers
+from flight_server.execution.pins.disk import Disk
+from flight_server.execution.pins.leases import Lease, LeaseTable
 from flight_server.execution.settings import Settings
 from flight_server.execution.tickets import Terms
 from flight_server.telemetry.logs import fields

@@ -1,0 +1,1 @@
+"""Other servers: finding them, and signed calls to them."""

@@ -1,0 +1,1 @@
+"""Snapshots: choosing and pinning them, and the leases under which they are held."""
