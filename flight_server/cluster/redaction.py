@@ -111,7 +111,9 @@ class _Redactor:
         if _excludes(self._entries, _chain(path)[:-1]) or not (is_queried or is_listed):
             return None
         is_masked = any(_is_opaque(mask) or _matches(mask, _chain(path)) for mask in self._masks)
-        if is_masked and options.get("type") in _TEXT_WHEN_MASKED:
+        # A constant's value lies in the mapping, which the cluster has had no chance to mask.
+        may_be_masked_constant = not self._known and options.get("type") == "constant_keyword"
+        if may_be_masked_constant or (is_masked and options.get("type") in _TEXT_WHEN_MASKED):
             options = {"type": "keyword", "store": options.get("store", False)}
         is_masked |= not self._known and options.get("type") not in _NEVER_STRINGS
         limits = _SOURCE_ONLY if is_masked or not is_queried or path in self._copied_into else {}

@@ -134,6 +134,18 @@ def test_a_role_that_the_server_cannot_see_counts_as_a_restriction(world):
     assert table["email"].to_pylist() == [email] * 2 and "salary" not in table.column_names
 
 
+def test_a_constant_that_an_unseen_role_masks_is_not_taken_from_the_mapping(world):
+    mapping = {"tenant": {"type": "constant_keyword", "value": "acme"}}
+    world.add_index("tenants", mapping | {"same": {"type": "alias", "path": "tenant"}}, [{"tenant": "acme"}])
+    world.add_user("tenant", [reads("tenants", masked_fields=["tenant"])])
+    world.node.call("PATCH", f"{API}/roles/tenant", [{"op": "add", "path": "/hidden", "value": True}])
+    masked = world.search("tenant", "tenants")[0]["_source"]["tenant"]
+    with world.client("tenant") as client:
+        assert "cannot see" in client.scan("tenants").explain()["partitions"][0]["reason"]
+        assert client.scan("tenants").to_table().to_pylist() == [{"same": masked, "tenant": masked}]
+        assert client.scan("tenants", where="tenant = 'acme'").to_table().num_rows == 0
+
+
 def test_a_forbidden_name_is_refused_alike_whether_or_not_it_exists(world):
     with world.client("indexes") as client:
         for name in ("staff-2", "staff-3"):
