@@ -21,6 +21,8 @@ from flight_server.cluster.topology import Commit, Copy, Definition, Engine, Ind
 from shardflight.errors import InvalidRequest, NotFound, PermissionDenied, Unavailable
 
 _T = TypeVar("_T")
+# Picks from the names of indexes.
+Among = Callable[[set[str]], set[str]]
 
 _NODES_KEPT_SECONDS = 5.0
 _MAX_SHARDS = 1024
@@ -88,16 +90,19 @@ class Discovery:
         return {**reply.get("persistent", {}), **reply.get("transient", {})}
 
     def resolve(self, expression: str, only_shard: int | None = None) -> Target:
+        return self.resolve_among(set, expression, only_shard)
+
+    def resolve_among(self, among: Among, expression: str, only_shard: int | None) -> Target:
         """Its calls run side by side, so a rollover or a relocation between them makes it ask again."""
         expression = checked_expression(expression)
         with suppress(_Changed):
-            target = self._resolve(expression, only_shard)
+            target = self._resolve(among, expression, only_shard)
             copies = (copy for index in target.indexes for shard in index.shards for copy in shard.copies)
             if target.undiscovered or all(copy.commit for copy in copies):
                 return target
-        return self._resolve(expression, only_shard)
+        return self._resolve(among, expression, only_shard)
 
-    def _resolve(self, expression: str, only_shard: int | None) -> Target:
+    def _resolve(self, among: Among, expression: str, only_shard: int | None) -> Target:
         path = f"/{segment(expression)}"
         routing_call = self._pool.submit(self._routing, path, only_shard)
         stats_call = self._pool.submit(self._stats, path)
@@ -105,6 +110,8 @@ class Discovery:
         described = self.describe(expression)
         if not described:
             raise NotFound(f"No open index matches {expression!r}.")
+        left_out = described.keys() - among(set(described))
+        described = {name: each for name, each in described.items() if name not in left_out}
         routing, stats = routing_call.result(), stats_call.result()
         if routing is None:
             return self._without_routing(expression, described)
@@ -114,7 +121,7 @@ class Discovery:
         nodes = {id_: nodes.get(id_) or _node(id_, node) for id_, node in routing.nodes.items()}
         return Target(
             expression,
-            _indexes(described, routing, stats, only_shard),
+            _indexes(described, routing, stats, only_shard, left_out | {DEFINITIONS_INDEX}),
             nodes,
             settings_call.result(),
             "" if stats else "the cluster does not let this server see index statistics",
@@ -224,10 +231,9 @@ def _indexes(
     routing: replies.Routing,
     stats: Mapping[str, replies.IndexStats],
     only_shard: int | None,
+    left_out: set[str],
 ) -> tuple[Index, ...]:
-    by_index: dict[str, list[Shard]] = {
-        name: [] for name in sorted(routing.indices.keys() - {DEFINITIONS_INDEX})
-    }
+    by_index: dict[str, list[Shard]] = {name: [] for name in sorted(routing.indices.keys() - left_out)}
     if by_index.keys() - described.keys():
         raise _Changed("The indexes changed while the read was planned; try again.")
     unassigned = False
@@ -245,14 +251,19 @@ def _indexes(
         if name in stats and index.uuid not in (None, stats[name].uuid):
             raise _Changed(f"The index {name!r} was replaced while the read was planned; try again.")
         indexes.append(msgspec.structs.replace(index, uuid=stats[name].uuid) if name in stats else index)
-    if unassigned:
-        raise _unassigned(described, by_index, only_shard)
+    # The cluster does not say whose a shard with no copy is, so it may be of an index that is left out.
+    if unassigned and (refusal := _unassigned(described, by_index, only_shard)):
+        raise refusal
+    if unassigned and not (left_out & routing.indices.keys() and all(it.settings for it in described.values())):
+        raise Unavailable(
+            "A shard has no active copy, so its rows cannot be read; see _cluster/allocation/explain."
+        )
     return tuple(indexes)
 
 
 def _unassigned(
     described: Mapping[str, replies.Described], found: Mapping[str, list[Shard]], only_shard: int | None
-) -> Exception:
+) -> Exception | None:
     for name, shards in found.items():
         settings = described[name].settings
         if settings.get("index.verified_before_close") == "true":
@@ -265,9 +276,7 @@ def _unassigned(
                 f"Shard {missing[0]} of {name!r} has no active copy, so its rows cannot be read; "
                 "see _cluster/allocation/explain."
             )
-    return Unavailable(
-        "A shard has no active copy, so its rows cannot be read; see _cluster/allocation/explain."
-    )
+    return None
 
 
 def _shard(active: list[replies.Route], stats: replies.IndexStats | None) -> Shard:

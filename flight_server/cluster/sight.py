@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -56,9 +57,8 @@ class Sight(Discovery):
                     raise PermissionDenied(f"The cluster does not let you search {expression!r}.")
                 raise NotFound(f"No open index matches {expression!r}.")
             with _as_server(expression):
-                target = self._shared.resolve(expression, only_shard)
-            kept = seen.showing | self._allowed({index.name for index in target.indexes} - seen.showing)
-            indexes = [index for index in target.indexes if index.name in kept]
+                target = self._shared.resolve_among(partial(self._kept, seen.showing), expression, only_shard)
+            indexes = list(target.indexes)
             if only_shard is not None or seen.shards <= sum(len(index.shards) for index in indexes):
                 break
         else:
@@ -76,7 +76,8 @@ class Sight(Discovery):
                 described = self._shared.describe(expression)
         except (NotFound, InvalidRequest):
             # Only one who may search a name learns that it is missing or closed.
-            survey(self.connection, expression, documents=False)
+            if not survey(self.connection, expression, documents=False).shards:
+                return {}  # left out in silence, as it would be if it were there
             raise
         allowed = self._allowed(described)
         if len(allowed) < len(described) and not all("*" in part for part in expression.split(",")):
@@ -101,6 +102,9 @@ class Sight(Discovery):
             return False
         filled = {index.name for index in indexes if any(shard.documents for shard in index.shards)}
         return not self._caller.restriction and filled <= showing
+
+    def _kept(self, showing: frozenset[str], names: set[str]) -> set[str]:
+        return (names & showing) | self._allowed(names - showing)
 
     def _restricted(self, expression: str, indexes: list[Index]) -> Iterator[Index]:
         """With no count, size or sequence number, and no filter of an alias: each tells of what is hidden."""

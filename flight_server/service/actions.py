@@ -22,7 +22,7 @@ from flight_server.execution.doctor import diagnose
 from flight_server.execution.peering.messages import Held, PeerCall
 from flight_server.execution.runtime import Runtime
 from flight_server.execution.tickets import Terms, Ticket, terms_of, token_of
-from flight_server.service import definition_rights, definitions, put
+from flight_server.service import definition_rights, put
 from flight_server.service.flight_sql.verbs import create_prepared_statement
 from flight_server.service.reads import expiration
 from flight_server.telemetry.logs import REQUEST_ID
@@ -122,7 +122,7 @@ ACTIONS = {
     "define": Action(
         "Define a structure, a view or a collection.", definition_rights.define, True, (DEFINE_ROLE,)
     ),
-    "drop": Action("Remove a definition.", definitions.drop, True, (DEFINE_ROLE,)),
+    "drop": Action("Remove a definition.", definition_rights.drop, True, (DEFINE_ROLE,)),
     "list_definitions": Action(
         "List the definitions.",
         definition_rights.list_definitions,

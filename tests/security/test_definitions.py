@@ -23,6 +23,7 @@ def test_each_action_needs_its_role(world, defined):
             reader.list_definitions,
             lambda: reader.drop("own_totals"),
             lambda: lister.drop("own_totals"),
+            lambda: definer.drop("Private_totals"),
             lambda: reader.define("covering_index", "own_more", index="sites"),
             lambda: definer.define("covering_index", "own_more", index="sites"),
             lambda: definer.define("covering_index", "others", index="staff-1"),

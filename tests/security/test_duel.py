@@ -287,6 +287,11 @@ def test_indexes_that_the_cluster_leaves_out_in_silence_are_left_out(world, defi
 
     configure(do_not_fail_on_forbidden=True, do_not_fail_on_forbidden_empty=True)
     try:
+        # A forbidden index with no active shard must neither fail the read nor be named.
+        nowhere = {"settings": {"routing.allocation.require._name": "nowhere"}}
+        world.node.call("PUT", "/staff-unplaced", nowhere, wait_for_active_shards="0")
+        with world.client("full") as client, pytest.raises(shardflight.Unavailable, match="staff-unplaced"):
+            client.scan("staff-*").to_table()
         assert len(shown(world, "indexes", "staff-*")) == 120
         with world.client("indexes") as client:
             for index in ("staff-*", "staff-1,staff-2"):
@@ -297,5 +302,10 @@ def test_indexes_that_the_cluster_leaves_out_in_silence_are_left_out(world, defi
             assert client.scan("shared_totals").to_table().num_rows
             assert client.scan("shared_files").to_table().num_rows
             assert [each.name for each in client.list("staff*")] == ["staff-1", "staff-blue"]
+            assert client.list("staff-2") == client.list("staff-3") == []
+        world.add_user("namer", [reads("sites")], roles=["shardflight_define"])
+        with world.client("namer") as client, pytest.raises(shardflight.PermissionDenied):
+            client.define("covering_index", "private_more", index="sites")
     finally:
+        world.node.http.delete("/staff-unplaced")
         configure()
