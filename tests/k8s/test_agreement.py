@@ -52,7 +52,7 @@ def test_a_new_cluster_gives_the_server_the_documented_role():
     settings = yaml.safe_load(values["config"]["opensearch.yml"])
     for name, wanted in documented("opensearch.yml").items():
         if isinstance(wanted, dict):
-            assert wanted.items() <= settings[name].items()
+            assert wanted == settings[name]
         else:
             assert set(wanted) <= set(settings[name])
 
