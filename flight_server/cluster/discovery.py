@@ -334,6 +334,7 @@ def _index(
         settings.get("index.replication.type") == "SEGMENT",
         settings.get("index.blocks.read") == "true",
         "it may be a system index" if _is_dotted(name, described) else "",
+        settings.get("index.search.default_pipeline", "_none") != "_none",
     )
 
 

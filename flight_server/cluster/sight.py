@@ -13,11 +13,12 @@ from flight_server.cluster.callers import Caller
 from flight_server.cluster.connection import Connection, Forbidden, Unidentified
 from flight_server.cluster.discovery import Discovery, checked_expression, definition_of
 from flight_server.cluster.redaction import redacted
-from flight_server.cluster.rights import survey
+from flight_server.cluster.rights import pipeline_hides, survey
 from flight_server.cluster.topology import Copy, Engine, Index, Node, Shard, Target
 from shardflight.errors import InvalidRequest, NotFound, PermissionDenied, Unavailable
 
 _SHOWS_NOTHING = "a search shows the caller none of its documents, as is so of a system index"
+_PIPED = "its default search pipeline keeps some documents from a search"
 
 
 class Sight(Discovery):
@@ -67,8 +68,7 @@ class Sight(Discovery):
             raise NotFound(f"No open index matches {expression!r}.")
         if self._caller.restriction:
             return replace(target, indexes=tuple(self._restricted(expression, indexes)))
-        marked = (it if it.name in seen.showing else replace(it, withheld=_SHOWS_NOTHING) for it in indexes)
-        return replace(target, indexes=tuple(marked))
+        return replace(target, indexes=tuple(self._marked(index, seen.showing) for index in indexes))
 
     def describe(self, expression: str) -> dict[str, replies.Described]:
         try:
@@ -102,6 +102,13 @@ class Sight(Discovery):
             return False
         filled = {index.name for index in indexes if any(shard.documents for shard in index.shards)}
         return not self._caller.restriction and filled <= showing
+
+    def _marked(self, index: Index, showing: frozenset[str]) -> Index:
+        if index.name not in showing:
+            return replace(index, withheld=_SHOWS_NOTHING)
+        if index.has_pipeline and pipeline_hides(self.connection, index.name):
+            return replace(index, withheld=_PIPED)
+        return index
 
     def _kept(self, showing: frozenset[str], names: set[str]) -> set[str]:
         return (names & showing) | self._allowed(names - showing)

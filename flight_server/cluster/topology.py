@@ -67,6 +67,8 @@ class Index(msgspec.Struct, frozen=True):
     reads_blocked: bool = False
     # Why its files must not be read, nor anything that was derived from them, if so.
     withheld: str = ""
+    # Its searches pass through a search pipeline unless they name another.
+    has_pipeline: bool = False
 
 
 class Target(msgspec.Struct, frozen=True):

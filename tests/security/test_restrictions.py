@@ -130,6 +130,20 @@ def test_a_right_to_an_alias_or_a_data_stream_alone(world):
             assert client.scan("events").explain()["partitions"][0]["path"] == path
 
 
+def test_a_default_search_pipeline_that_filters_is_not_gone_around(world):
+    world.add_index("piped", {"n": {"type": "long"}}, ({"n": n} for n in range(5)))
+    with world.client("full") as client:
+        for least, path in ((0, "local"), (3, "rest")):
+            keep = {"filter_query": {"query": {"range": {"n": {"gte": least}}}}}
+            world.node.call("PUT", "/_search/pipeline/piped", {"request_processors": [keep]})
+            world.node.call("PUT", "/piped/_settings", {"index.search.default_pipeline": "piped"})
+            shown = sorted(hit["_source"]["n"] for hit in world.search("full", "piped"))
+            assert sorted(client.scan("piped").to_table()["n"].to_pylist()) == shown == [*range(least, 5)]
+            assert client.sql("SELECT count(*) AS n FROM piped").to_table()["n"].to_pylist() == [len(shown)]
+            assert client.scan("piped").explain()["partitions"][0]["path"] == path
+    world.node.call("DELETE", "/piped")
+
+
 def test_scores_and_scrolls_are_the_callers_own(world):
     rule = {"dls": json.dumps({"term": {"team": "red"}}), "allowed_actions": ["indices:data/read/search*"]}
     world.add_user("scroller", [reads("staff-*") | rule], cluster=["indices:data/read/scroll*"])
