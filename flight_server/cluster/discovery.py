@@ -254,7 +254,9 @@ def _indexes(
     # The cluster does not say whose a shard with no copy is, so it may be of an index that is left out.
     if unassigned and (refusal := _unassigned(described, by_index, only_shard)):
         raise refusal
-    if unassigned and not (left_out & routing.indices.keys() and all(it.settings for it in described.values())):
+    if unassigned and not (
+        left_out & routing.indices.keys() and all(it.settings for it in described.values())
+    ):
         raise Unavailable(
             "A shard has no active copy, so its rows cannot be read; see _cluster/allocation/explain."
         )

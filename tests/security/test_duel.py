@@ -14,7 +14,7 @@ from pyarrow import flight
 
 import shardflight
 from tests.security.secured import API, dynamic_config, password_of
-from tests.security.world import HIDDEN_NAMES, TOTALS, USERS, command, options_of
+from tests.security.world import HIDDEN_NAMES, TOTALS, USERS, command, options_of, reads
 
 pytestmark = pytest.mark.full
 
