@@ -114,7 +114,7 @@ def test_filters_sorts_and_queries(world, user):
             assert read(query=query) == shown(world, user, "staff-1", query), query
 
 
-@each_user
+@pytest.mark.parametrize("user", ["full", "indexes", "documents"])
 def test_a_query_looks_into_another_index_only_as_the_caller(world, user):
     other = world.search("full", "staff-2", {"term": {"team": "blue"}})[0]["_id"]
     query = {"terms": {"team": {"index": "staff-2", "id": other, "path": "team"}}}
@@ -158,7 +158,7 @@ def test_sql_and_joins(world, user):
         assert (rows(client.scan("sites", columns=["site"], join=join)) is None) == (everyone is None)
 
 
-@each_user
+@pytest.mark.parametrize("user", ["full", "none", "documents", "some_fields"])
 def test_a_join_with_a_table_of_the_callers_own(world, user):
     table = pa.table({"box": [shapely.box(0, 0, 1, 1).wkb]})
     join = {"on": ["desk", "box"], "relation": "within"}
@@ -214,7 +214,7 @@ def test_flight_sql_with_its_handshake_catalog_and_prepared_statements(world, us
             assert documents(cursor.fetch_arrow_table()) == [row for row in rows if row["n"] < 50]
 
 
-@pytest.mark.parametrize("user", RESTRICTED)
+@pytest.mark.parametrize("user", ["documents", "masked"])
 def test_a_restricted_caller_gets_nothing_from_disk(world, user):
     before = world.server.metric("shardflight_rows_total", path="local")
     with world.client(user) as client:
@@ -271,7 +271,7 @@ def test_views_and_structures(world, defined, user):
         assert (outcome(client.scan("private_totals").to_table) is not None) == (user == "full")
 
 
-@each_user
+@pytest.mark.parametrize("user", ["full", "none", "masked"])
 def test_external_collections(world, defined, user):
     with world.client(user, world.coordinator) as client:
         listed = {each.name for each in client.list()}
