@@ -6,10 +6,12 @@ import pkgutil
 import sys
 from pathlib import Path
 
-from benchmarks import suites
+from benchmarks import report, suites
 from benchmarks.harness import WrongResult, open_bench
 from flight_server.demo.engine import JDK_OF_VERSION, LATEST
 from flight_server.demo.process import LaunchError
+
+_READ_PATH = ["read", "shapes", "scaling", "workloads"]
 
 
 def main() -> None:
@@ -19,10 +21,16 @@ def main() -> None:
     }
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
-        epilog="suites:\n" + "\n".join(f"  {name:10}{module.__doc__}" for name, module in modules.items()),
+        epilog="suites:\n" + "\n".join(f"  {name:14}{module.__doc__}" for name, module in modules.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("suites", nargs="*", default=["read"], metavar="SUITE", help="or all; default: read")
+    parser.add_argument(
+        "suites",
+        nargs="*",
+        default=_READ_PATH,
+        metavar="SUITE",
+        help=f"or all; default: {' '.join(_READ_PATH)}",
+    )
     parser.add_argument("--rows", type=int, default=2_000_000, help="documents to load; default: %(default)s")
     parser.add_argument("--repeat", type=int, default=3, help="timed runs of each; default: %(default)s")
     parser.add_argument("--data", type=Path, metavar="DIR", help="keep the loaded data here between runs")
@@ -37,6 +45,9 @@ def main() -> None:
         with open_bench(arguments.engine, arguments.rows, arguments.repeat, arguments.data) as bench:
             for name in chosen:
                 modules[name].run(bench)
+            if bench.targets:
+                report.paragraph("## Targets")
+                report.table(["Work", "Result", "Target"], bench.targets)
     except (LaunchError, WrongResult) as error:
         sys.exit(str(error))
 

@@ -1,8 +1,9 @@
 """The indexes that suites read, each with the table that a right read of it gives."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -37,6 +38,13 @@ class Shape:
     repairs: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
     """What a script must do to irregular fields before Arrow accepts them."""
 
+    @property
+    def field_count(self) -> int:
+        def count(options: Mapping[str, Any]) -> int:
+            return sum(map(count, options["properties"].values())) if "properties" in options else 1
+
+        return count(self.mapping or sample.MAPPING)
+
 
 @dataclass
 class Dataset:
@@ -44,10 +52,12 @@ class Dataset:
 
     shape: Shape
     documents: int
+    copied_to: str = ""
+    """The index to read in place of the one that was loaded."""
 
     @property
     def index(self) -> str:
-        return f"{self.shape.name}-{self.documents}-v{_FORMAT}"
+        return self.copied_to or f"{self.shape.name}-{self.documents}-v{_FORMAT}"
 
     @cached_property
     def fates(self) -> tuple[Numbers, Numbers, Numbers]:
@@ -64,12 +74,12 @@ class Dataset:
     def expected(self) -> pa.Table:
         untouched, updated, _ = self.fates
         table = pa.concat_tables([self.shape.table(untouched, 0), self.shape.table(updated, 1)])
-        return table.sort_by("timestamp")
+        return table.sort_by(table.column_names[0])
 
     def describe(self, node: Node) -> str:
         stats = node.call("GET", f"/{self.index}/_stats/segments,store")["_all"]["primaries"]
         return (
-            f"{self.documents:,} documents of {len(sample.FIELD_TYPES)} fields, of which "
+            f"{self.documents:,} documents of {self.shape.field_count} fields, of which "
             f"{len(self.fates[1]):,} were updated and {len(self.fates[2]):,} deleted; {SHARDS} shards, "
             f"{stats['segments']['count']} segments, {report.megabytes(stats['store']['size_in_bytes'])} MB."
         )
@@ -113,6 +123,25 @@ def settle(node: Node, index: str) -> None:
         time.sleep(0.5)
     node.call("POST", f"/{index}/_flush", force=True)
     node.call("POST", f"/{index}/_refresh")
+
+
+@contextmanager
+def copies(node: Node, dataset: Dataset, count: int = 1, shards: int = SHARDS) -> Iterator[list[str]]:
+    """Indexes of hard links to the dataset's segments, which may be written to. Their pattern is `copy-*`."""
+    names = [f"copy-{number}" for number in range(count)]
+    settings = {"number_of_shards": shards, "number_of_replicas": 0, "index.blocks.write": None}
+    node.call("DELETE", "/copy-*")
+    node.call("PUT", f"/{dataset.index}/_settings", {"index.blocks.write": True})
+    try:
+        for name in names:
+            way = "_clone" if shards == SHARDS else "_shrink"
+            node.call("POST", f"/{dataset.index}/{way}/{name}", {"settings": settings})
+        node.call("GET", "/_cluster/health/copy-*", wait_for_status="green", timeout="300s")
+        settle(node, "copy-*")
+        yield names
+    finally:
+        node.call("PUT", f"/{dataset.index}/_settings", {"index.blocks.write": None})
+        node.call("DELETE", "/copy-*")
 
 
 def _dynamic_table(numbers: Numbers, revision: int) -> pa.Table:

@@ -4,7 +4,7 @@ import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -58,6 +58,11 @@ class Bench:
     repeat: int
     stack: ExitStack
     """Closed when the last suite has run."""
+    targets: list[list[str]] = field(default_factory=list)
+    """The rows of the table that ends a run."""
+
+    def note_target(self, work: str, result: str, target: str, met: bool) -> None:
+        self.targets.append([work, result, report.verdict(target, met)])
 
     @cached_property
     def server(self) -> Server:
@@ -104,9 +109,9 @@ def check_rows(name: str, table: pa.Table, expected: pa.Table) -> None:
         )
     key = expected.field(0)
     order = pc.sort_indices(_convert(table[key.name], key.type))
-    for field in expected.schema:
-        if not _convert(table[field.name], field.type).take(order).equals(expected[field.name]):
-            raise WrongResult(f"{name} returned wrong values in {field.name}.")
+    for each in expected.schema:
+        if not _convert(table[each.name], each.type).take(order).equals(expected[each.name]):
+            raise WrongResult(f"{name} returned wrong values in {each.name}.")
 
 
 def _convert(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
@@ -117,4 +122,6 @@ def _convert(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
             [shapely.get_y(points), shapely.get_x(points)], ["lat", "lon"]
         )
         column = pa.chunked_array([coordinates])
+    if pa.types.is_timestamp(kind) and pa.types.is_string(column.type) and column[0].as_py()[-1] != "Z":
+        column = column.cast(pa.timestamp(kind.unit))
     return column.cast(kind)

@@ -1,7 +1,7 @@
 """Covering indexes, skipping indexes, views and proofs against `accelerate: false`, and what upkeep costs."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,6 @@ from typing import Any
 
 import duckdb
 import numpy as np
-import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -27,8 +26,8 @@ VIEW = """
            max(duration_ms) AS slowest
     FROM {} GROUP BY 1
 """
-# The view's index is this many hard-linked clones of the logs, so that planning does not decide its time.
-CLONES = 8
+# The view's index is this many hard-linked copies of the logs, so that planning does not decide its time.
+COPIES = 8
 TEXTS_AND_NUMBERS = list(sample.EIGHT_COLUMNS)
 
 
@@ -69,8 +68,8 @@ class Run:
         finally:
             self.client.drop("benchmark")
 
-    def cpu_seconds(self) -> float:
-        return float(sum(psutil.Process(self.server.pid).cpu_times()[:2]))
+    def upkeep_seconds(self) -> float:
+        return self.server.metric("shardflight_upkeep_seconds_total")
 
 
 def run(bench: Bench) -> None:
@@ -89,7 +88,7 @@ def run(bench: Bench) -> None:
         upkeep = _upkeep(own, logs)
     report.paragraph(f"## Acceleration\n\n{logs.describe(bench.node)}")
     report.table(["", "ms", "peer", "its ms", "result", "target"], own.rows)
-    report.table(["", "MB", "first build, CPU s", "after 1% more, CPU s", "share", "target"], upkeep)
+    report.table(["", "MB", "first build, seconds", "after 1% more, seconds", "share", "target"], upkeep)
 
 
 def _second_read(run: Run, dataset: datasets.Dataset) -> None:
@@ -117,67 +116,41 @@ def _needle(run: Run, dataset: datasets.Dataset) -> None:
 
 def _view(run: Run, dataset: datasets.Dataset) -> None:
     logs = dataset.expected  # noqa: F841
-    sql = VIEW.format('"clone-*"')
-    expected = duckdb.sql(VIEW.format(f"logs, range({CLONES})") + " ORDER BY 1").to_arrow_table()
-    with _clones(run.bench, dataset, CLONES), run.defined("materialized_view", sql=sql):
-        run.against_plain(f"A view's query, {CLONES * dataset.live_rows:,} rows", expected, 20, sql=sql)
+    sql = VIEW.format('"copy-*"')
+    expected = duckdb.sql(VIEW.format(f"logs, range({COPIES})") + " ORDER BY 1").to_arrow_table()
+    with datasets.copies(run.bench.node, dataset, COPIES), run.defined("materialized_view", sql=sql):
+        run.against_plain(f"A view's query, {COPIES * dataset.live_rows:,} rows", expected, 20, sql=sql)
 
 
 def _upkeep(run: Run, dataset: datasets.Dataset) -> list[list[str]]:
     kinds: dict[str, dict[str, Any]] = {
-        "covering_index": {"index": "clone-0"},
-        "skipping_index": {"index": "clone-0", "columns": {"message": "bloom"}},
-        "materialized_view": {"sql": VIEW.format('"clone-0"')},
+        "covering_index": {"index": "copy-0"},
+        "skipping_index": {"index": "copy-0", "columns": {"message": "bloom"}},
+        "materialized_view": {"sql": VIEW.format('"copy-0"')},
     }
     node, rows = run.bench.node, []
     for kind, keys in kinds.items():
         report.progress(f"upkeep of a {kind}")
-        with _clones(run.bench, dataset, 1):
-            node.call("PUT", "/clone-0/_settings", {"index.blocks.write": None, "refresh_interval": -1})
-            began = run.cpu_seconds()
+        with datasets.copies(run.bench.node, dataset, 1):
+            node.call("PUT", "/copy-0/_settings", {"refresh_interval": -1})
+            began = run.upkeep_seconds()
             with run.defined(kind, **keys) as state:
-                first = run.cpu_seconds() - began
+                first = run.upkeep_seconds() - began
                 more = np.arange(dataset.documents, dataset.documents * 101 // 100)
-                sample.index_documents(node, "clone-0", more, dataset.shape.documents(more, 0))
-                later = _next_round(run, lambda: node.call("POST", "/clone-0/_flush"))
-                if run.client.list_definitions()[0].covered_rows != state.rows + len(more):
-                    raise WrongResult(f"The {kind} did not take in the new documents.")
+                sample.index_documents(node, "copy-0", more, dataset.shape.documents(more, 0))
+                node.call("POST", "/copy-0/_flush")
+                _await_rows(run, state.rows + len(more))
+                later = run.upkeep_seconds() - began - first
         verdict = report.verdict("5%", later < 0.05 * first)
         size = f"{state.bytes / 1e6:,.2f}"
         rows.append([f"`{kind}`", size, f"{first:.2f}", f"{later:.2f}", f"{later / first:.1%}", verdict])
     return rows
 
 
-def _next_round(run: Run, cause: Callable[[], object]) -> float:
-    """The server's CPU seconds for the round of upkeep that follows. Waiting for it is not counted."""
-
-    def worked() -> tuple[int, float]:
-        files = [*run.server.state_dir.glob("acceleration/*/*.arrow")]
-        return len(files), run.cpu_seconds()
-
-    before, samples = worked(), []
-    cause()
-    while (now := worked())[0] == before[0]:
-        samples.append(now[1])
-        time.sleep(0.1)
-    time.sleep(2)
-    # From a second before the first new file, which is longer than the round takes to make it.
-    return worked()[1] - [before[1], *samples][-10:][0]
-
-
-@contextmanager
-def _clones(bench: Bench, dataset: datasets.Dataset, count: int) -> Iterator[None]:
-    node = bench.node
-    node.call("DELETE", "/clone-*")
-    node.call("PUT", f"/{dataset.index}/_settings", {"index.blocks.write": True})
-    try:
-        for number in range(count):
-            node.call(
-                "POST", f"/{dataset.index}/_clone/clone-{number}", {"settings": {"number_of_replicas": 0}}
-            )
-        node.call("GET", "/_cluster/health/clone-*", wait_for_status="green", timeout="300s")
-        datasets.settle(node, "clone-*")
-        yield
-    finally:
-        node.call("PUT", f"/{dataset.index}/_settings", {"index.blocks.write": None})
-        node.call("DELETE", "/clone-*")
+def _await_rows(run: Run, rows: int) -> None:
+    """Asks seldom, so as not to slow the round that it waits for."""
+    for _ in range(100):
+        time.sleep(3)
+        if any(each.covered_rows == rows for each in run.client.list_definitions()):
+            return
+    raise WrongResult("The structure did not take in the new documents.")

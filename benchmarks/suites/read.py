@@ -9,16 +9,18 @@ from flight_server.demo.sample import EIGHT_COLUMNS
 
 # A title, the columns, and the least ratio of a read from disk to tuned REST.
 WORKLOADS = [
-    ("8 doc-value columns", list(EIGHT_COLUMNS), 15.0),
-    ("3 columns", ["timestamp", "service", "bytes"], None),
-    ("Whole documents", None, 4.0),
+    ("8 doc-value columns", list(EIGHT_COLUMNS), 30.0),
+    ("3 columns", ["timestamp", "service", "bytes"], 60.0),
+    ("Whole documents", None, 7.0),
 ]
-FALLBACK_TARGET = 0.8
+FALLBACK_TARGET = 1.0
+CEILING_TARGET = 0.4
 
 
 def run(bench: Bench) -> None:
     dataset = datasets.load(bench.node, datasets.LOGS, bench.rows)
     report.paragraph(f"## Reading\n\n{dataset.describe(bench.node)}")
+    fallbacks = []
     for title, columns, target in WORKLOADS:
         expected = dataset.expected.select(columns) if columns else dataset.expected
         request = {"columns": columns} if columns else {}
@@ -33,3 +35,13 @@ def run(bench: Bench) -> None:
         print_comparison(
             tuned, [(local, target), (rest, FALLBACK_TARGET), (tuned, None), (scan, None), (top, None)]
         )
+        ratio = local.rows_per_second / tuned.rows_per_second
+        bench.note_target(title, f"{ratio:.1f}× tuned REST", f"{target:g}×", ratio >= target)
+        if columns == list(EIGHT_COLUMNS):
+            share = local.rows_per_second / top.rows_per_second
+            bench.note_target(
+                title, f"{share:.0%} of the ceiling", f"{CEILING_TARGET:.0%}", share >= CEILING_TARGET
+            )
+        fallbacks.append(rest.rows_per_second / tuned.rows_per_second)
+    result = f"{min(fallbacks):.2f}× to {max(fallbacks):.2f}× tuned REST"
+    bench.note_target("REST fallback", result, f"{FALLBACK_TARGET:g}×", min(fallbacks) >= FALLBACK_TARGET)

@@ -7,26 +7,27 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import pyarrow as pa
 from msgspec.structs import replace
 
-from flight_server.schema.buffers import Mask, Positions
+from flight_server.schema.buffers import Mask
 from flight_server.schema.columns import Column, Origin, assemble, separate_reads
 from flight_server.sources.accelerated.covering import COVERING, Cover, with_covered
 from flight_server.sources.accelerated.demand import Demand
 from flight_server.sources.accelerated.files import DerivedFile, Header
 from flight_server.sources.accelerated.proofs import EXCEPTIONS, PROOF, PROOFS_OWNER, Proof, Trial, from_twin
-from flight_server.sources.accelerated.segments import Segment
+from flight_server.sources.accelerated.segments import Finish, Piece, Segment
 from flight_server.sources.accelerated.skipping import SKIPPING, paths_tested, possible_blocks
 from flight_server.sources.accelerated.store import Entry, NoRoom, Store, owner_of
-from flight_server.sources.snapshot import Batches, Selection
+from flight_server.sources.snapshot import Selection
 from flight_server.telemetry import metrics
 
 VIEW = "materialized_view"
 
-# Reads columns in the ordinary way, and gives each batch with its documents.
-ReadColumns = Callable[[Sequence[Column]], Iterator[tuple[Positions, pa.RecordBatch]]]
+# Reads columns in the ordinary way.
+ReadColumns = Callable[[Sequence[Column]], Iterator[Piece]]
 
 _FEWEST_PROVED_ROWS = 256
 _NOT_STORED = ("_index", "_score", "_seq_no", "_primary_term", "_version")
@@ -105,7 +106,9 @@ class PinnedFiles:
                 aids.untried = [each.path for each in left if each.twin]
         return aids
 
-    def batches(self, segment: Segment, columns: Sequence[Column], aids: Aids, read: ReadColumns) -> Batches:
+    def read(
+        self, segment: Segment, columns: Sequence[Column], aids: Aids, read: ReadColumns
+    ) -> Iterator[Finish]:
         reads = separate_reads(columns)
         keys: dict[DerivedFile, dict[str, str]] = defaultdict(dict)
         for path, file in aids.covered.items():
@@ -117,8 +120,10 @@ class PinnedFiles:
             from_twin(c) if path in proofs else c for path, c in reads.items() if path not in aids.covered
         ]
         left += [trial.twin for trial in trials]
-        for documents, batch in read([replace(column, name=column.path) for column in left]):
-            arrays = dict(zip((column.path for column in left), batch.columns, strict=True))
+
+        def finish(piece: Piece) -> list[pa.RecordBatch]:
+            documents = piece.documents
+            arrays = dict(zip((column.path for column in left), piece.convert().columns, strict=True))
             for path, proof in proofs.items():
                 arrays[path] = proof.exact(documents, arrays[path])
             for trial in trials:
@@ -126,10 +131,16 @@ class PinnedFiles:
             for kind, used in ((COVERING, covers), (PROOF, proofs)):
                 if used:
                     metrics.ACCELERATED_ROWS.labels(kind).inc(len(documents))
-            for piece, size in with_covered(covers, documents, arrays):
-                yield assemble(columns, piece, size)
-        if trials:
+            return [assemble(columns, *each) for each in with_covered(covers, documents, arrays)]
+
+        def remember() -> list[pa.RecordBatch]:
             self._remember(segment, trials)
+            return []
+
+        for piece in read([replace(column, name=column.path) for column in left]):
+            yield partial(finish, piece)
+        if trials:
+            yield remember
 
     def note_view(self, name: str, lists: tuple[str, ...]) -> None:
         if self._demand is not None:

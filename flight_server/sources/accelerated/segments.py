@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
+import pyarrow as pa
 
 from flight_server.schema.buffers import Positions
 
@@ -57,3 +60,14 @@ class Segment:
     name: str
     id: str  # random, and the same for as long as its documents are
     rows: Rows
+
+
+class Piece(NamedTuple):
+    """Rows that the kernel has read. Converting them needs the scan no more, so it can run beside it."""
+
+    documents: Positions
+    convert: Callable[[], pa.RecordBatch]
+
+
+# What is left to do for some rows of a scan. It must be done in order, and may be done on any worker.
+Finish = Callable[[], list[pa.RecordBatch]]

@@ -17,8 +17,11 @@ from flight_server.sources.accelerated.segments import Rows, Segment
 from flight_server.sources.lucene.jvm import Kernel, KernelError
 from flight_server.telemetry import metrics
 
-# An unused reader waits this long for the next plan, since opening one takes milliseconds.
+# An unused reader waits for the next plan, since opening one and mapping its pages takes many milliseconds.
 _LINGER_SECONDS = 1.0
+# A few wait longer, while their commit is the node's own and so takes no disk space.
+_CURRENT_LINGER_SECONDS = 60.0
+_MOST_CURRENT = 32
 _OPEN_TRIES = 3
 
 
@@ -35,13 +38,17 @@ class Reader:
     idle_since: float = 0.0
     segments: list[Segment] | None = None
 
+    @property
+    def commit_file(self) -> str:
+        return f"{self.folder}/segments_{np.base_repr(self.generation, 36).lower()}"
+
 
 class Readers:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self._lock = threading.Lock()
         self._open: dict[str, list[Reader]] = defaultdict(list)
-        metrics.OPEN_READERS.set_function(lambda: len(self._all()))
+        metrics.OPEN_READERS.set_function(self.in_use)
         metrics.PINNED_BYTES.set_function(self.deleted_bytes)
 
     def in_use(self) -> int:
@@ -78,9 +85,16 @@ class Readers:
         return reader.segments
 
     def close_idle(self) -> None:
-        before = time.monotonic() - _LINGER_SECONDS
+        now = time.monotonic()
+        unused = sorted((r for r in self._all() if not r.users), key=lambda r: -r.idle_since)
+        current = {r for r in unused[:_MOST_CURRENT] if os.path.exists(r.commit_file)}
         with self._lock:
-            idle = [r for each in self._open.values() for r in each if not r.users and r.idle_since < before]
+            idle = [
+                reader
+                for reader in unused
+                if not reader.users
+                and now - reader.idle_since > (_CURRENT_LINGER_SECONDS if reader in current else _LINGER_SECONDS)
+            ]
             for reader in idle:
                 self._open[reader.folder].remove(reader)
                 if not self._open[reader.folder]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,15 +12,15 @@ import pyarrow as pa
 from flight_server.schema.buffers import Positions, spread
 from flight_server.schema.documents.picked import Picked, top_level_names
 from flight_server.schema.kinds import TEXTS, Kind
+from flight_server.sources.accelerated.segments import Piece
 from flight_server.sources.fetches import Fetches
 from flight_server.sources.lucene.decoding import RawColumn, padded_size, raw_columns
 from flight_server.sources.lucene.jvm import writable_view
-from flight_server.sources.snapshot import BATCH_BYTES, Batches
+from flight_server.sources.snapshot import BATCH_BYTES
 
 _NUMERIC_METADATA = ("_seq_no", "_primary_term", "_version")
 _FIRST_ROWS = 16_384
 _MOST_ROWS = 262_144
-# Text shrinks as it becomes columns, and each conversion has a fixed cost.
 _READ_BYTES = 2 * BATCH_BYTES
 # Nulls take room too: this bounds a batch of very many sparse columns.
 _MOST_CELLS = 4_000_000
@@ -35,12 +35,12 @@ class BatchSizer:
         self._bytes = BATCH_BYTES * min(8, 1 + leaf_columns // 64) * 0.9
         self.rows = min(self._most, _FIRST_ROWS if enough is None else max(1, enough))
 
-    def note(self, batch: pa.RecordBatch) -> None:
-        fitting = int(self._bytes * batch.num_rows / max(1, batch.nbytes))
+    def note(self, rows: int, size: int) -> None:
+        fitting = int(self._bytes * rows / max(1, size))
         self.rows = max(1, min(self._most, fitting, self.rows * 16))
 
 
-def segment_batches(scan: Any, fetches: Fetches, sizer: BatchSizer) -> Batches:
+def segment_pieces(scan: Any, fetches: Fetches, sizer: BatchSizer) -> Iterator[Piece]:
     """`scan` is the kernel's SegmentScan."""
     numeric = [name for name in _NUMERIC_METADATA if name in fetches.metadata]
     _ask_for(scan, fetches, numeric)
@@ -51,35 +51,47 @@ def segment_batches(scan: Any, fetches: Fetches, sizer: BatchSizer) -> Batches:
         size, *sizes = np.asarray(scan.next(sizer.rows, _READ_BYTES)).tolist()
         if not size:
             return
-        buffer = pa.allocate_buffer(padded_size(sizes))
+        buffer = pa.allocate_buffer(padded_size([*sizes, 4 * size]))
         scan.copyTo(writable_view(buffer))
-        documents, ids, routings, stored, scores, *rest = raw_columns(buffer, sizes)
-        rest, picked = rest[: len(rest) - 2 * len(members)], rest[len(rest) - 2 * len(members) :]
-        metadata = {name: pa.array(raw.numbers()) for name, raw in zip(numeric, rest, strict=False)}
-        if "_id" in fetches.metadata:
-            metadata["_id"] = ids.texts()
-        if "_routing" in fetches.metadata:
-            metadata["_routing"] = _optional_texts(routings, size)
-        if "_score" in fetches.metadata:
-            metadata["_score"] = pa.array(scores.numbers().astype(np.int32).view(np.float32))
-        pairs = zip(fetches.doc_values, rest[len(numeric) :], strict=True)
-        batch = fetches.batch(
-            size,
-            doc_values=[(raw.decoded(column.mapped), raw.offsets) for column, raw in pairs],
-            documents=_picked(members, picked, documents, size) if members else documents.texts(),
-            stored=stored.texts(),
-            metadata=metadata,
-            id_of=partial(_id_of, scan),
+        documents = np.frombuffer(buffer, np.int32, size, padded_size(sizes))
+        # Members shrink as they become columns, and each conversion has a fixed cost.
+        picked_bytes = sum(sizes[len(sizes) - 6 * len(members) :])
+        sizer.note(size, sum(sizes) - picked_bytes * 2 // 3)
+        id_of = partial(_id_of, scan, documents)
+        yield Piece(
+            documents, partial(_batch, fetches, numeric, members, raw_columns(buffer, sizes), size, id_of)
         )
-        sizer.note(batch)
-        yield batch
 
 
-def documents_of(scan: Any, size: int) -> Positions:
-    """The document numbers of the scan's last batch."""
-    buffer = pa.allocate_buffer(4 * size)
-    scan.copyDocumentsTo(writable_view(buffer))
-    return np.frombuffer(buffer, np.int32)
+def _batch(
+    fetches: Fetches,
+    numeric: Sequence[str],
+    members: Sequence[str],
+    columns: Iterable[RawColumn],
+    size: int,
+    id_of: Callable[[int], str],
+) -> pa.RecordBatch:
+    documents, ids, routings, stored, scores, *rest = columns
+    rest, picked = rest[: len(rest) - 2 * len(members)], rest[len(rest) - 2 * len(members) :]
+    metadata = {name: pa.array(raw.numbers()) for name, raw in zip(numeric, rest, strict=False)}
+    if "_id" in fetches.metadata:
+        metadata["_id"] = ids.texts()
+    if "_routing" in fetches.metadata:
+        metadata["_routing"] = _optional_texts(routings, size)
+    if "_score" in fetches.metadata:
+        metadata["_score"] = pa.array(scores.numbers().astype(np.int32).view(np.float32))
+    pairs = zip(fetches.doc_values, rest[len(numeric) :], strict=True)
+    source = None
+    if fetches.needs_source:
+        source = _picked(members, picked, documents, size) if members else documents.texts()
+    return fetches.batch(
+        size,
+        doc_values=[(raw.decoded(column.mapped), raw.offsets) for column, raw in pairs],
+        documents=source,
+        stored=stored.texts() if fetches.stored else None,
+        metadata=metadata,
+        id_of=id_of,
+    )
 
 
 def _ask_for(scan: Any, fetches: Fetches, numeric: Sequence[str]) -> None:
@@ -109,5 +121,5 @@ def _optional_texts(raw: RawColumn, size: int) -> pa.Array:
     return raw.texts() if offsets is None else spread(raw.texts(), np.flatnonzero(np.diff(offsets)), size)
 
 
-def _id_of(scan: Any, row: int) -> str:
-    return str(scan.idOf(row))
+def _id_of(scan: Any, documents: Positions, row: int) -> str:
+    return str(scan.idOf(int(documents[row])))

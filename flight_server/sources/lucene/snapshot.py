@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -16,13 +16,13 @@ from flight_server.cluster.topology import Definition
 from flight_server.schema.columns import Column, Origin
 from flight_server.schema.kinds import Kind
 from flight_server.sources.accelerated.aids import Aids, PinnedFiles
-from flight_server.sources.accelerated.segments import Segment
+from flight_server.sources.accelerated.segments import Finish, Piece, Segment
 from flight_server.sources.accelerated.skipping import BLOCK, SKIPPING
 from flight_server.sources.fetches import Fetches
 from flight_server.sources.lists import SAMPLE_BYTES, SAMPLE_DOCUMENTS, Witness
 from flight_server.sources.lucene.jvm import KernelError, java_errors
 from flight_server.sources.lucene.readers import Reader, Readers
-from flight_server.sources.lucene.scan import BatchSizer, documents_of, segment_batches
+from flight_server.sources.lucene.scan import BatchSizer, segment_pieces
 from flight_server.sources.snapshot import Batches, Selection
 from flight_server.telemetry import metrics
 
@@ -52,10 +52,9 @@ class LuceneSnapshot:
         self._witnesses: dict[str, int] = {}
 
     def scan(self, columns: Sequence[Column], selection: Selection) -> Batches:
-        batches = self._batches(columns, selection)
+        batches = self._pipelined(columns, selection)
         is_selective = selection.query or selection.top or selection.seq_nos or selection.test
-        joins = is_selective and columns and selection.enough is None
-        return self._kernel.workers.ahead(_joined(batches) if joins else batches)
+        return _joined(batches) if is_selective and columns and selection.enough is None else batches
 
     def scan_in_step(self, columns: Sequence[Column], selection: Selection) -> Batches:
         """No batch is made before it is asked for."""
@@ -130,7 +129,22 @@ class LuceneSnapshot:
 
         return self._kernel.call(work)
 
+    def _pipelined(self, columns: Sequence[Column], selection: Selection) -> Batches:
+        """The kernel reads on while its last rows are converted and sent, so one shard can use two cores."""
+        workers = self._kernel.workers
+        with closing(workers.ahead(self._unfinished(columns, selection))) as unfinished:
+            for finish in unfinished:
+                batches = workers.run(java_errors()(finish))
+                del finish  # it holds the rows as they were read
+                while batches:
+                    yield batches.pop(0)
+
     def _batches(self, columns: Sequence[Column], selection: Selection) -> Batches:
+        with closing(self._unfinished(columns, selection)) as unfinished:
+            for finish in unfinished:
+                yield from java_errors()(finish)()
+
+    def _unfinished(self, columns: Sequence[Column], selection: Selection) -> Generator[Finish, None, None]:
         sizer = BatchSizer(sum(1 for column in columns for _ in column.walk()), selection.enough)
         try:
             with java_errors():
@@ -157,7 +171,7 @@ class LuceneSnapshot:
 
     def _segment(
         self, selected: Any, segment: int, columns: Sequence[Column], aids: Aids, sizer: BatchSizer
-    ) -> Batches:
+    ) -> Iterator[Finish]:
         if aids.blocks is not None:
             skipped = self.segments()[segment].rows.counts(BLOCK)[~aids.blocks].sum()
             metrics.ACCELERATED_ROWS.labels(SKIPPING).inc(int(skipped))
@@ -167,21 +181,16 @@ class LuceneSnapshot:
         if aids.blocks is not None:
             scan.onlyBlocks(jpype.JArray.of(aids.blocks), BLOCK)
 
-        def read(wanted: Sequence[Column]) -> Batches:
+        def read(wanted: Sequence[Column]) -> Iterator[Piece]:
             fetches = Fetches.sort(wanted, self._index, partial(self._is_indexed, segment))
             if self._derives_source and fetches.needs_source:
                 scan.deriveSource(self._kernel.model(self._definition))
-            return segment_batches(scan, fetches, sizer)
+            return segment_pieces(scan, fetches, sizer)
 
         if aids.give_columns:
-            yield from self.files.batches(
-                self.segments()[segment],
-                columns,
-                aids,
-                lambda wanted: ((documents_of(scan, batch.num_rows), batch) for batch in read(wanted)),
-            )
+            yield from self.files.read(self.segments()[segment], columns, aids, read)
         else:
-            yield from read(columns)
+            yield from (partial(_converted, piece) for piece in read(columns))
 
     def _is_quick(self, segment: int, column: Column) -> bool:
         if column.origin is Origin.DOC_VALUES and column.kind is Kind.STRING:
@@ -213,6 +222,10 @@ class LuceneSnapshot:
         if selection.top is not None:
             selected.nearEnd(selection.top.field.path, selection.top.descending, selection.top.count)
         return selected
+
+
+def _converted(piece: Piece) -> list[pa.RecordBatch]:
+    return [piece.convert()]
 
 
 def _joined(batches: Batches) -> Batches:

@@ -7,16 +7,37 @@ import org.apache.lucene.index.NumericDocValues;
 import org.apache.lucene.index.SortedNumericDocValues;
 
 /** Numeric doc values, as the 64 bits that Lucene keeps. */
-record NumberReader(LeafReader leaf, String field) implements ColumnReader {
+final class NumberReader implements ColumnReader {
+    private final LeafReader leaf;
+    private final String field;
+    private final SingleValues single;
+
+    NumberReader(LeafReader leaf, String field) throws IOException {
+        this.leaf = leaf;
+        this.field = field;
+        single = singleton() == null ? null : new SingleValues(leaf, field, () -> new Cursor(singleton()));
+    }
+
+    private record Cursor(NumericDocValues values) implements SingleValues.Cursor {
+        @Override
+        public boolean moveTo(int doc) throws IOException {
+            return values.advanceExact(doc);
+        }
+
+        @Override
+        public long value() throws IOException {
+            return values.longValue();
+        }
+    }
+
     @Override
     public int read(int[] docs, int rows, int byteLimit, Values out) throws IOException {
         out.reset(rows, true);
-        SortedNumericDocValues values = DocValues.getSortedNumeric(leaf, field);
-        NumericDocValues single = DocValues.unwrapSingleton(values);
         if (single != null) {
-            readSingle(single, docs, rows, out);
+            single.read(docs, rows, out);
             return rows;
         }
+        SortedNumericDocValues values = DocValues.getSortedNumeric(leaf, field);
         for (int row = 0; row < rows; row++) {
             if (values.advanceExact(docs[row])) {
                 for (int left = values.docValueCount(); left > 0; left--) {
@@ -31,17 +52,7 @@ record NumberReader(LeafReader leaf, String field) implements ColumnReader {
         return rows;
     }
 
-    private static void readSingle(NumericDocValues values, int[] docs, int rows, Values out) throws IOException {
-        long[] numbers = out.numbers;
-        int[] rowEnds = out.rowEnds;
-        int count = 0;
-        for (int row = 0; row < rows; row++) {
-            if (values.advanceExact(docs[row])) {
-                numbers[count++] = values.longValue();
-            }
-            rowEnds[row + 1] = count;
-        }
-        out.count = count;
-        out.oneEach = count == rows;
+    private NumericDocValues singleton() throws IOException {
+        return DocValues.unwrapSingleton(DocValues.getSortedNumeric(leaf, field));
     }
 }

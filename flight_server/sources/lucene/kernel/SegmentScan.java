@@ -54,11 +54,11 @@ public final class SegmentScan {
         stored = new StoredReader(segment.getFieldsReader().clone());
     }
 
-    public void addNumbers(String field) {
+    public void addNumbers(String field) throws IOException {
         columns.add(new NumberReader(leaf, field));
     }
 
-    public void addTerms(String field, boolean addresses) {
+    public void addTerms(String field, boolean addresses) throws IOException {
         columns.add(new TermReader(leaf, segmentId, field, addresses));
     }
 
@@ -120,6 +120,7 @@ public final class SegmentScan {
         return sizes;
     }
 
+    /** Each buffer of each column, and then the rows' document numbers. */
     public void copyTo(ByteBuffer target) {
         target.order(ByteOrder.LITTLE_ENDIAN);
         Values[] out = SCRATCH.get();
@@ -130,19 +131,15 @@ public final class SegmentScan {
             }
             capacity += out[i].capacity();
         }
+        target.asIntBuffer().put(docs, 0, batchRows);
         if (capacity > SCRATCH_KEPT_BYTES) {
             SCRATCH.remove();
         }
     }
 
-    /** The document numbers of the last batch. */
-    public void copyDocumentsTo(ByteBuffer target) {
-        target.order(ByteOrder.LITTLE_ENDIAN).asIntBuffer().put(docs, 0, batchRows);
-    }
-
-    /** The _id of a row of the last batch, for an error message. */
-    public String idOf(int row) throws IOException {
-        return Uid.decodeId(leaf.storedFields().document(docs[row], Set.of("_id")).getBinaryValue("_id").bytes);
+    /** For an error message, from any thread. */
+    public String idOf(int doc) throws IOException {
+        return Uid.decodeId(leaf.storedFields().document(doc, Set.of("_id")).getBinaryValue("_id").bytes);
     }
 
     private int columnCount() {

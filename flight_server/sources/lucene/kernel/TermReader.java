@@ -22,51 +22,63 @@ final class TermReader implements ColumnReader {
     private final String field;
     private final boolean addresses;
     private final String cacheKey;
+    private final SortedSetDocValues terms;
+    private final SingleValues single;
     private long rowsRead;
     private boolean triedLoading;
 
-    TermReader(LeafReader leaf, String segmentId, String field, boolean addresses) {
+    TermReader(LeafReader leaf, String segmentId, String field, boolean addresses) throws IOException {
         this.leaf = leaf;
         this.field = field;
         this.addresses = addresses;
         cacheKey = segmentId + "/" + addresses + "/" + field;
+        terms = DocValues.getSortedSet(leaf, field);
+        single = DocValues.unwrapSingleton(terms) == null ? null : new SingleValues(
+                leaf, field, () -> new Cursor(DocValues.unwrapSingleton(DocValues.getSortedSet(leaf, field))));
+    }
+
+    private record Cursor(SortedDocValues values) implements SingleValues.Cursor {
+        @Override
+        public boolean moveTo(int doc) throws IOException {
+            return values.advanceExact(doc);
+        }
+
+        @Override
+        public long value() throws IOException {
+            return values.ordValue();
+        }
     }
 
     @Override
     public int read(int[] docs, int rows, int byteLimit, Values out) throws IOException {
         out.reset(rows, false);
-        SortedSetDocValues values = DocValues.getSortedSet(leaf, field);
-        SortedDocValues single = DocValues.unwrapSingleton(values);
-        int read = single == null ? readOrdinals(values, docs, rows, byteLimit, out) : readOrdinals(single, docs, rows, out);
+        int read = single == null
+                ? readOrdinals(DocValues.getSortedSet(leaf, field), docs, rows, byteLimit, out)
+                : readOrdinals(docs, rows, out);
         if (read < rows || out.count == 0) {
             return read;
         }
         int limit = rows == 1 ? Integer.MAX_VALUE - Dictionary.SLACK : byteLimit;
         rowsRead += rows;
         Dictionary dictionary = Dictionary.cached(cacheKey);
-        if (dictionary == null && !triedLoading && rowsRead * TERMS_PER_LOOKUP >= values.getValueCount()) {
+        if (dictionary == null && !triedLoading && rowsRead * TERMS_PER_LOOKUP >= terms.getValueCount()) {
             triedLoading = true;
-            dictionary = Dictionary.load(cacheKey, values.termsEnum(), values.getValueCount(), addresses);
+            dictionary = Dictionary.load(cacheKey, terms.termsEnum(), terms.getValueCount(), addresses);
         }
         if (dictionary == null) {
-            dictionary = lookUp(values.termsEnum(), limit, out);
+            dictionary = lookUp(terms.termsEnum(), limit, out);
         }
         return dictionary != null && expand(dictionary, limit, out) ? rows : rows / 2;
     }
 
     /** The ordinals wait in byteEnds, from position 1, until `expand` replaces them. */
-    private static int readOrdinals(SortedDocValues values, int[] docs, int rows, Values out) throws IOException {
-        int[] ordinals = out.byteEnds = ArrayUtil.grow(out.byteEnds, rows + 1);
-        int[] rowEnds = out.rowEnds;
-        int count = 0;
-        for (int row = 0; row < rows; row++) {
-            if (values.advanceExact(docs[row])) {
-                ordinals[++count] = values.ordValue();
-            }
-            rowEnds[row + 1] = count;
+    private int readOrdinals(int[] docs, int rows, Values out) throws IOException {
+        single.read(docs, rows, out);
+        int[] ordinals = out.byteEnds = ArrayUtil.grow(out.byteEnds, out.count + 1);
+        long[] numbers = out.numbers;
+        for (int i = 0, count = out.count; i < count; i++) {
+            ordinals[i + 1] = (int) numbers[i];
         }
-        out.count = count;
-        out.oneEach = count == rows;
         return rows;
     }
 

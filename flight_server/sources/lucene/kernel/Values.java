@@ -11,6 +11,8 @@ final class Values {
     int count;
     boolean numeric;
     long[] numbers = new long[0];
+    /** Scratch space for the reader. */
+    int[] places = new int[0];
     int[] byteEnds = new int[1];
     byte[] bytes = new byte[0];
 
@@ -53,7 +55,7 @@ final class Values {
     }
 
     long capacity() {
-        return (long) Long.BYTES * numbers.length + bytes.length + 4L * (rowEnds.length + byteEnds.length);
+        return (long) Long.BYTES * numbers.length + bytes.length + 4L * (rowEnds.length + byteEnds.length + places.length);
     }
 
     /** The sizes of the three buffers: row offsets, numbers or byte offsets, bytes. */

@@ -1,0 +1,132 @@
+"""Generated indexes shaped like OpenSearch Benchmark's `nyc_taxis` and `big5`. None of their data is used."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from benchmarks.datasets import Shape
+from flight_server.demo import sample
+from flight_server.demo.sample import Numbers, concat
+
+_FARES = ["extra", "fare_amount", "improvement_surcharge", "mta_tax", "tip_amount", "tolls_amount"]
+_AMOUNTS = [*_FARES, "total_amount", "trip_distance"]
+_CODES = {"payment_type": 4, "rate_code_id": 6, "trip_type": 2, "vendor_id": 2}
+_TIMES = ["pickup_datetime", "dropoff_datetime"]
+_WORDS = [
+    f"{a}{b}" for a in ("amber", "cedar", "flint", "hazel", "maple", "slate") for b in "abcdefghijklmnop"
+]
+_REGIONS = [
+    f"{area}-{side}-1" for area in ("af", "ap", "eu", "sa", "us") for side in ("east", "west", "south")
+]
+_ECS_KEYWORD = {"type": "keyword", "ignore_above": 1024}
+
+
+def _draws(numbers: Numbers, revision: int) -> tuple[Callable[[int], Numbers], Callable[..., pa.Array]]:
+    salts = count(2000 + revision * 100)
+
+    def integers(below: int) -> Numbers:
+        return sample.draw(numbers, next(salts), below)
+
+    def choice(values: Sequence[Any]) -> pa.Array:
+        return pa.array(values).take(integers(len(values)))
+
+    return integers, choice
+
+
+def _object(**members: Any) -> pa.Array:
+    return pa.StructArray.from_arrays(list(members.values()), list(members))
+
+
+def _trips(numbers: Numbers, revision: int) -> pa.Table:
+    integers, choice = _draws(numbers, revision)
+    began = (1_420_070_400 + numbers) * 1000
+
+    def place() -> pa.Array:
+        return _object(lat=(40_600_000 + integers(300_000)) / 1e6, lon=(integers(300_000) - 74_050_000) / 1e6)
+
+    return pa.table(
+        {
+            "pickup_datetime": pa.array(began, pa.timestamp("ms", "UTC")),
+            "dropoff_datetime": pa.array(began + integers(3000) * 1000, pa.timestamp("ms", "UTC")),
+            **{name: integers(6000) / 100 for name in _AMOUNTS},
+            **{name: concat(integers(values) + 1, "") for name, values in _CODES.items()},
+            "store_and_fwd_flag": choice([*"NNNNNNNY"]),
+            "passenger_count": pa.array(integers(6) + 1, pa.int32()),
+            "pickup_location": place(),
+            "dropoff_location": place(),
+        }
+    )
+
+
+def _trip_documents(numbers: Numbers, revision: int) -> pa.Array:
+    values = sample.json_values(_trips(numbers, revision))
+    for name in _TIMES:
+        values[name] = pc.replace_substring(pc.replace_substring(values[name], "T", " "), ".000Z", "")
+    return sample.json_objects(values)
+
+
+def _events(numbers: Numbers, revision: int) -> pa.Table:
+    integers, choice = _draws(numbers, revision)
+
+    def always(text: str) -> pa.Array:
+        return pa.repeat(text, len(numbers))
+
+    agent, process = (
+        concat("agent-", integers(500) * 7919),
+        choice(["cron", "httpd", "kernel", "sshd", "systemd"]),
+    )
+    path = concat("/var/log/messages/", choice(_WORDS), choice(_WORDS))
+    words = [part for _ in range(12) for part in (" ", choice(_WORDS))]
+    return pa.table(
+        {
+            "@timestamp": pa.array(1_672_531_200_000 + numbers * 50, pa.timestamp("ms", "UTC")),
+            "agent": _object(id=agent, name=choice(_WORDS), type=always("filebeat"), version=always("8.8.0")),
+            "aws": _object(
+                cloudwatch=_object(log_group=always("/var/log/messages"), log_stream=choice(_WORDS))
+            ),
+            "cloud": _object(region=choice(_REGIONS)),
+            "data_stream": _object(
+                dataset=always("generic"), namespace=always("default"), type=always("logs")
+            ),
+            "ecs": _object(version=always("8.0.0")),
+            "event": _object(dataset=always("generic"), id=concat(choice(_WORDS), integers(10**9))),
+            "input": _object(type=always("aws-cloudwatch")),
+            "log": _object(file=_object(path=path)),
+            "message": concat("ip-10-", integers(256), "-", integers(256), " ", process, ":", *words),
+            "meta": _object(file=concat("2023-01-01/", integers(40), "-gotext.ndjson.gz")),
+            "metrics": _object(size=integers(4000), tmin=integers(2) + 1),
+            "process": _object(name=process),
+        }
+    )
+
+
+def _ecs_mapping(kind: pa.DataType) -> dict[str, Any]:
+    if pa.types.is_struct(kind):
+        return {"properties": {member.name: _ecs_mapping(member.type) for member in kind}}
+    return _ECS_KEYWORD if kind == pa.string() else {"type": "long" if kind == pa.int64() else "date"}
+
+
+TAXIS = Shape(
+    "taxis",
+    {
+        "properties": {
+            **{name: {"type": "date", "format": "yyyy-MM-dd HH:mm:ss"} for name in _TIMES},
+            **{name: {"type": "scaled_float", "scaling_factor": 100} for name in _AMOUNTS},
+            **{name: {"type": "keyword"} for name in (*_CODES, "store_and_fwd_flag")},
+            **{f"{end}_location": {"type": "geo_point"} for end in ("pickup", "dropoff")},
+            "passenger_count": {"type": "integer"},
+        }
+    },
+    _trip_documents,
+    _trips,
+)
+_EVENT = _ecs_mapping(pa.struct(_events(pa.array([0]).to_numpy(), 0).schema))
+EVENTS = Shape(
+    "events",
+    {"properties": {**_EVENT["properties"], "message": {"type": "text"}}},
+    lambda numbers, revision: sample.json_objects(sample.json_values(_events(numbers, revision))),
+    _events,
+)

@@ -1,0 +1,156 @@
+package shardflight;
+
+import java.io.IOException;
+import java.lang.invoke.MethodHandles;
+import java.lang.invoke.VarHandle;
+import java.nio.ByteOrder;
+import java.util.Arrays;
+import org.apache.lucene.codecs.lucene90.IndexedDISI;
+import org.apache.lucene.index.LeafReader;
+import org.apache.lucene.store.IndexInput;
+import org.apache.lucene.util.ArrayUtil;
+
+/**
+ * The numbers or ordinals of a field that has at most one in each document. Lucene makes several virtual calls for
+ * each; where the rows lie close together, they are unpacked here, straight from the file.
+ */
+final class SingleValues {
+    /** Lucene's own iterator. */
+    interface Cursor {
+        boolean moveTo(int doc) throws IOException;
+
+        long value() throws IOException;
+    }
+
+    interface Cursors {
+        Cursor open() throws IOException;
+    }
+
+    private static final VarHandle WORD = MethodHandles.byteArrayViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
+    private static final int RUN_SHIFT = 14;
+    private static final int FEWEST_ROWS = 64;
+    private static final int WIDEST_GAP = 64;
+    private static final int CHECKED_ROWS = 8;
+    private static final ThreadLocal<byte[]> PACKED = ThreadLocal.withInitial(() -> new byte[(8 << RUN_SHIFT) + 16]);
+
+    private final LeafReader leaf;
+    private final String field;
+    private final Cursors cursors;
+    private PackedLayout layout;
+    private boolean lookedForLayout;
+
+    SingleValues(LeafReader leaf, String field, Cursors cursors) {
+        this.leaf = leaf;
+        this.field = field;
+        this.cursors = cursors;
+    }
+
+    /** Fills the numbers, the row ends and the count of `out`. */
+    void read(int[] docs, int rows, Values out) throws IOException {
+        out.numbers = ArrayUtil.grow(out.numbers, rows);
+        boolean close = rows >= FEWEST_ROWS && (docs[rows - 1] - docs[0]) / rows < WIDEST_GAP;
+        boolean first = close && !lookedForLayout;
+        if (first) {
+            lookedForLayout = true;
+            layout = PackedLayout.of(leaf, field);
+        }
+        if (close && layout != null) {
+            unpack(docs, rows, out);
+            if (!first || agreesWithLucene(docs, rows, out)) {
+                return;
+            }
+            throw new IOException("the doc values of " + field + " are not laid out as their format says");
+        }
+        Cursor cursor = cursors.open();
+        int count = 0;
+        for (int row = 0; row < rows; row++) {
+            if (cursor.moveTo(docs[row])) {
+                out.numbers[count++] = cursor.value();
+            }
+            out.rowEnds[row + 1] = count;
+        }
+        out.count = count;
+        out.oneEach = count == rows;
+    }
+
+    private void unpack(int[] docs, int rows, Values out) throws IOException {
+        boolean everyDocument = layout.presenceOffset() == PackedLayout.EVERY_DOCUMENT;
+        int count = everyDocument ? rows : findPlaces(docs, rows, out);
+        int[] places = everyDocument ? docs : out.places;
+        int shift = layout.blockShift() < 0 ? RUN_SHIFT : Math.min(RUN_SHIFT, layout.blockShift());
+        for (int from = 0; from < count; ) {
+            int found = Arrays.binarySearch(places, from, count, places[from] | ((1 << shift) - 1));
+            int to = found < 0 ? -found - 1 : found + 1;
+            unpackRun(places, from, to, out.numbers);
+            from = to;
+        }
+        out.count = count;
+        out.oneEach = count == rows;
+    }
+
+    /** Each value's place among those that the field has. */
+    private int findPlaces(int[] docs, int rows, Values out) throws IOException {
+        IndexedDISI present = new IndexedDISI(layout.data(), layout.presenceOffset(), layout.presenceLength(),
+                layout.presenceJumps(), layout.presenceRankPower(), layout.count());
+        int[] places = out.places = ArrayUtil.grow(out.places, rows);
+        int[] rowEnds = out.rowEnds;
+        int count = 0;
+        for (int row = 0; row < rows; row++) {
+            if (present.advanceExact(docs[row])) {
+                places[count++] = present.index();
+            }
+            rowEnds[row + 1] = count;
+        }
+        return count;
+    }
+
+    /** The places lie in one block. A block has its own width and base, unless the whole field is one. */
+    private void unpackRun(int[] places, int from, int to, long[] numbers) throws IOException {
+        IndexInput data = layout.data();
+        int bits = layout.bits();
+        long base = layout.base();
+        long start = layout.valuesOffset();
+        int first = places[from];
+        long firstInBlock = first;
+        if (bits != 0 && layout.blockShift() >= 0) {
+            data.seek(layout.blockTableOffset() + (long) Long.BYTES * (first >> layout.blockShift()));
+            data.seek(data.readLong());
+            bits = data.readByte();
+            base = data.readLong();
+            start = data.getFilePointer() + Integer.BYTES;
+            firstInBlock = first & ((1 << layout.blockShift()) - 1);
+        }
+        if (bits == 0) {
+            Arrays.fill(numbers, from, to, base);
+            return;
+        }
+        byte[] packed = PACKED.get();
+        int skipped = (int) (firstInBlock * bits & 7);
+        data.seek(start + (firstInBlock * bits >> 3));
+        data.readBytes(packed, 0, (skipped + (places[to - 1] - first + 1) * bits + 7) >> 3);
+        long mask = -1L >>> (64 - bits);
+        long[] table = layout.table();
+        long step = table == null ? layout.step() : 1;
+        long added = table == null ? base : 0;
+        for (int i = from; i < to; i++) {
+            int bit = skipped + (places[i] - first) * bits;
+            numbers[i] = ((long) WORD.get(packed, bit >> 3) >>> (bit & 7) & mask) * step + added;
+        }
+        for (int i = from; table != null && i < to; i++) {
+            numbers[i] = table[(int) numbers[i]];
+        }
+    }
+
+    private boolean agreesWithLucene(int[] docs, int rows, Values out) throws IOException {
+        Cursor cursor = cursors.open();
+        for (int i = 1; i <= CHECKED_ROWS; i++) {
+            int row = (int) ((long) rows * i / CHECKED_ROWS) - 1;
+            int at = out.oneEach ? row : out.rowEnds[row];
+            boolean present = out.oneEach || out.rowEnds[row + 1] > at;
+            if (cursor.moveTo(docs[row]) != present || (present && cursor.value() != out.numbers[at])) {
+                return false;
+            }
+        }
+        return true;
+    }
+}
