@@ -1,7 +1,10 @@
 package shardflight;
 
 import java.io.IOException;
+import java.lang.invoke.MethodHandles;
+import java.lang.invoke.VarHandle;
 import java.net.InetAddress;
+import java.nio.ByteOrder;
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
 import java.util.Iterator;
@@ -17,14 +20,20 @@ final class Dictionary {
     /** Copying moves whole words, so both sides keep this many spare bytes. */
     static final int SLACK = 16;
     static final long CACHE_BYTES = Runtime.getRuntime().maxMemory() / 4;
+    private static final VarHandle WORD = MethodHandles.byteArrayViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
+    /** Terms are fetched so many at a time, in a loop of its own, so that their cache misses overlap. */
+    private static final int FETCHED = 256;
     private static final int SAMPLED_TERMS = 16;
     private static final byte[] IPV4_PREFIX = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, -1, -1};
     // Segments never change, so an entry cannot go stale.
     private static final LinkedHashMap<String, Dictionary> CACHE = new LinkedHashMap<>(64, 0.75f, true);
     private static long cachedBytes;
 
-    int[] ends;
-    byte[] bytes = new byte[64];
+    private int[] ends;
+    private byte[] bytes = new byte[64];
+    /** In place of those, where all terms are short: two words each, whose last byte is the length. */
+    private long[] slots;
+    private int longest;
     private int count;
     private final boolean addresses;
 
@@ -56,6 +65,9 @@ final class Dictionary {
                 return null;
             }
         }
+        if (loaded.longest < SLACK) {
+            loaded.moveToSlots();
+        }
         remember(key, loaded);
         return loaded;
     }
@@ -75,7 +87,7 @@ final class Dictionary {
     }
 
     long size() {
-        return 256L + bytes.length + 4L * ends.length;
+        return 256L + (slots == null ? bytes.length + 4L * ends.length : 8L * slots.length);
     }
 
     int byteCount() {
@@ -99,7 +111,84 @@ final class Dictionary {
             System.arraycopy(text, 0, bytes, end, text.length);
             end += text.length;
         }
+        longest = Math.max(longest, end - ends[count]);
         ends[++count] = end;
+    }
+
+    /** Replaces the ordinals in `out.byteEnds` by their terms. False if those take more than `byteLimit`. */
+    boolean expand(int byteLimit, Values out) {
+        long[] fetched = new long[2 * FETCHED];
+        for (int from = 0; from < out.count; from += FETCHED) {
+            int size = Math.min(FETCHED, out.count - from);
+            long room = out.byteEnds[from] + (slots == null ? fetchPlaces(out.byteEnds, from, size, fetched) : SLACK * size);
+            if (room > byteLimit) {
+                return false;
+            }
+            out.bytes = ArrayUtil.grow(out.bytes, (int) room + SLACK);
+            if (slots == null) {
+                copyTerms(fetched, size, out.bytes, out.byteEnds, from);
+            } else {
+                copySlots(fetched, size, out.bytes, out.byteEnds, from);
+            }
+        }
+        return true;
+    }
+
+    /** Each term's start and length, and its first word. Returns the sum of the lengths. */
+    private long fetchPlaces(int[] ordinals, int from, int size, long[] fetched) {
+        long total = 0;
+        for (int i = 0; i < size; i++) {
+            int ordinal = ordinals[from + 1 + i];
+            int length = ends[ordinal + 1] - ends[ordinal];
+            fetched[2 * i] = (long) ends[ordinal] << 32 | length;
+            total += length;
+        }
+        for (int i = 0; i < size; i++) {
+            fetched[2 * i + 1] = (long) WORD.get(bytes, (int) (fetched[2 * i] >>> 32));
+        }
+        return total;
+    }
+
+    private void copyTerms(long[] fetched, int size, byte[] target, int[] targetEnds, int from) {
+        int end = targetEnds[from];
+        for (int i = 0; i < size; i++) {
+            int start = (int) (fetched[2 * i] >>> 32);
+            int length = (int) fetched[2 * i];
+            if (length <= SLACK) {
+                // Two words cost less than a call to arraycopy.
+                WORD.set(target, end, fetched[2 * i + 1]);
+                WORD.set(target, end + 8, (long) WORD.get(bytes, start + 8));
+            } else {
+                System.arraycopy(bytes, start, target, end, length);
+            }
+            end += length;
+            targetEnds[from + 1 + i] = end;
+        }
+    }
+
+    private void copySlots(long[] fetched, int size, byte[] target, int[] targetEnds, int from) {
+        for (int i = 0; i < size; i++) {
+            int ordinal = targetEnds[from + 1 + i];
+            fetched[2 * i] = slots[2 * ordinal];
+            fetched[2 * i + 1] = slots[2 * ordinal + 1];
+        }
+        int end = targetEnds[from];
+        for (int i = 0; i < size; i++) {
+            WORD.set(target, end, fetched[2 * i]);
+            WORD.set(target, end + 8, fetched[2 * i + 1]);
+            end += (int) (fetched[2 * i + 1] >>> 56);
+            targetEnds[from + 1 + i] = end;
+        }
+    }
+
+    private void moveToSlots() {
+        slots = new long[2 * count];
+        for (int i = 0; i < count; i++) {
+            slots[2 * i] = (long) WORD.get(bytes, ends[i]);
+            slots[2 * i + 1] = (long) WORD.get(bytes, ends[i] + 8) << 8 >>> 8 | (long) (ends[i + 1] - ends[i]) << 56;
+        }
+        ends = null;
+        bytes = null;
     }
 
     private int writeOctet(int octet, int start) {

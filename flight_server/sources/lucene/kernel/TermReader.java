@@ -1,9 +1,6 @@
 package shardflight;
 
 import java.io.IOException;
-import java.lang.invoke.MethodHandles;
-import java.lang.invoke.VarHandle;
-import java.nio.ByteOrder;
 import java.util.Arrays;
 import org.apache.lucene.index.DocValues;
 import org.apache.lucene.index.LeafReader;
@@ -14,7 +11,6 @@ import org.apache.lucene.util.ArrayUtil;
 
 /** Keyword and address doc values, as text. */
 final class TermReader implements ColumnReader {
-    private static final VarHandle WORD = MethodHandles.byteArrayViewVarHandle(long[].class, ByteOrder.nativeOrder());
     /** One lookup costs about as much as reading this many terms in order. */
     private static final int TERMS_PER_LOOKUP = 16;
 
@@ -68,7 +64,7 @@ final class TermReader implements ColumnReader {
         if (dictionary == null) {
             dictionary = lookUp(terms.termsEnum(), limit, out);
         }
-        return dictionary != null && expand(dictionary, limit, out) ? rows : rows / 2;
+        return dictionary != null && dictionary.expand(limit, out) ? rows : rows / 2;
     }
 
     /** The ordinals wait in byteEnds, from position 1, until `expand` replaces them. */
@@ -123,33 +119,5 @@ final class TermReader implements ColumnReader {
             out.byteEnds[(int) entry + 1] = number;
         }
         return dictionary;
-    }
-
-    private static boolean expand(Dictionary dictionary, int byteLimit, Values out) {
-        int[] ends = dictionary.ends;
-        byte[] terms = dictionary.bytes;
-        int[] slots = out.byteEnds;
-        byte[] bytes = out.bytes;
-        int end = 0;
-        for (int i = 1; i <= out.count; i++) {
-            int start = ends[slots[i]];
-            int length = ends[slots[i] + 1] - start;
-            if (length + Dictionary.SLACK > bytes.length - end) {
-                if (length > byteLimit - end) {
-                    return false;
-                }
-                bytes = out.bytes = ArrayUtil.grow(bytes, end + length + Dictionary.SLACK);
-            }
-            if (length <= Dictionary.SLACK) {
-                // Two words cost less than a call to arraycopy.
-                WORD.set(bytes, end, (long) WORD.get(terms, start));
-                WORD.set(bytes, end + 8, (long) WORD.get(terms, start + 8));
-            } else {
-                System.arraycopy(terms, start, bytes, end, length);
-            }
-            end += length;
-            slots[i] = end;
-        }
-        return true;
     }
 }
