@@ -115,9 +115,10 @@ def _needle(run: Run, dataset: datasets.Dataset) -> None:
 
 
 def _view(run: Run, dataset: datasets.Dataset) -> None:
-    logs = dataset.expected  # noqa: F841
+    oracle = duckdb.connect()
+    oracle.register("logs", dataset.expected)
     sql = VIEW.format('"copy-*"')
-    expected = duckdb.sql(VIEW.format(f"logs, range({COPIES})") + " ORDER BY 1").to_arrow_table()
+    expected = oracle.execute(VIEW.format(f"logs, range({COPIES})") + " ORDER BY 1").to_arrow_table()
     with datasets.copies(run.bench.node, dataset, COPIES), run.defined("materialized_view", sql=sql):
         run.against_plain(f"A view's query, {COPIES * dataset.live_rows:,} rows", expected, 20, sql=sql)
 

@@ -40,6 +40,8 @@ def definition_from(keys: Mapping[str, Any]) -> Defined:
     if not isinstance(kind, str) or kind not in KINDS:
         hint = suggest(kind, KINDS) if isinstance(kind, str) else ""
         raise InvalidRequest(f"A definition needs a 'kind': one of {', '.join(KINDS)}.{hint}")
+    if kind == "skipping_index" and not isinstance(keys.get("columns", {}), Mapping):
+        raise InvalidRequest("A skipping index's 'columns' maps each path to min_max, value_set or bloom.")
     return convert_body({key: value for key, value in keys.items() if key != "kind"}, KINDS[kind])
 
 

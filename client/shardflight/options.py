@@ -20,6 +20,7 @@ class ReadOptions(TypedDict, total=False):
     read: ReadPath | None
     partitions: int | None
     prefer: Mapping[str, Any] | None
+    accelerate: bool
     now: int | None
 
 

@@ -9,7 +9,7 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from flight_server.cluster.topology import Engine, Target
+from flight_server.cluster.topology import Definition, Engine, Target
 from flight_server.execution.definitions import Definitions
 from flight_server.execution.lookup import Lookup
 from flight_server.planning.outline import Outline
@@ -20,7 +20,7 @@ from flight_server.planning.sql.statement import Parsed, Select
 from flight_server.planning.sql.tables import Read
 from flight_server.planning.views.contents import index_of, view_over
 from flight_server.planning.views.matching import View
-from flight_server.planning.views.named import OverViews, as_sql
+from flight_server.planning.views.named import OverViews, as_sql, without_columns
 from flight_server.schema.mapping import IndexMapping
 from shardflight.definitions import MaterializedView
 from shardflight.errors import InvalidRequest, NotFound
@@ -56,13 +56,24 @@ class Outlining:
         if request.sql is not None:
             return self._statement(Parsed(request.sql, self._now, parameters))
         if (view := self._view_named(request.index or "")) is not None:
-            return self._statement(Parsed(as_sql(request, view.name, self._now), self._now))
+            return self._view_request(view)
         if request.join is not None:
             joined = JoinRequest(request, self.lookup.index, self._engine, self._now)
             return joined.outlines, joined.result
         self.fits_saved_schema = True
         outline = self.lookup.outline(request, self._now)
         return [outline], lambda reads: rows_of(reads[0], outline.outputs, request.sort, request.limit)
+
+    def _view_request(self, view: MaterializedView) -> Outlined:
+        columns = view_over(
+            view, _definitions_in(self.lookup.index(index_of(view.sql))), self._engine
+        ).columns
+        outlines, finish = self._statement(
+            Parsed(as_sql(self._request, view.name, columns, self._now), self._now)
+        )
+        return outlines, (
+            lambda reads: without_columns(finish(reads))
+        ) if self._request.columns == [] else finish
 
     def _found_view(self, name: str) -> MaterializedView | None:
         try:
@@ -93,13 +104,12 @@ class Outlining:
         target = self.lookup.find(parsed.indexes[0]) if may_use_views else None
         if not isinstance(target, Target) or all(index.withheld for index in target.indexes):
             return parsed.divided(mappings)
-        alike = tuple(dict.fromkeys(index.definition for index in target.indexes))
         views: list[View] = []
         for defined in [named] if named else self._definitions.recent().values():
             # One that no longer fits the mapping answers nothing, and its listing says why.
             with suppress(InvalidRequest):
                 if isinstance(defined, MaterializedView) and _overlaps(target, index_of(defined.sql)):
-                    views.append(view_over(defined, alike, self._engine))
+                    views.append(view_over(defined, _definitions_in(target), self._engine))
         return parsed.divided(mappings, views)
 
     def _outline(self, read: Read) -> Outline:
@@ -117,6 +127,10 @@ class Outlining:
             arrays=arrays,
         )
         return self.lookup.outline(own, self._now, read)
+
+
+def _definitions_in(target: Target) -> tuple[Definition, ...]:
+    return tuple(dict.fromkeys(index.definition for index in target.indexes))
 
 
 def _overlaps(target: Target, expression: str) -> bool:

@@ -62,7 +62,7 @@ class Stored(msgspec.Struct, frozen=True):
     view: str
     basis: str
     keys: tuple[str, ...]  # of the job's columns, which the view must have read alike
-    lists: tuple[str, ...]
+    lists: tuple[str, ...]  # as found in all shards, for the servers that cannot see them in their own
     steps: tuple[Step, ...]
 
 

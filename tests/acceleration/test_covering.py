@@ -79,6 +79,18 @@ def test_a_pattern_gains_indexes_fields_and_lists(client, define, make_index3):
         same_as_plain(client.scan, target)
 
 
+def test_an_object_that_gains_members_leaves_no_dead_copies(define, make_index3):
+    index = make_index3(FIELDS, documents(range(500)))
+    first = define("covering_index", index=index.name, columns=["n", "shop"])
+    for member in "abc":
+        index.call(
+            "PUT", "/_mapping", {"properties": {"shop": {"properties": {member: {"type": "boolean"}}}}}
+        )
+        latest = define("covering_index", first.name, index=index.name, columns=["n", "shop"])
+    assert latest.state == "ready"
+    assert latest.bytes < 1.5 * first.bytes
+
+
 def test_a_recreated_index_gets_no_old_data(builder, client, define, make_index3):
     index = make_index3(FIELDS, documents(range(300)))
     name = define("covering_index", index=index.name).name

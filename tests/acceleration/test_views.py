@@ -4,6 +4,7 @@ import re
 from contextlib import closing
 from random import Random
 
+import adbc_driver_flightsql.dbapi as adbc
 import duckdb
 import pytest
 
@@ -89,7 +90,7 @@ def test_matching_sql_is_rewritten(client, shared_view, sql, is_rewritten):
     assert (view in used(client.sql(sql))) == is_rewritten
 
 
-def test_is_read_by_name_like_a_table(client, shared_view):
+def test_is_read_by_name_like_a_table(builder, client, shared_view):
     index, view = shared_view
     oracle = duckdb.connect()
     oracle.register("v", client.sql(VIEW.format(index.name), accelerate=False).to_table())
@@ -105,12 +106,17 @@ def test_is_read_by_name_like_a_table(client, shared_view):
     )
     found = client.sql(joined.format(t=f'"{index.name}"', v=view)).to_table()
     assert as_rows(found) == as_rows(oracle.sql(joined.format(t="t", v="v")).to_arrow_table())
-    dataset = client.scan(view).to_dataset()  # noqa: F841
+    dataset = client.scan(view).to_dataset()
     query = "SELECT sum(events) FROM {} WHERE team = 'team 2'"
     assert duckdb.sql(query.format("dataset")).fetchall() == oracle.sql(query.format("v")).fetchall()
     with pytest.raises(InvalidRequest, match="takes no 'query'"):
         client.scan(view, query={"match_all": {}}).to_table()
-    with pytest.raises(InvalidRequest, match="totl"):
+    assert dataset.count_rows() == len(oracle.sql("FROM v"))
+    assert client.sql(f"SELECT * FROM {view} TABLESAMPLE 1 ROWS").to_table().num_rows == 1
+    assert client.sql(f"SELECT * FROM {view} AS v(x)").schema.names[:2] == ["x", "hundred"]
+    with adbc.connect(builder.uri, autocommit=True) as connection:
+        assert connection.adbc_get_table_schema(view).names == client.scan(view).schema.names
+    with pytest.raises(InvalidRequest, match="nearest valid name is 'total'"):
         client.scan(view, columns=["totl"]).to_table()
 
 
@@ -125,6 +131,22 @@ def test_a_filtered_alias_and_other_values_get_their_own_answers(client, define,
     assert sum(same_as_plain(client.scan, part)[1].to_pylist()) == 182
     assert sum(same_as_plain(client.scan, whole)[1].to_pylist()) == 1000
     assert part in used(client.scan(part))
+    for unsteady, part in (
+        ({"fuzzy": {"team": "team 1"}}, "fuzzy"),
+        ({"bool": {"must_not": {"match": {"note": {"query": "a", "fuzziness": 1}}}}}, "fuzziness"),
+        ({"range": {"team": {"gte": "now-1d"}}}, "now"),
+    ):
+        index.call("PUT", f"/_alias/{alias}", {"filter": unsteady})
+        assert used(client.sql(sql.format(alias))).keys() <= {"proof"}
+        with pytest.raises(InvalidRequest, match=f"filter has '{part}'"):
+            define("materialized_view", sql=sql.format(alias))
+
+
+def test_a_view_with_no_keys_makes_up_no_group(client, define, shared_view):
+    rest = f'FROM "{shared_view[0].name}" WHERE n % 2000 = 1999'
+    define("materialized_view", sql=f"SELECT sum(n) {rest}")
+    assert same_as_plain(client.sql, f"SELECT current_date, sum(n) {rest} GROUP BY 1").num_rows == 0
+    assert rows(same_as_plain(client.sql, f"SELECT count(DISTINCT 1), sum(n) {rest}")) == [(0, None)]
 
 
 def test_a_value_that_the_view_fails_on_does_not_fail_other_statements(client, define, make_index3):
@@ -148,6 +170,7 @@ def test_a_value_that_the_view_fails_on_does_not_fail_other_statements(client, d
         ("SELECT current_date, count(*) FROM t", "clock"),
         ("SELECT sum(random()) FROM t", "chance"),
         ("SELECT count(*) FROM t WHERE query_string('n:1')", "query_string"),
+        ("SELECT min(n) AS c, max(n) AS C FROM t", "two columns named 'c'"),
         ("SELECT max(_score) FROM t", "_score"),
         ("SELECT sum(sise) FROM t", "nearest valid name is 'size'"),
     ],

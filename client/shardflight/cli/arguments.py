@@ -84,6 +84,7 @@ class Reading:
     consistency: Annotated[Consistency, _reading("`committed` causes no flush, and may lag.")] = "fresh"
     read: Annotated[ReadPath, _reading("`local` fails rather than fall back to REST.")] = "auto"
     partitions: Annotated[int | None, _reading("Split large shards into at least this many in all.")] = None
+    accelerate: Annotated[bool, _reading("Use covering and skipping indexes, views and proofs.")] = True
 
     def options(self) -> ReadOptions:
         return ReadOptions(
@@ -93,6 +94,7 @@ class Reading:
             consistency=self.consistency,
             read=self.read,
             partitions=self.partitions,
+            accelerate=self.accelerate,
         )
 
 

@@ -113,7 +113,7 @@ class Gathering:
                 ):
                     for batch in session.sql(statement.sql).to_arrow_reader(_RESULT_ROWS):
                         watch.check()
-                        yield batch.rename_columns(schema.names).cast(schema)
+                        yield batch.rename_columns(schema.names).cast(schema) if schema else batch.select([])
             except ShardflightError:
                 watch.check()
                 # DuckDB passes on only the text of a table's failure.

@@ -53,7 +53,7 @@ def _add_uses(uses: dict[tuple[str, str, int], Use], pin: int, snapshot: LuceneS
 
     found, job = stored_partials(snapshot, job)
     for file in found:
-        add(file, file.header.columns.values())
+        add(file, filter(None, file.header.columns.values()))
     for branch in () if job.counts else job.branches:
         for aids in snapshot.aids(job.columns, branch.selection):
             for path, file in (aids.covered | aids.proved).items():

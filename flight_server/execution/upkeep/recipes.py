@@ -14,9 +14,10 @@ from flight_server.execution.streaming.jobs import narrowed, run_job
 from flight_server.operators.steps import Bench
 from flight_server.planning.outline import Outline, Scan, groups_of
 from flight_server.planning.views.contents import Contents, index_of
+from flight_server.planning.views.steadiness import unsteady_part
 from flight_server.schema.columns import Column, Origin, digest_of, separate_reads
 from flight_server.schema.kinds import Kind
-from flight_server.schema.mapping import ancestors
+from flight_server.schema.mapping import Field, ancestors
 from flight_server.sources.accelerated.files import DerivedFile, Header
 from flight_server.sources.accelerated.segments import Segment
 from flight_server.sources.accelerated.skipping import Summariser, can_summarise
@@ -96,20 +97,20 @@ class _ColumnRecipe(Recipe):
             Request(index=definition.index, columns=[*definition.columns]), target, engine, 0
         )
         self._made_by = digest_of(definition)
-        self._bases = [f"{self._made_by} {digest_of(group.definition)}" for group in self.outline.groups]
+        self._basis = f"{self._made_by} {digest_of([group.definition for group in self.outline.groups])}"
 
     def needed(self, scan: Scan, group: int) -> list[Column]:
         reads = separate_reads(scan.columns[group].values())
         return [column for path, column in reads.items() if path not in _NEVER_COVERED]
 
     def keeps(self, scan: Scan, group: int, segment: Segment, file: DerivedFile) -> bool:
-        """A changed mapping leaves alone the columns that it does not touch."""
+        """Once any mapping of the pattern has changed, a file stays only if all its columns are needed."""
         header = file.header
         return file.rows.includes(segment.rows) and (
-            header.basis == self._bases[group]
+            header.basis == self._basis
             or (
                 header.basis.startswith(self._made_by)
-                and any(column.key in header.columns for column in self.needed(scan, group))
+                and header.columns.keys() <= {column.key for column in self.needed(scan, group)}
             )
         )
 
@@ -134,7 +135,7 @@ class CoveringRecipe(_ColumnRecipe):
         self, scan: Scan, group: int, segment: Segment, columns: Sequence[Column], site: Site
     ) -> list[DerivedFile]:
         schema = pa.schema([column.arrow_field.with_name(column.key) for column in columns])
-        header = self._header(segment, columns, self._bases[group])
+        header = self._header(segment, columns, self._basis)
         batches = site.store.forecast(self._read(segment, columns, site), len(segment.rows))
         return [site.store.write(site.folder, segment, header, schema, batches)]
 
@@ -164,7 +165,7 @@ class SkippingRecipe(_ColumnRecipe):
         for batch in self._read(segment, columns, site):
             for summariser, values in zip(summarisers, batch.columns, strict=True):
                 summariser.add(values)
-        headers = [self._header(segment, [column], self._bases[group]) for column in columns]
+        headers = [self._header(segment, [column], self._basis) for column in columns]
         return [
             site.store.write(site.folder, segment, header, each.schema, each.batches())
             for header, each in zip(headers, summarisers, strict=True)
@@ -182,12 +183,16 @@ class ViewRecipe(Recipe):
         self._bases = [self._contents.view.basis(group) or "" for group in self.outline.groups]
         self._schema: tuple[Scan, pa.Schema] | None = None
         # Stands for the view's SQL among the columns, so that a view of no column needs a file too.
-        self._itself = Column("", digest_of(definition), Kind.STRING)
+        self._itself = Column("", "", Kind.STRING, field=Field(digest_of(definition), Kind.STRING, ""))
 
     def check(self, scan: Scan) -> None:
         self._schema_under(scan)
-        if not all(self._bases):
-            raise InvalidRequest("A view cannot read an alias whose filter may depend on the clock.")
+        for group in self.outline.groups:
+            if part := unsteady_part(group.alias_filter):
+                raise InvalidRequest(
+                    f"The alias's filter has {part!r}, so its verdict on a document may change; define the "
+                    "view on the index, with the condition in its WHERE."
+                )
 
     def needed(self, scan: Scan, group: int) -> list[Column]:
         return [self._itself, *scan.columns[group].values()]

@@ -31,7 +31,13 @@ class Structures:
             request = Request(sql=definition.sql, accelerate=False)
         else:
             request = Request(index=definition.index, columns=[*definition.columns])
-        target = self._discovery.resolve(expression_of(definition))
+        expression = expression_of(definition)
+        try:
+            target = self._discovery.resolve(expression)
+        except NotFound as error:
+            raise NotFound(
+                f"{error} A structure needs an index that exists, and not a view or a collection."
+            ) from None
         recipe = recipe_for(definition, target, self._discovery.engine())
         with self._coordinator.trying(request) as plan:
             lists = plan.reads[0].scan.lists
@@ -76,8 +82,6 @@ class Structures:
     def _unread_copies(self, definition: Structure, read: int) -> str:
         try:
             target = self._discovery.resolve(expression_of(definition))
-        except NotFound:
-            return ""
         except ShardflightError as error:
             return str(error)
         copies = sum(len(shard.copies) or 1 for index in target.indexes for shard in index.shards)

@@ -53,7 +53,7 @@ class SimpleSelect:
         self._resolver = resolver
         self._table_alias = table.alias_or_name.lower()
         self._aliases: dict[str, Node] = {}
-        self._names: list[str] = []
+        self.names: list[str] = []
         self._items: list[Node] = []
         for expression in tree.expressions:
             self._add_item(expression)
@@ -77,7 +77,7 @@ class SimpleSelect:
         sql = internal_sql(self.tree, self._paths)
         renamed = named(inputs, [*map(internal_name, range(len(inputs)))])
         try:
-            schema = named(schema_of(sql, {TABLE: renamed}), self._names)
+            schema = named(schema_of(sql, {TABLE: renamed}), self.names)
         except SqlError as error:
             raise InvalidRequest(f"The SQL is invalid: {with_own_names(error, inputs.names)}") from None
         if (aggregated := partially_aggregated(self.tree, self._paths, read, schema, self.views)) is not None:
@@ -109,7 +109,7 @@ class SimpleSelect:
         used = paths_in(*computed)
         expressions = tuple(internal_sql(item, used) for item in computed)
         outputs = [item.name if isinstance(item, exp.Column) else None for item in self._items]
-        project = Project(tuple(zip(self._names, outputs, strict=True)), expressions, used)
+        project = Project(tuple(zip(self.names, outputs, strict=True)), expressions, used)
         if computed and not _are_scalar(expressions, read.scan.schema(used or ["_seq_no"])):
             return None
         names = paths_in(*self._items)
@@ -131,19 +131,19 @@ class SimpleSelect:
             )
             if _given(star) or qualifier not in ([], [self._table_alias]):
                 raise _NotSimple
-            self._names += self._resolver.names.top_level
+            self.names += self._resolver.names.top_level
             self._items += [exp.column(name, quoted=True) for name in self._resolver.names.top_level]
             return
         item = self._resolved(expression.unalias()).unnest()
         parts = name_parts(expression.unnest())
         if isinstance(expression, exp.Alias):
             self._aliases[expression.alias.lower()] = item
-            self._names.append(expression.alias)
+            self.names.append(expression.alias)
         elif parts is not None:
             own = item.name[-len(parts[-1]) :]
-            self._names.append(own if own.lower() == parts[-1].lower() else parts[-1])
+            self.names.append(own if own.lower() == parts[-1].lower() else parts[-1])
         elif (name := default_name(expression)) is not None:
-            self._names.append(name)
+            self.names.append(name)
         else:
             raise _NotSimple
         self._items.append(item)
@@ -182,7 +182,7 @@ class SimpleSelect:
         parts = name_parts(key) or []
         found = [
             item
-            for name, item in zip(self._names, self._items, strict=True)
+            for name, item in zip(self.names, self._items, strict=True)
             if [name.lower()] == [*map(str.lower, parts)]
         ]
         if any(item != found[0] for item in found):

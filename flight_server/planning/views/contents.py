@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -32,7 +33,8 @@ from shardflight.errors import InvalidRequest
 
 _SHAPE = (
     "A view is one SELECT from one index or pattern, with no join, subquery or window, that groups or "
-    "aggregates by count, sum, min, max and avg."
+    "aggregates by count, sum, min, max and avg. Each may have DISTINCT or FILTER, but not both, and none "
+    "may have COLLATE."
 )
 _TIME = "Group by time, as in date_trunc('hour', timestamp), and filter when you read the view."
 
@@ -69,13 +71,19 @@ class Contents:
         (self.read,) = select.reads
         if any(column.name == "_score" for column in select.tree.find_all(exp.Column)):
             raise InvalidRequest("A view cannot use _score, which changes with every document that is added.")
+        if repeated := [name for name, count in Counter(map(str.lower, select.names)).items() if count > 1]:
+            raise InvalidRequest(f"The view has two columns named {repeated[0]!r}; give one another name.")
         try:
             self._split = Split(select.tree, self.read.columns)
         except Unsplittable:
             raise InvalidRequest(_SHAPE) from None
         self._split.also_count()
         self.view = View(
-            definition.name, conjuncts(self.read.condition), self._split.keys, self._split.partials
+            definition.name,
+            conjuncts(self.read.condition),
+            self._split.keys,
+            self._split.partials,
+            select.names,
         )
 
     def schema(self, scan: Scan) -> pa.Schema:

@@ -15,6 +15,7 @@ from flight_server.planning.sql.parsing import Node, render
 from flight_server.planning.sql.references import internal_sql, paths_in
 from flight_server.planning.sql.search import searches_in
 from flight_server.planning.tasks import Stored
+from flight_server.planning.views.steadiness import unsteady_part
 from flight_server.schema.columns import digest_of
 
 # Values of these types can differ and still fall in one group, or change their type on the way through Arrow.
@@ -33,10 +34,11 @@ class View:
     conditions: Sequence[Node]
     keys: Sequence[Node]
     partials: Sequence[Node]
+    columns: Sequence[str] = ()  # the names of its result
 
     def basis(self, group: Group) -> str | None:
         """All but rows and columns that its partials depend on. None if an alias's filter may vary."""
-        if re.search(r"now|script|random|wrapper", str(group.alias_filter)):
+        if unsteady_part(group.alias_filter):
             return None
         conditions = sorted(_texts(self.conditions))
         return digest_of([conditions, group.definition, group.alias_filter, duckdb.__version__])
@@ -53,6 +55,7 @@ class Match:
             return None
         columns = scan.columns[group].values()
         lists = tuple(each.path for column in columns for each in column.walk() if each.is_list)
+        lists = () if scan.outline.request.arrays else lists
         return Stored(self.view.name, basis, tuple(column.key for column in columns), lists, self.steps)
 
 
@@ -71,6 +74,9 @@ def _steps(wanted: View, view: View, type_of: Callable[[Node], str]) -> tuple[St
     keys, conditions = _texts(view.keys), _texts(view.conditions)
     if not conditions <= _texts(wanted.conditions) or not _texts(wanted.partials) <= _texts(view.partials):
         raise _Unmatched
+
+    if wanted.keys and not view.keys:
+        raise _Unmatched  # such a view has a row even for a segment where nothing matches
 
     def over_keys(node: Node) -> Node:
         if node in view.keys and render(node) in keys and not _LOSSY_KEY.search(type_of(node)):

@@ -5,31 +5,37 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 
+import pyarrow as pa
 from sqlglot import exp
 
-from flight_server.planning.results import Pinned, Result
+from flight_server.planning.results import Pinned, Result, single
 from flight_server.planning.sql.general import GeneralSelect
 from flight_server.planning.sql.parsing import Node, parse, render
 from flight_server.planning.sql.statement import Parsed, Select
-from flight_server.planning.sql.tables import index_name
+from flight_server.planning.sql.tables import index_name, statement_task
+from flight_server.planning.tasks import Statement
 from flight_server.schema.mapping import IndexMapping
-from shardflight.errors import InvalidRequest
+from shardflight.errors import InvalidRequest, suggest
 from shardflight.request import Request
 
 
-def as_sql(request: Request, name: str, now: int) -> str:
+def as_sql(request: Request, name: str, columns: Sequence[str], now: int) -> str:
     """The request, whose `index` is this view."""
     for key in ("query", "spatial", "join"):
         if getattr(request, key) is not None:
             raise InvalidRequest(f"{name!r} is a view, which takes no {key!r}; use 'where' or 'sql'.")
-    asked = list(dict.fromkeys(request.columns or ["*"]))
-    left_out = [exp.column(each[1:], quoted=True) for each in asked if each.startswith("-")]
-    named = [each for each in asked if not each.startswith("-")]
+    asked = list(dict.fromkeys(["*"] if request.columns is None else request.columns))
+    for column in (*asked, *(by.field for by in request.sort)):
+        if column != "*" and column not in columns and column.removeprefix("-") not in columns:
+            raise InvalidRequest(
+                f"The view {name!r} has no column {column[:200]!r}.{suggest(column, columns)}"
+            )
+    left_out = {each[1:] for each in asked if each != "*" and each not in columns}
+    named = [name for each in asked for name in (columns if each == "*" else [each]) if name in columns]
+    named = [each for each in dict.fromkeys(named or columns) if each not in left_out]
     items: list[Node] = [exp.column(each, quoted=True) for each in named]
-    if "*" in named or not named:
-        if len(named) > 1:
-            raise InvalidRequest(f"{name!r} is a view, which has no columns beyond '*', so no '_id' either.")
-        items = [exp.Star(except_=left_out or None)]
+    if named == columns or not named:
+        items = [exp.Star()]
     select = exp.select(*items).from_(exp.table_(name, quoted=True))
     if (request.where or "").strip():
         condition = parse(request.where or "", "'where'", now)
@@ -37,8 +43,8 @@ def as_sql(request: Request, name: str, now: int) -> str:
             raise InvalidRequest("'where' is a condition on one row; for a subquery use 'sql'.")
         select = select.where(condition)
     for by in request.sort:
-        column = exp.column(by.field, quoted=True)
-        select = select.order_by(exp.Ordered(this=column, desc=by.order == "desc", nulls_first=False))
+        key_column = exp.column(by.field, quoted=True)
+        select = select.order_by(exp.Ordered(this=key_column, desc=by.order == "desc", nulls_first=False))
     return render(select if request.limit is None else select.limit(request.limit))
 
 
@@ -52,9 +58,7 @@ class OverViews:
         select_of: Callable[[str], Select],
     ) -> None:
         self._views: dict[str, Select] = {}
-        self._is_whole_view = len(parsed.tables) == 1 and parsed.tree == exp.select("*").from_(
-            parsed.tables[0].copy()
-        )
+        self._is_whole_view = _is_bare_select(parsed)
         indexes = [table for table in parsed.tables if index_name(table) in mappings]
         for table in [each for each in parsed.tables if index_name(each) not in mappings]:
             self._views[name := f"view {len(self._views)}"] = select_of(index_name(table))
@@ -70,3 +74,15 @@ class OverViews:
         result = self._outer.result([*reads], {name: each.endpoints[0][0] for name, each in views.items()})
         result.steps[:0] = [step for each in views.values() for step in each.steps]
         return result
+
+
+def _is_bare_select(parsed: Parsed) -> bool:
+    table = parsed.tables[0]
+    return parsed.tree == exp.select("*").from_(exp.Table(this=table.this.copy()))
+
+
+def without_columns(result: Result) -> Result:
+    """For a request of no columns, which SQL cannot say."""
+    ((task, _),) = result.endpoints
+    assert isinstance(task.work, Statement)
+    return single(statement_task(task.work.sql, task.work.tables, pa.schema([])), None, result.steps)

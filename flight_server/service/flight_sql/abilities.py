@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 
 import pyarrow as pa
 
-from flight_server.operators.duck import shared_database
+from flight_server.operators.duck import SqlError, shared_database
 from flight_server.planning.choice import MAX_COLUMNS
 from flight_server.planning.sql.statement import MAX_TABLES
 from shardflight.request import MAX_REQUEST_BYTES
@@ -71,7 +72,17 @@ def type_name(kind: pa.DataType) -> str:
         return "STRUCT"
     if isinstance(kind, pa.JsonType):
         return "JSON"
-    return "TIMESTAMPTZ" if pa.types.is_timestamp(kind) else _TYPES[kind][0]
+    if pa.types.is_timestamp(kind):
+        return "TIMESTAMPTZ" if kind.tz else "TIMESTAMP"
+    if kind in _TYPES:
+        return _TYPES[kind][0]
+    # A view or a collection may have types that no mapping gives.
+    with (
+        suppress(SqlError),
+        shared_database().session({"t": pa.table([pa.nulls(0, kind)], ["c"])}) as session,
+    ):
+        return str(session.sql("FROM t").types[0])
+    return str(kind).upper()
 
 
 def type_info(only: int | None) -> pa.Table:

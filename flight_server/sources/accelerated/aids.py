@@ -20,7 +20,7 @@ from flight_server.sources.accelerated.files import DerivedFile, Header
 from flight_server.sources.accelerated.proofs import EXCEPTIONS, PROOF, PROOFS_OWNER, Proof, Trial, from_twin
 from flight_server.sources.accelerated.segments import Finish, Piece, Segment
 from flight_server.sources.accelerated.skipping import SKIPPING, paths_tested, possible_blocks
-from flight_server.sources.accelerated.store import Entry, NoRoom, Store, owner_of
+from flight_server.sources.accelerated.store import Entry, NoRoom, Store
 from flight_server.sources.snapshot import Selection
 from flight_server.telemetry import metrics
 
@@ -79,11 +79,16 @@ class PinnedFiles:
         reads, aids = separate_reads(columns), Aids()
         tested = paths_tested(selection.test) if selection.test else set()
         refuted = set()
-        for file in self._files(segment):
+
+        def may_serve(header: Header) -> bool:
+            paths = tested if header.kind == SKIPPING else () if header.kind == VIEW else reads
+            return any(path in reads and reads[path].key in header.columns for path in paths)
+
+        for file in self._files(segment, may_serve):
             kind, keys = file.header.kind, file.header.columns
             served = [path for path, column in reads.items() if column.key in keys]
             refuted |= {path for path in served if reads[path].key in file.header.refuted}
-            if kind == VIEW or not served or not file.rows.includes(segment.rows):
+            if not file.rows.includes(segment.rows):
                 continue
             if kind == COVERING:
                 aids.covered = dict.fromkeys(served, file) | aids.covered
@@ -148,11 +153,17 @@ class PinnedFiles:
 
     def partials(self, segment: Segment, name: str, basis: str, keys: Sequence[str]) -> DerivedFile | None:
         """A view's, if they were made from these very rows and columns."""
-        for file in self._files(segment, owner_of(name)):
-            is_alike = file.header.basis == basis and file.header.columns.keys() >= set(keys)
-            if file.header.kind == VIEW and is_alike and file.rows.same_as(segment.rows):
-                return file
-        return None
+
+        def is_alike(header: Header) -> bool:
+            return (header.kind, header.name, header.basis) == (
+                VIEW,
+                name,
+                basis,
+            ) and header.columns.keys() >= {*keys}
+
+        return next(
+            (file for file in self._files(segment, is_alike) if file.rows.same_as(segment.rows)), None
+        )
 
     def _remember(self, segment: Segment, trials: Sequence[Trial]) -> None:
         columns = {trial.column.key: trial.column.path for trial in trials}
@@ -171,10 +182,13 @@ class PinnedFiles:
                     self._entries.setdefault(entry.segment_id, []).append(entry)
             return self._entries
 
-    def _files(self, segment: Segment, owner: str | None = None) -> Iterator[DerivedFile]:
+    def _files(self, segment: Segment, is_wanted: Callable[[Header], bool]) -> Iterator[DerivedFile]:
         for entry in self._listed().get(segment.id, ()):
-            if owner in (None, entry.owner) and (file := self._opened(entry)) is not None:
-                yield file
+            header = self._held[entry].header if entry in self._held else self._store.peek(self._shelf, entry)
+            if header is None or is_wanted(header):
+                file = self._opened(entry)
+                if file is not None and is_wanted(file.header):
+                    yield file
 
     def _opened(self, entry: Entry) -> DerivedFile | None:
         """A file that has been removed or replaced since its first use is still the one to use."""

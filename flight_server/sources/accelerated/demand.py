@@ -20,7 +20,7 @@ class Demand:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._forms: dict[str, dict[str, Column]] = {}
-        self.view_lists: dict[str, tuple[str, ...]] = {}  # as the last read of each view had them
+        self.view_lists: dict[str, frozenset[str]] = {}
         self.changes = 0
 
     def note(self, reads: Iterable[Column]) -> None:
@@ -36,8 +36,9 @@ class Demand:
 
     def note_view(self, name: str, lists: tuple[str, ...]) -> None:
         with self._lock:
-            self.changes += self.view_lists.get(name, ()) != lists
-            self.view_lists[name] = lists
+            known = self.view_lists.get(name, frozenset())
+            self.changes += not known.issuperset(lists)
+            self.view_lists[name] = known.union(lists)
 
     def columns(self) -> list[Column]:
         with self._lock:

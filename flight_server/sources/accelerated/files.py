@@ -40,6 +40,7 @@ class DerivedFile:
     """Mapped into memory, so it stays readable when it is removed."""
 
     def __init__(self, path: Path, *, verify: bool) -> None:
+        """Without `verify`, nothing in it can be trusted unless it has been verified before."""
         with pa.memory_map(str(path)) as mapped:
             whole = mapped.read_buffer()
         self.size: int = whole.size

@@ -59,6 +59,7 @@ class Store:
         self.losses = 0  # files that were found damaged or missing
         self._failed_at = -_REST_SECONDS
         self._lock = threading.Lock()
+        self._opening = [threading.Lock() for _ in range(64)]  # so that a file is verified once
         self._mapped: OrderedDict[Path, DerivedFile] = OrderedDict()
         # As each file was when its checksum was last known to be right.
         self._verified: dict[Path, tuple[int, ...]] = {}
@@ -75,9 +76,20 @@ class Store:
         names = (name.split(".") for name in _names_in(shelf))
         return [Entry(*parts[:4]) for parts in names if len(parts) == 5 and parts[4] == "arrow"]
 
+    def peek(self, shelf: Path, entry: Entry) -> Header | None:
+        """Unverified, so as to tell whether a file is worth the reading of all its bytes."""
+        path = shelf / entry.file_name
+        with suppress(OSError, Damaged):
+            return (self._mapped.get(path) or DerivedFile(path, verify=False)).header
+        return None
+
     def open(self, shelf: Path, entry: Entry) -> DerivedFile | None:
         """None if it is gone. A damaged file is removed, to be built again."""
         path = shelf / entry.file_name
+        with self._opening[hash(path) % len(self._opening)]:
+            return self._open(shelf, entry, path)
+
+    def _open(self, shelf: Path, entry: Entry, path: Path) -> DerivedFile | None:
         try:
             stamp = _stamp(path)
             with self._lock:

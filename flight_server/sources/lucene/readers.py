@@ -93,7 +93,8 @@ class Readers:
                 reader
                 for reader in unused
                 if not reader.users
-                and now - reader.idle_since > (_CURRENT_LINGER_SECONDS if reader in current else _LINGER_SECONDS)
+                and now - reader.idle_since
+                > (_CURRENT_LINGER_SECONDS if reader in current else _LINGER_SECONDS)
             ]
             for reader in idle:
                 self._open[reader.folder].remove(reader)

@@ -40,8 +40,13 @@ class BatchSizer:
         self.rows = max(1, min(self._most, fitting, self.rows * 16))
 
 
-def segment_pieces(scan: Any, fetches: Fetches, sizer: BatchSizer) -> Iterator[Piece]:
-    """`scan` is the kernel's SegmentScan."""
+def segment_pieces(
+    scan: Any, fetches: Fetches, sizer: BatchSizer, id_of: Callable[[int], str]
+) -> Iterator[Piece]:
+    """`scan` is the kernel's SegmentScan, and `id_of` takes a document number.
+
+    A piece must hold no Java object: one let go on a thread that the JVM does not know is never freed.
+    """
     numeric = [name for name in _NUMERIC_METADATA if name in fetches.metadata]
     _ask_for(scan, fetches, numeric)
     members = [] if "_source" in fetches.metadata else top_level_names(fetches.source)
@@ -57,10 +62,8 @@ def segment_pieces(scan: Any, fetches: Fetches, sizer: BatchSizer) -> Iterator[P
         # Members shrink as they become columns, and each conversion has a fixed cost.
         picked_bytes = sum(sizes[len(sizes) - 6 * len(members) :])
         sizer.note(size, sum(sizes) - picked_bytes * 2 // 3)
-        id_of = partial(_id_of, scan, documents)
-        yield Piece(
-            documents, partial(_batch, fetches, numeric, members, raw_columns(buffer, sizes), size, id_of)
-        )
+        raw = raw_columns(buffer, sizes)
+        yield Piece(documents, partial(_batch, fetches, numeric, members, raw, documents, id_of))
 
 
 def _batch(
@@ -68,9 +71,10 @@ def _batch(
     numeric: Sequence[str],
     members: Sequence[str],
     columns: Iterable[RawColumn],
-    size: int,
+    numbers: Positions,
     id_of: Callable[[int], str],
 ) -> pa.RecordBatch:
+    size = len(numbers)
     documents, ids, routings, stored, scores, *rest = columns
     rest, picked = rest[: len(rest) - 2 * len(members)], rest[len(rest) - 2 * len(members) :]
     metadata = {name: pa.array(raw.numbers()) for name, raw in zip(numeric, rest, strict=False)}
@@ -90,7 +94,7 @@ def _batch(
         documents=source,
         stored=stored.texts() if fetches.stored else None,
         metadata=metadata,
-        id_of=id_of,
+        id_of=lambda row: id_of(int(numbers[row])),
     )
 
 
@@ -119,7 +123,3 @@ def _picked(names: Sequence[str], columns: Sequence[RawColumn], others: RawColum
 def _optional_texts(raw: RawColumn, size: int) -> pa.Array:
     offsets = raw.offsets
     return raw.texts() if offsets is None else spread(raw.texts(), np.flatnonzero(np.diff(offsets)), size)
-
-
-def _id_of(scan: Any, documents: Positions, row: int) -> str:
-    return str(scan.idOf(int(documents[row])))

@@ -185,12 +185,15 @@ class LuceneSnapshot:
             fetches = Fetches.sort(wanted, self._index, partial(self._is_indexed, segment))
             if self._derives_source and fetches.needs_source:
                 scan.deriveSource(self._kernel.model(self._definition))
-            return segment_pieces(scan, fetches, sizer)
+            return segment_pieces(scan, fetches, sizer, partial(self._id_of, segment))
 
         if aids.give_columns:
             yield from self.files.read(self.segments()[segment], columns, aids, read)
         else:
             yield from (partial(_converted, piece) for piece in read(columns))
+
+    def _id_of(self, segment: int, document: int) -> str:
+        return str(self.reader.java.idOf(segment, document))
 
     def _is_quick(self, segment: int, column: Column) -> bool:
         if column.origin is Origin.DOC_VALUES and column.kind is Kind.STRING:

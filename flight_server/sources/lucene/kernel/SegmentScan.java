@@ -6,7 +6,6 @@ import java.nio.ByteOrder;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
-import java.util.Set;
 import org.apache.lucene.index.LeafReader;
 import org.apache.lucene.index.SegmentReader;
 import org.apache.lucene.search.DocIdSetIterator;
@@ -15,7 +14,6 @@ import org.apache.lucene.util.ArrayUtil;
 import org.apache.lucene.util.FixedBitSet;
 import org.apache.lucene.util.StringHelper;
 import org.opensearch.common.lucene.Lucene;
-import org.opensearch.index.mapper.Uid;
 
 /**
  * The selected rows of one segment, batch by batch. A batch's columns are the four of {@link StoredReader}, the
@@ -135,11 +133,6 @@ public final class SegmentScan {
         if (capacity > SCRATCH_KEPT_BYTES) {
             SCRATCH.remove();
         }
-    }
-
-    /** For an error message, from any thread. */
-    public String idOf(int doc) throws IOException {
-        return Uid.decodeId(leaf.storedFields().document(doc, Set.of("_id")).getBinaryValue("_id").bytes);
     }
 
     private int columnCount() {

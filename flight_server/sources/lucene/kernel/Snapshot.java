@@ -8,6 +8,7 @@ import java.util.Arrays;
 import java.util.Base64;
 import java.util.HexFormat;
 import java.util.List;
+import java.util.Set;
 import org.apache.lucene.index.DirectoryReader;
 import org.apache.lucene.index.DocValues;
 import org.apache.lucene.index.DocValuesType;
@@ -29,6 +30,7 @@ import org.apache.lucene.util.Bits;
 import org.apache.lucene.util.FixedBitSet;
 import org.apache.lucene.util.IOUtils;
 import org.opensearch.common.lucene.Lucene;
+import org.opensearch.index.mapper.Uid;
 
 /** The latest commit of one shard, opened read-only. It stays readable after the node deletes its files. */
 public final class Snapshot {
@@ -96,6 +98,10 @@ public final class Snapshot {
     public String segmentName(int segment) {
         SegmentInfo info = Lucene.segmentReader(leaf(segment)).getSegmentInfo().info;
         return info.name + " " + HexFormat.of().formatHex(info.getId());
+    }
+
+    public String idOf(int segment, int doc) throws IOException {
+        return Uid.decodeId(leaf(segment).storedFields().document(doc, Set.of("_id")).getBinaryValue("_id").bytes);
     }
 
     public long[] rowWords(int segment) throws IOException {
