@@ -80,22 +80,34 @@ def stream(
     assert isinstance(opening, Opening)
     # Clients try another location only for an error that comes before the schema.
     first = [next(rows, None)]
-    metadata = pa.py_buffer(msgspec.json.encode(BatchMetadata(opening.snapshot)))
+    metadata = msgspec.json.encode(BatchMetadata(opening.snapshot))
     return flight.GeneratorStream(opening.schema, _sent(first, rows, metadata, call))
 
 
 def _sent(
     first: list[pa.RecordBatch | None],
     rest: Generator[pa.RecordBatch, None, None],
-    metadata: pa.Buffer,
+    metadata: bytes,
     call: Call,
 ) -> Iterator[tuple[pa.RecordBatch, pa.Buffer]]:
     with closing(rest):
         batch = first.pop()
         while batch is not None:
-            yield batch, metadata
+            yield batch, _aligning(metadata, batch)
             with serving(call, "DoGet"):
                 batch = next(rest, None)
+
+
+def _aligning(metadata: bytes, batch: pa.RecordBatch) -> pa.Buffer:
+    """Padded so that the batch's body starts on a multiple of eight in its message, and no client copies it.
+
+    Before the body come the IPC header, itself such a multiple, this, three tags and three lengths. Where a
+    guess of a length's size is wrong, the client merely aligns the batch itself.
+    """
+    tags, header_length, metadata_length = 4, 2, 1
+    body_length = -(-batch.nbytes.bit_length() // 7)
+    before = tags + header_length + metadata_length + len(metadata) + body_length
+    return pa.py_buffer(metadata + b" " * (-before % 8))
 
 
 def listing(runtime: Runtime, pattern: str) -> list[flight.FlightInfo]:

@@ -87,7 +87,9 @@ class Holder:
         folder = self._disk.folder(shard.commit.folder)
         if self._disk.is_past("low", folder, shard.node, order.disk_settings):
             raise _Refused(Fallback.DISK_FULL, "its node's disk is past the low watermark")
-        reader = self._readers.acquire(folder)
+        reader = self._readers.acquire(
+            folder, lambda open_: open_.commit_id == shard.commit.id and open_.checkpoint >= shard.checkpoint
+        )
         try:
             if reader.users == 1 and self._readers.in_use() > self._max_pins:
                 raise _Refused(

@@ -7,6 +7,7 @@ import os
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -54,15 +55,15 @@ class Readers:
     def in_use(self) -> int:
         return sum(reader.users > 0 for reader in self._all())
 
-    def acquire(self, folder: str) -> Reader:
-        """The folder's latest commit."""
+    def acquire(self, folder: str, will_do: Callable[[Reader], bool] = lambda _: False) -> Reader:
+        """The folder's latest commit, or else an open one that `will_do`."""
         with self._lock:
             newest = max(self._open.get(folder, ()), key=lambda reader: reader.generation, default=None)
             if newest is not None:
                 newest.users += 1
         if newest is not None:
             with contextlib.suppress(KernelError):
-                if self.kernel.call(lambda: bool(newest.java.isLatest())):
+                if will_do(newest) or self.kernel.call(lambda: bool(newest.java.isLatest())):
                     return newest
             self.release(newest)
         reader = self._opened(folder)
