@@ -242,6 +242,28 @@ def test_a_lease_ends_with_its_job_and_a_later_action_plans_again(load, client, 
     assert numbers(top) == [87, 88]
 
 
+def test_split_shards_are_released_when_nothing_can_run_their_scan_again(load, client, ninety, tmp_path):
+    others = {each.lease for each in client.leases()}
+
+    def held():
+        return {each.lease for each in client.leases()} - others
+
+    cached = load(ninety.name, partitions=12).cache()
+    try:
+        assert (cached.count(), cached.rdd.getNumPartitions()) == (90, 12)
+        kept = held()
+        assert len(kept) == 1  # Spark reads an evicted partition again
+
+        even = load(ninety.name, partitions=11).filter("n % 2 = 0")
+        assert even.count() == 45
+        assert "true" in even.selectExpr("n % 2 = 0")._jdf.showString(50, 0, False)
+        even.write.format("noop").mode("append").save()
+        even.write.parquet(str(tmp_path / "even"))
+        eventually(lambda: held() == kept, timeout=15)
+    finally:
+        cached.unpersist()
+
+
 def test_the_lease_of_a_driver_that_is_gone_expires(spark, load, brief, ninety):
     server, driver = brief[0], spark.sparkContext._gateway.proc
     frame = load(ninety.name, uri=server.uri)

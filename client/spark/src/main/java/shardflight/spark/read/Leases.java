@@ -54,7 +54,8 @@ public final class Leases extends SparkListener {
     }
 
     /**
-     * With an {@code owner}, the lease instead lasts until the garbage collector has taken that.
+     * With an {@code owner}, the lease also lasts until that scan is {@link Spent}, or the garbage
+     * collector has taken it.
      */
     Held hold(Plan plan, Object owner) {
         Held lease = new Held(plan, owner);
@@ -80,6 +81,9 @@ public final class Leases extends SparkListener {
             running.put("query " + start.executionId(), start.time());
         } else if (event instanceof SparkListenerSQLExecutionEnd) {
             var end = (SparkListenerSQLExecutionEnd) event;
+            if (held.stream().anyMatch(Held::isOwned)) {
+                Spent.by(end).forEach(scan -> held.forEach(lease -> lease.disown(scan)));
+            }
             ended("query " + end.executionId(), end.time());
         }
     }
@@ -107,7 +111,7 @@ public final class Leases extends SparkListener {
 
     final class Held {
         private final Plan plan;
-        private final WeakReference<Object> owner;
+        private WeakReference<Object> owner;
         private long lastUse = System.currentTimeMillis();
         private boolean used;
         private boolean ended;
@@ -122,6 +126,16 @@ public final class Leases extends SparkListener {
             used = true;
             lastUse = System.currentTimeMillis();
             return !ended;
+        }
+
+        private synchronized boolean isOwned() {
+            return owner != null;
+        }
+
+        private synchronized void disown(Object scan) {
+            if (owner != null && owner.get() == scan) {
+                owner = null;
+            }
         }
 
         private synchronized boolean endIfDone(long now) {

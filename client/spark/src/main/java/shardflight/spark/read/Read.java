@@ -29,6 +29,7 @@ public final class Read implements Batch, SupportsReportStatistics {
     private final Leases leases = Leases.ofActiveContext();
     private Leases.Held held;
     private Plan first;
+    private boolean replaceable;
     private Long mostRows;
     private Map<String, Endpoint> byIdentity;
 
@@ -111,7 +112,7 @@ public final class Read implements Batch, SupportsReportStatistics {
             first = job.plan();
             // Another plan would split a shard elsewhere, and Spark may run only some of the tasks
             // again.
-            boolean replaceable =
+            replaceable =
                     first.endpoints.size() == 1
                             || first.endpoints.stream().allMatch(each -> each.isWholeShard);
             held = leases.hold(first, replaceable ? null : this);
@@ -120,7 +121,8 @@ public final class Read implements Batch, SupportsReportStatistics {
     }
 
     private synchronized Assignment assign(Endpoint planned) {
-        if (!held.use()) {
+        // Without its lease, the ticket of a part gives the same rows or fails.
+        if (!held.use() && replaceable) {
             planAgain();
         }
         return new Assignment(
