@@ -56,6 +56,7 @@ def test_rdds(spark, server3, logs):
     ("options", "message"),
     [
         ({"opensearch.query": "?q=a"}, "Unknown option 'opensearch.query'"),
+        ({"option.uri": "as CREATE TABLE gives it"}, "CREATE TEMPORARY VIEW"),
         ({"query": "{"}, "'query' is not valid JSON"),
         ({"columns": "byts"}, "nearest valid name is 'bytes'"),
         ({"uri": "ftp"}, "must be grpc://"),
@@ -70,6 +71,11 @@ def test_rdds(spark, server3, logs):
 def test_a_bad_option_is_named(load, logs, options, message):
     with pytest.raises(Exception, match=message):
         load(logs, **options).collect()
+
+
+def test_a_metadata_column_joins_the_rest_without_pushdown(load, logs):
+    frame = load(logs, columns="-message", pushdown=False).select("_id", "bytes").where("bytes = 7")
+    assert list(map(tuple, frame.collect())) == [("7", 7)]
 
 
 def test_a_column_that_changed_its_shape_fails_the_read(load, make_index3):

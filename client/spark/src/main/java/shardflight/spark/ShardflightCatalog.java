@@ -17,7 +17,10 @@ import shardflight.spark.flight.Options;
 import shardflight.spark.flight.ShardflightException;
 import shardflight.spark.write.Append;
 
-/** Every index, alias and data stream as a table. Its settings are the options of all of them. */
+/**
+ * Every index, alias, data stream, view and collection as a table. Its settings are the options of
+ * all of them.
+ */
 public final class ShardflightCatalog implements TableCatalog {
     private String name;
     private Options options;

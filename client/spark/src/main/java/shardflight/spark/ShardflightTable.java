@@ -102,6 +102,13 @@ final class ShardflightTable implements SourceTable, SupportsWrite, SupportsMeta
 
     @Override
     public WriteBuilder newWriteBuilder(LogicalWriteInfo info) {
+        if (isMapped && source().isDefinition()) {
+            throw new IllegalArgumentException(
+                    "'"
+                            + name()
+                            + "' is a view or a collection, which an index of that name would hide;"
+                            + " write to another name.");
+        }
         // Only the table's own schema is sure to say which columns are geometry or JSON.
         boolean sameColumns =
                 isMapped && Arrays.equals(schema.fieldNames(), info.schema().fieldNames());

@@ -5,6 +5,7 @@ import io.grpc.ManagedChannel;
 import io.grpc.netty.NettyChannelBuilder;
 import io.netty.channel.ChannelOption;
 import java.io.Serializable;
+import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.LinkedHashSet;
 import java.util.List;
@@ -20,6 +21,7 @@ import org.apache.arrow.flight.FlightCallHeaders;
 import org.apache.arrow.flight.FlightClient;
 import org.apache.arrow.flight.FlightDescriptor;
 import org.apache.arrow.flight.FlightGrpcUtils;
+import org.apache.arrow.flight.FlightInfo;
 import org.apache.arrow.flight.FlightRuntimeException;
 import org.apache.arrow.flight.HeaderCallOption;
 import org.apache.arrow.memory.BufferAllocator;
@@ -69,7 +71,7 @@ public final class Connection implements Serializable {
                 call(uri, client -> client.getInfo(command(request), options(timeoutSeconds))));
     }
 
-    /** Every index, alias and data stream. */
+    /** Every index, alias, data stream, view and collection. */
     public List<String> names() {
         return call(
                 uri,
@@ -79,6 +81,25 @@ public final class Connection implements Serializable {
                             .forEach(info -> names.add(info.getDescriptor().getPath().get(0)));
                     return names;
                 });
+    }
+
+    /** As the server lists it, and {@code index} for several names or one that is not listed. */
+    public String kind(String name) {
+        List<String> kinds = new ArrayList<>();
+        if (!name.contains("*") && !name.contains(",")) {
+            Criteria only = new Criteria(name.getBytes(StandardCharsets.UTF_8));
+            try {
+                for (FlightInfo info : client(uri).listFlights(only, options(timeoutSeconds))) {
+                    kinds.add(Json.parse(info.getAppMetadata()).path("kind").asText());
+                }
+            } catch (FlightRuntimeException error) {
+                ShardflightException failure = failure(error, uri);
+                if (!failure.isNotFound()) {
+                    throw failure;
+                }
+            }
+        }
+        return kinds.size() == 1 ? kinds.get(0) : "index";
     }
 
     String uri() {

@@ -40,7 +40,8 @@ public final class Options {
             List.of("id", "routing", "version", "index_column", "op", "pipeline");
     private static final List<String> WRITE_JSON =
             List.of("create", "concurrency", "retry_seconds");
-    private static final Set<String> KNOWN = new java.util.TreeSet<>(List.of("refresh"));
+    private static final Set<String> KNOWN =
+            new java.util.TreeSet<>(List.of("refresh", "accelerate"));
 
     static {
         List.of(OWN, READ_TEXT, READ_JSON, READ_LISTS, WRITE_TEXT, WRITE_JSON)
@@ -71,6 +72,10 @@ public final class Options {
                                         Json.strings(Json.parse(value, "The list of indexes"))));
                     } else if (KNOWN.contains(key)) {
                         values.put(key, value);
+                    } else if (key.startsWith("option.")) { // as Spark's own catalog passes them
+                        throw new IllegalArgumentException(
+                                "Spark's own catalog cannot keep a Shardflight table; use CREATE "
+                                        + "TEMPORARY VIEW ... USING shardflight, or ShardflightCatalog.");
                     } else {
                         throw new IllegalArgumentException(
                                 "Unknown option '"
@@ -134,6 +139,9 @@ public final class Options {
     public ObjectNode readRequest() {
         ObjectNode request = body(READ_TEXT, READ_JSON);
         READ_LISTS.stream().filter(values::containsKey).forEach(key -> request.set(key, list(key)));
+        if (values.containsKey("accelerate")) {
+            request.put("accelerate", flag("accelerate", true));
+        }
         JsonNode sort = request.path("sort");
         for (int position = 0; position < sort.size(); position++) {
             if (sort.get(position).isTextual()) {

@@ -23,6 +23,7 @@ import org.apache.spark.sql.connector.read.SupportsPushDownV2Filters;
 import org.apache.spark.sql.types.StructField;
 import org.apache.spark.sql.types.StructType;
 import shardflight.spark.flight.Json;
+import shardflight.spark.types.Types;
 
 /** Gathers what Spark offers into one request. */
 public final class Pushdown
@@ -186,12 +187,14 @@ public final class Pushdown
         if (enabled) {
             source.project(request, columns);
         } else if (Source.isPlain(source.options)) {
-            Set<String> all =
-                    new LinkedHashSet<>(
-                            request.has("columns")
-                                    ? Json.strings(request.get("columns"))
-                                    : List.of("*"));
-            all.addAll(List.of(columns.fieldNames()));
+            Set<String> all = new LinkedHashSet<>(Json.strings(request.path("columns")));
+            if (all.stream().allMatch(name -> name.startsWith("-"))) {
+                all.add("*");
+            }
+            // Only metadata columns are added: a view takes no name beside "*".
+            Arrays.stream(columns.fieldNames())
+                    .filter(name -> Types.member(source.fields, name) == null)
+                    .forEach(all::add);
             request.set("columns", Json.array(all));
         }
         return new Read(source, request, columns, false);

@@ -8,6 +8,7 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
+import java.util.concurrent.atomic.AtomicReference;
 import org.apache.arrow.vector.types.FloatingPointPrecision;
 import org.apache.arrow.vector.types.pojo.ArrowType;
 import org.apache.arrow.vector.types.pojo.Field;
@@ -51,12 +52,22 @@ public final class Source {
     public final List<Field> fields;
     private final List<Field> withMetadata;
     private final List<String> conditions;
+    private final AtomicReference<String> kind;
 
     public Source(Options options) {
-        this(options, options.connection().schema(options.readRequest()).getFields(), List.of());
+        this(
+                options,
+                options.connection().schema(options.readRequest()).getFields(),
+                List.of(),
+                new AtomicReference<>());
     }
 
-    private Source(Options options, List<Field> fields, List<String> conditions) {
+    private Source(
+            Options options,
+            List<Field> fields,
+            List<String> conditions,
+            AtomicReference<String> kind) {
+        this.kind = kind;
         this.options = options;
         this.connection = options.connection();
         this.fields = fields;
@@ -69,7 +80,8 @@ public final class Source {
     public Source with(Map<String, String> more) {
         Options merged = options.with(more);
         boolean same = merged.readRequest().equals(options.readRequest());
-        return new Source(merged, same ? fields : new Source(merged).fields, conditions);
+        Source model = same ? this : new Source(merged);
+        return new Source(merged, model.fields, conditions, model.kind);
     }
 
     /** Null if the request would grow too long. */
@@ -78,7 +90,7 @@ public final class Source {
         more.add(condition);
         return more.stream().mapToInt(String::length).sum() > Sql.MOST_CHARACTERS
                 ? null
-                : new Source(options, fields, more);
+                : new Source(options, fields, more, kind);
     }
 
     /** Whether the rows are an index's, so that a filter or a limit can go into the request. */
@@ -91,6 +103,21 @@ public final class Source {
         return isPlain(options) && options.flag("pushdown", true);
     }
 
+    /** Whether the table is a view or a collection, which takes no {@code join} and no write. */
+    public boolean isDefinition() {
+        return isView() || kind().equals("external_collection");
+    }
+
+    private boolean isView() {
+        return kind().equals("materialized_view");
+    }
+
+    /** It costs a call, so it is asked only where it matters. */
+    private String kind() {
+        return kind.updateAndGet(
+                known -> known == null ? connection.kind(options.get("index", "*")) : known);
+    }
+
     /** Before any filter; -1 if the server does not say. */
     public long indexRows() {
         ObjectNode request = options.readRequest().retain("index", "consistency", "read");
@@ -101,7 +128,7 @@ public final class Source {
     }
 
     public Sql sql() {
-        return new Sql(withMetadata);
+        return new Sql(withMetadata, () -> !isView());
     }
 
     /** The user's request with the added conditions. */

@@ -1,11 +1,13 @@
 package shardflight.spark.read;
 
 import java.time.Instant;
+import java.time.LocalDate;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
+import java.util.function.BooleanSupplier;
 import org.apache.arrow.vector.types.pojo.ArrowType;
 import org.apache.arrow.vector.types.pojo.Field;
 import org.apache.spark.sql.connector.expressions.Expression;
@@ -45,8 +47,12 @@ public final class Sql {
 
     private final List<Field> fields;
 
-    Sql(List<Field> fields) {
+    /** Whether the server knows a struct's members by their paths, as it does but in a view. */
+    private final BooleanSupplier hasPaths;
+
+    Sql(List<Field> fields, BooleanSupplier hasPaths) {
         this.fields = fields;
+        this.hasPaths = hasPaths;
     }
 
     public static String name(String path) {
@@ -64,7 +70,10 @@ public final class Sql {
         }
         Field found = null;
         for (String part : ((NamedReference) expression).fieldNames()) {
-            boolean hasMembers = found == null || found.getType() instanceof ArrowType.Struct;
+            boolean hasMembers =
+                    found == null
+                            || found.getType() instanceof ArrowType.Struct
+                                    && hasPaths.getAsBoolean();
             found =
                     hasMembers
                             ? Types.member(found == null ? fields : found.getChildren(), part)
@@ -87,9 +96,8 @@ public final class Sql {
                 field != null
                         && !field.getType().isComplex()
                         && !field.getMetadata().containsKey(Types.EXTENSION);
-        return plain && !(field.getType() instanceof ArrowType.Binary)
-                ? Types.toSpark(field)
-                : null;
+        DataType type = plain ? Types.toSpark(field) : null;
+        return DataTypes.BinaryType.equals(type) ? null : type;
     }
 
     /**
@@ -170,7 +178,7 @@ public final class Sql {
             return "(" + name + " " + operator + " " + literal + ")";
         }
         // One of Spark's microseconds stands for a thousand of the column's values.
-        String next = moment((Long) ((Literal<?>) value).value() + 1);
+        String next = moment((Long) ((Literal<?>) value).value() + 1, ordered(column));
         String within = "(" + name + " >= " + literal + " AND " + name + " < " + next + ")";
         return Map.of(
                         "<",
@@ -217,13 +225,17 @@ public final class Sql {
                     ? text(text)
                     : null;
         }
-        if (type.equals(DataTypes.TimestampType)) {
+        if (type.equals(DataTypes.DateType)) {
+            LocalDate day = LocalDate.ofEpochDay((Integer) value);
+            return day.getYear() >= 1 && day.getYear() <= 9999 ? "DATE '" + day + "'" : null;
+        }
+        if (type.equals(DataTypes.TimestampType) || type.equals(DataTypes.TimestampNTZType)) {
             long micros = (Long) value;
             boolean inRange =
                     Types.isCut(field(column))
                             ? Math.abs(micros / 1000) < Long.MAX_VALUE / 1_000_000
                             : micros >= FIRST_MICROSECOND && micros <= LAST_MICROSECOND;
-            return inRange ? moment(micros) : null;
+            return inRange ? moment(micros, type) : null;
         }
         if (isFloat(type)) {
             return Double.isFinite(((Number) value).doubleValue())
@@ -236,12 +248,15 @@ public final class Sql {
         return isInteger(type) || value instanceof Boolean ? value.toString() : null;
     }
 
-    private static String moment(long micros) {
-        return "TIMESTAMPTZ '"
-                + Instant.EPOCH
+    private static String moment(long micros, DataType type) {
+        String utc =
+                Instant.EPOCH
                         .plusSeconds(Math.floorDiv(micros, 1_000_000L))
                         .plusNanos(Math.floorMod(micros, 1_000_000L) * 1000)
-                + "'";
+                        .toString();
+        return type.equals(DataTypes.TimestampType)
+                ? "TIMESTAMPTZ '" + utc + "'"
+                : "TIMESTAMP '" + utc.replace("Z", "") + "'";
     }
 
     /** The aggregate as a column: its SQL in place of a name, and its type. */

@@ -92,6 +92,9 @@ public final class SpatialPushdown extends Rule<LogicalPlan> {
         }
         for (Expression each : conjuncts) {
             if (keys(each, left, right) != null) {
+                if (left.source.isDefinition() || right.source.isDefinition()) {
+                    return join;
+                }
                 conjuncts.remove(each);
                 // The server runs a join where the left rows lie, and sends the right ones there.
                 return inner

@@ -36,7 +36,9 @@ public final class ArrowColumn extends ColumnVector {
     private byte[] offsets = {};
     private byte[] data = {};
     private int nulls;
-    private int fixedListSize;
+    private int fixedSize;
+
+    /** If so, the values are half as wide as Spark's type. */
     private boolean unsigned;
 
     public ArrowColumn(DataType type) {
@@ -66,11 +68,11 @@ public final class ArrowColumn extends ColumnVector {
                 children[position].load(((StructVector) vector).getChild(fields[position].name()));
             }
         } else if (children.length > 0) {
-            fixedListSize =
+            fixedSize =
                     kind instanceof ArrowType.FixedSizeList
                             ? ((ArrowType.FixedSizeList) kind).getListSize()
                             : 0;
-            if (fixedListSize == 0) {
+            if (fixedSize == 0) {
                 offsets = copy(vector.getOffsetBuffer(), offsets);
             }
             FieldVector parent =
@@ -81,6 +83,10 @@ public final class ArrowColumn extends ColumnVector {
         } else {
             data = copy(vector.getDataBuffer(), data);
             unsigned = kind instanceof ArrowType.Int && !((ArrowType.Int) kind).getIsSigned();
+            fixedSize =
+                    kind instanceof ArrowType.FixedSizeBinary
+                            ? ((ArrowType.FixedSizeBinary) kind).getByteWidth()
+                            : 0;
             if (kind instanceof ArrowType.Utf8 || kind instanceof ArrowType.Binary) {
                 offsets = copy(vector.getOffsetBuffer(), offsets);
             } else if (kind instanceof ArrowType.Timestamp) {
@@ -115,7 +121,7 @@ public final class ArrowColumn extends ColumnVector {
     }
 
     private int start(int row) {
-        return fixedListSize > 0 ? row * fixedListSize : Platform.getInt(offsets, BASE + 4L * row);
+        return fixedSize > 0 ? row * fixedSize : Platform.getInt(offsets, BASE + 4L * row);
     }
 
     private static boolean bit(byte[] bits, int row) {
@@ -149,17 +155,21 @@ public final class ArrowColumn extends ColumnVector {
 
     @Override
     public short getShort(int row) {
-        return Platform.getShort(data, BASE + 2L * row);
+        return unsigned ? (short) (data[row] & 0xFF) : Platform.getShort(data, BASE + 2L * row);
     }
 
     @Override
     public int getInt(int row) {
-        return Platform.getInt(data, BASE + 4L * row);
+        return unsigned
+                ? Short.toUnsignedInt(Platform.getShort(data, BASE + 2L * row))
+                : Platform.getInt(data, BASE + 4L * row);
     }
 
     @Override
     public long getLong(int row) {
-        return Platform.getLong(data, BASE + 8L * row);
+        return unsigned
+                ? Integer.toUnsignedLong(Platform.getInt(data, BASE + 4L * row))
+                : Platform.getLong(data, BASE + 8L * row);
     }
 
     @Override

@@ -47,6 +47,12 @@ public final class Types {
                     Map.entry(DataTypes.TimestampType, new ArrowType.Timestamp(MICROS, "UTC")),
                     Map.entry(DataTypes.TimestampNTZType, new ArrowType.Timestamp(MICROS, null)),
                     Map.entry(DataTypes.NullType, ArrowType.Null.INSTANCE));
+    private static final Map<Integer, DataType> UNSIGNED =
+            Map.of(
+                    8, DataTypes.ShortType,
+                    16, DataTypes.IntegerType,
+                    32, DataTypes.LongType,
+                    64, DataTypes.createDecimalType(20, 0));
 
     private Types() {}
 
@@ -86,8 +92,11 @@ public final class Types {
                     ? DataTypes.TimestampNTZType
                     : DataTypes.TimestampType;
         }
-        if (type.equals(new ArrowType.Int(64, false))) {
-            return DataTypes.createDecimalType(20, 0);
+        if (type instanceof ArrowType.Int && !((ArrowType.Int) type).getIsSigned()) {
+            return UNSIGNED.get(((ArrowType.Int) type).getBitWidth());
+        }
+        if (type instanceof ArrowType.FixedSizeBinary) {
+            return DataTypes.BinaryType;
         }
         if (type instanceof ArrowType.Decimal && ((ArrowType.Decimal) type).getBitWidth() == 128) {
             return DataTypes.createDecimalType(
@@ -102,7 +111,11 @@ public final class Types {
             }
         }
         throw new IllegalArgumentException(
-                "Spark has no type for '" + field.getName() + "', a " + type + "; cast it in SQL.");
+                "Spark has no type for '"
+                        + field.getName()
+                        + "', a "
+                        + type
+                        + "; leave it out with the option 'columns', or cast it in 'sql'.");
     }
 
     public static boolean isList(Field field) {
