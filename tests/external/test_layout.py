@@ -155,7 +155,7 @@ def test_only_a_root_says_how_a_store_is_reached():
         ({"timezone": "Mars/Base"}, "'timezone' must be"),
         ({"delimiter": ";;"}, "one ASCII character"),
         ({"format": "parquet", "delimiter": ";"}, "is for CSV"),
-        ({"format": None}, "tell no one format"),
+        ({"format": None}, "No file fits"),
     ],
 )
 def test_a_wrong_definition_is_refused(files, keys, cause):

@@ -78,7 +78,7 @@ class Collections:
         store = self.roots.store(definition.uri)
         listing = list_files(store, definition)
         if definition.format is None:
-            check_definition(definition := replace(definition, format=_format_of(listing.entries)))
+            check_definition(definition := replace(definition, format=_format_of(listing)))
         entries = [entry for entry in listing.entries if entry.size >= 0]
         findings = _with_folders(Findings(), definition, listing)
         try:
@@ -254,12 +254,22 @@ def _with_folders(known: Findings, definition: ExternalCollection, listing: List
     return known if definition.template else known.with_folders(Layout("").schema(listing.texts))
 
 
-def _format_of(entries: Sequence[Entry]) -> CollectionFormat:
-    found = None
-    with suppress(InvalidRequest):
-        found = {File(entry.key, entry.key).format() for entry in entries[:: len(entries) // 100 + 1]}
-    if not found or len(found) > 1 or not found <= _FORMATS.keys():
+def _format_of(listing: Listing) -> CollectionFormat:
+    entries, remedy = listing.entries, "give 'format': parquet, ndjson, json, csv or tsv."
+    if not entries:
+        example = f" Paths look like {listing.example!r}." if listing.example else ""
         raise InvalidRequest(
-            "The files' names tell no one format; give 'format': parquet, ndjson, json, csv or tsv."
+            f"No file fits 'prefix', 'include', 'exclude' and 'template'; mend them, or {remedy}{example}"
         )
-    return _FORMATS[found.pop()]
+    examples: dict[CollectionFormat | None, str] = {}
+    for entry in entries[:: len(entries) // 100 + 1]:
+        found = None
+        with suppress(InvalidRequest):
+            found = _FORMATS.get(File(entry.key, entry.key).format())
+        examples.setdefault(found, entry.key)
+    if len(examples) > 1 or found is None:
+        raise InvalidRequest(
+            f"The files' names, such as {' and '.join(map(repr, examples.values()))}, tell no one format; "
+            f"'exclude' those that do not belong, or {remedy}"
+        )
+    return found

@@ -20,7 +20,7 @@ from flight_server.sources.external.keys import FILE_COLUMN, Texts, key_columns
 from flight_server.sources.external.listing import Listing
 from flight_server.sources.external.parquet import TAIL_BYTES, Footer
 from flight_server.sources.external.stores import Entry
-from shardflight.errors import InvalidRequest
+from shardflight.errors import InvalidRequest, suggest
 from shardflight.files.source import compression_of
 
 _MANY_FILES = 1000
@@ -61,6 +61,14 @@ def wanted_files(outline: FilesOutline, listing: Listing) -> list[Entry]:
     distinct = {id(texts): at for at, texts in enumerate(listing.texts)}.values()
     spelled = pa.schema([field for field in table.keyed if field.name != FILE_COLUMN])
     key_columns(spelled, [keys[at] for at in distinct], [listing.texts[at] for at in distinct])
+    spellings = {name.lower(): name for name in spelled.names}
+    for one, other in ((name, spellings[name.lower()]) for name in spelled.names):
+        for at in distinct if one != other else ():
+            if (one in listing.texts[at]) != (other in listing.texts[at]):
+                raise InvalidRequest(
+                    f"{keys[at]}: some folders spell a column {one!r} and others {other!r}; rename or "
+                    "exclude either kind, and define the collection again."
+                )
     for name in table.doubled:
         for at in (at for at in distinct if name not in listing.texts[at]):
             raise InvalidRequest(
@@ -166,7 +174,11 @@ def notes(counts: Json, listing: Listing) -> Iterator[str]:
 def warnings(
     outline: FilesOutline, listing: Listing, loads: Loads, shares: Sequence[Share], count: int
 ) -> Iterator[str]:
-    yield from outline.table.findings.notes
+    table = outline.table
+    yield from table.findings.notes
+    shown = [*table.findings.columns.names, *table.keyed.names]
+    for name in (name for name in table.definition.types if name not in shown):
+        yield f"No sample showed {name[:200]!r} of 'types', so it may be all null.{suggest(name, shown)}"
     if listing.misfits:
         yield (
             f"{len(listing.misfits):,} files or folders, such as {listing.misfits[0]!r}, do not fit the "

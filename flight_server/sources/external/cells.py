@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
@@ -171,4 +170,5 @@ def _has_leading_zero(cells: pa.Array) -> bool:
     bounds, data = offsets_and_bytes(cells)
     if not len(data):
         return False
-    return bool(((data.take(bounds[:-1], mode="clip") == ord("0")) & (np.diff(bounds) > 1)).any())
+    starts = bounds[:-1] + (data.take(bounds[:-1], mode="clip") == ord("-"))
+    return bool(((data.take(starts, mode="clip") == ord("0")) & (bounds[1:] - starts > 1)).any())

@@ -24,6 +24,10 @@ def is_list(kind: pa.DataType) -> bool:
     return bool(types.is_list(kind) or types.is_large_list(kind))
 
 
+def is_local_time(kind: pa.DataType) -> bool:
+    return bool(types.is_date(kind) or (types.is_timestamp(kind) and kind.tz is None))
+
+
 def plain(field: pa.Field) -> pa.Field:
     """Without what only tells how a writer held its values."""
     kind = field.type.value_type if types.is_dictionary(field.type) else field.type

@@ -104,7 +104,7 @@ def surveyed(
         def fields_in(entry: Entry) -> list[pa.Field]:
             found: list[pa.Field] = []
             attempt(entry, lambda: found.extend(footers.of(definition.uri, Contents(store, entry)).fields()))
-            return [each.with_type(pa.null()) if each.name in definition.types else each for each in found]
+            return _as_defined(found, definition)
 
         for found in side_by_side(store, fields_in, sample):
             fields = merged(fields, found)
@@ -131,6 +131,22 @@ def surveyed(
     return replace(
         known, serialized_columns=_serialized(fields), notes=tuple(dict.fromkeys(notes))[:_MOST_NOTES]
     )
+
+
+def _as_defined(found: Sequence[pa.Field], definition: ExternalCollection) -> list[pa.Field]:
+    """A Parquet file's columns. One that has a given type takes that spelling, and has no say in the type."""
+    names = {field.name for field in found}
+    given = {name.lower(): name for name in definition.types if name not in names}
+
+    def defined(field: pa.Field) -> pa.Field:
+        name = field.name if field.name in definition.types else given.pop(field.name.lower(), field.name)
+        if name in definition.types:
+            return field.with_name(name).with_type(pa.null())
+        if definition.timezone and pa.types.is_timestamp(field.type) and field.type.tz is None:
+            return field.with_type(pa.timestamp(field.type.unit, "UTC"))
+        return field
+
+    return [*map(defined, found)]
 
 
 def named(entry: Entry, error: Exception) -> str:

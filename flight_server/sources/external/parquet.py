@@ -10,10 +10,12 @@ from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from functools import cached_property, partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import types
 
-from flight_server.sources.external.column_types import holds, plain
+from flight_server.sources.external.cells import Cells, misfit
+from flight_server.sources.external.column_types import holds, is_local_time, plain
 from flight_server.sources.external.contents import Contents
 from flight_server.sources.external.shape import Piece, Shape, unforeseen
 from flight_server.sources.external.stores import Entry, Range
@@ -84,6 +86,8 @@ class Footer:
         converted = {kind, field.type} if kind != field.type else set()
         if types.is_nested(kind) or not converted.isdisjoint((pa.string(), pa.binary(), pa.bool_())):
             return unknown
+        if is_local_time(kind) and getattr(field.type, "tz", None):  # the collection's zone moves them
+            return unknown
         found = [self.metadata.row_group(group).column(leaf).statistics for group in self.groups]
         nulls = [each.null_count if each is not None and each.has_null_count else None for each in found]
         ends = ("min", "max")
@@ -100,6 +104,9 @@ class Footer:
             )
         except (pa.ArrowException, KeyError, OverflowError, TypeError, ValueError):
             return unknown
+        if types.is_floating(field.type):  # older writers let NaN in, and then neither bound is one
+            sound = pc.invert(pc.or_(pc.is_nan(least), pc.is_nan(greatest)))
+            least, greatest = (pc.if_else(sound, each, None) for each in (least, greatest))
         has_nulls = [None if each is None else each > 0 for each in nulls]
         has_values = [None if each is None else each < self.rows(group) for group, each in enumerate(nulls)]
         return [least, greatest, pa.array(has_nulls, pa.bool_()), pa.array(has_values, pa.bool_())]
@@ -190,14 +197,28 @@ class ParquetReader:
                 if (batch := next(batches, None)) is None:
                     raise contents.refusal("it has fewer rows than its footer says.")
                 left -= len(batch)
-                wanted = self._shape.wanted
-                found = {
-                    name: _cast(batch.column(own), wanted.field(name).type) for name, own in names.items()
-                }
+                found = {name: self._typed(name, batch.column(own)) for name, own in names.items()}
                 return self._shape.batch(found, len(batch))
 
         while left > 0:
             yield decode
+
+    def _typed(self, name: str, values: pa.Array) -> pa.Array:
+        shape, kind = self._shape, self._shape.wanted.field(name).type
+        if values.type == kind:
+            return values
+        declared, zone = shape.is_declared(name), shape.definition.timezone
+        try:
+            if zone and is_local_time(values.type) and getattr(kind, "tz", None):
+                local = values if types.is_timestamp(values.type) else values.cast(pa.timestamp("s"))
+                values = pc.assume_timezone(local, zone)
+            typed = values.cast(kind)
+        except pa.ArrowInvalid as error:
+            raise misfit(name, error, kind, declared) from None
+        # Arrow refuses to round an integer, but not a decimal.
+        if types.is_decimal(values.type) and not declared and not Cells.is_exact(typed):
+            raise misfit(name, max(pc.min_max(values).as_py().values(), key=abs), kind, declared)
+        return typed
 
     def _own_names(self, footer: Footer) -> dict[str, str]:
         """What the file calls the wanted columns. Refuses a file that the planned types do not hold."""
@@ -219,10 +240,6 @@ class ParquetReader:
                 )
         self._checked = footer.schema, names
         return names
-
-
-def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    return values if values.type == kind else values.cast(kind)
 
 
 def _runs(
