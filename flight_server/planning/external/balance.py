@@ -59,11 +59,15 @@ def balanced(loads: Sequence[Load], count: int, may_split: bool) -> list[Share]:
             solid.append((-load.size, at, -1))
     solid.sort()
     emptiest = [(0, 0, number) for number in range(count)]
-    taken: list[dict[int, list[int]]] = [{} for _ in range(count)]
+    # By a load's place: its row groups, or None for all of it.
+    taken: list[dict[int, list[int] | None]] = [{} for _ in range(count)]
     for negated, at, group in solid:
         size, pieces, number = emptiest[0]
         heapq.heapreplace(emptiest, (size - negated, pieces + 1, number))
-        taken[number].setdefault(at, []).append(group)
+        if groups := taken[number].get(at):
+            groups.append(group)
+        else:
+            taken[number][at] = None if group < 0 else [group]
     shares = [Share([_piece(loads[at], own[at]) for at in sorted(own)]) for own in taken]
     for size, _, number in emptiest:
         shares[number].size = size
@@ -71,10 +75,10 @@ def balanced(loads: Sequence[Load], count: int, may_split: bool) -> list[Share]:
     return [share for share in shares if share.pieces]
 
 
-def _piece(load: Load, groups: list[int]) -> Piece:
+def _piece(load: Load, groups: list[int] | None) -> Piece:
     if load.groups is None:
         return Piece(load.entry, 0, load.entry.size)
-    return Piece(load.entry, 0, load.entry.size, tuple(load.groups if groups == [-1] else sorted(groups)))
+    return Piece(load.entry, 0, load.entry.size, tuple(load.groups if groups is None else sorted(groups)))
 
 
 def _pour(files: list[Entry], shares: list[Share]) -> None:

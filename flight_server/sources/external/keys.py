@@ -53,12 +53,15 @@ class Layout:
             self._of_folder[folder] = self._below(above, folder[len(above) : -1])
         return self._of_folder[folder]
 
+    def ends_above(self, folder: str) -> bool:
+        """Whether the names of this folder's files spell nothing."""
+        return len(self._levels) <= folder.count("/")
+
     def of_file(self, key: str) -> Texts | None:
         folder = key[: key.rfind("/") + 1]
-        lacking = self._levels and len(self._levels) - folder.count("/")
-        if not lacking or lacking < 0:
+        if self.ends_above(folder):
             return self.of_folder(folder)
-        return self._below(folder, key[len(folder) :]) if lacking == 1 else None
+        return self._below(folder, key[len(folder) :]) if len(self._levels) == folder.count("/") + 1 else None
 
     def schema(self, found: Iterable[Texts]) -> pa.Schema:
         if self._levels:

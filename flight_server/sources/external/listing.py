@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from operator import attrgetter
 
 from flight_server.sources.external.keys import Layout, Texts, checked_path, matcher
@@ -54,7 +53,7 @@ def list_files(
     while level:
         below: list[str] = []
         for files, folders in side_by_side(store, enter, level):
-            found += (entry for entry in files if entry.key.startswith(prefix))
+            found += [entry for entry in files if entry.key.startswith(prefix)] if prefix else files
             below += (folder for folder in folders if folder.startswith(prefix))
         if len(found) > MAX_FILES:
             raise InvalidRequest(f"The collection has over {MAX_FILES:,} files; narrow it by a 'prefix'.")
@@ -78,18 +77,24 @@ def _choose(
     definition: ExternalCollection,
     layout: Layout,
 ) -> None:
-    is_included, is_excluded = matcher(definition.include or ["*"]), matcher(definition.exclude)
-    in_hiding = cache(lambda folder: any(map(is_hidden, folder.split("/"))))
-    listing.files, listing.bytes = len(found), sum(max(0, entry.size) for entry in found)
+    listing.files, listing.bytes = len(found), sum([entry.size for entry in found if entry.size > 0])
+    listing.example = above + found[-1].key if found else ""
+    if definition.include:
+        is_included = matcher(definition.include)
+        found = [entry for entry in found if is_included(above + entry.key)]
+    if definition.exclude:
+        is_excluded = matcher(definition.exclude)
+        found = [entry for entry in found if not is_excluded(above + entry.key)]
+    keeps_empty, last = definition.format == "parquet", None
     for entry in found:
-        listing.example = whole = above + entry.key
-        folder, _, name = entry.key[skipped:].rpartition("/")
-        if not is_included(whole) or is_excluded(whole):
-            continue
-        if is_hidden(name) or in_hiding(folder):
+        folder, slash, name = entry.key.rpartition("/")
+        if folder != last:  # what holds for a whole folder is found once for each run of its files
+            last, in_hiding = folder, any(map(is_hidden, folder[skipped:].split("/")))
+            shared = layout.of_folder(folder + slash) if layout.ends_above(folder + slash) else None
+        if in_hiding or is_hidden(name):
             listing.hidden += 1
-        elif (texts := layout.of_file(entry.key)) is None:
+        elif (texts := layout.of_file(entry.key) if shared is None else shared) is None:
             listing.misfits.append(entry.key)
-        elif entry.size or definition.format == "parquet":
+        elif entry.size or keeps_empty:
             listing.entries.append(entry)
             listing.texts.append(texts)
