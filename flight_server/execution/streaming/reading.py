@@ -118,58 +118,73 @@ class Reading:
             pin = None if lease is None or part is None else lease.pins.get(part.pin)
             if lease is not None:
                 self._coordinator.keeper.renew_if_due(lease)  # the sweep misses a short stream
+            holder = terms.coordinator if part is None else part.holder
+            gathers = self._database is not None and (lease is not None or not ticket.by_digest)
             if part is not None and part.files and self._files.reaches(task := self._task(ticket)):
                 batches = self._files.read(terms, part, task, watch)
                 yield from _opened(task, f"{terms.id}.{part.pin}", resume, batches)
+            elif part is None and gathers:
+                yield from self._gathered(ticket, resume, watch)
+            elif pin is not None:
+                yield from self._pinned(ticket, pin, resume, watch)
+            elif not forwarded and holder != self._peers.own_uri:
+                yield from self._through(holder, ticket, sealed, resume, watch)
+            else:
+                yield from self._replaced(ticket, resume, watch)
+
+    def _gathered(self, ticket: Ticket, resume: Resume | None, watch: Watch) -> Rows:
+        assert self._database is not None
+        task, terms = self._task(ticket), ticket.terms
+        gathering = Gathering(partial(self._read_part, terms), self._bench, self._database)
+        return _opened(task, terms.id if task.repeatable else None, resume, gathering.run(task, watch))
+
+    def _pinned(self, ticket: Ticket, pin: Pin, resume: Resume | None, watch: Watch) -> Rows:
+        whole = self._whole(ticket)
+        terms, task, part = whole.terms, unpack(whole.task), whole.part
+        assert part is not None
+        if join_of(task):
+            batches = self._read_part(terms, part, task, watch)
+        else:
+            batches = self._from_pin(pin, part, task, watch)
+        snapshot = f"{terms.id}.{part.pin}" if pin.resumable else None
+        with closing(_opened(task, snapshot, resume, batches)) as rows:
+            try:
+                opening = next(rows)
+            except SnapshotLost:
+                # A point in time dies with its node, and is then a lost pin like any other.
+                if watch.is_cancelled or resume or not (pin.resumable and ticket.replaceable):
+                    raise
+            else:
+                yield opening
+                yield from rows
                 return
-            if part is not None and pin is not None:
-                whole = self._whole(ticket)
-                task, part = unpack(whole.task), whole.part or part
-                snapshot = f"{terms.id}.{part.pin}" if pin.resumable else None
-                batches = (
-                    self._read_part(terms, part, task, watch)
-                    if join_of(task)
-                    else self._from_pin(pin, part, task, watch)
-                )
-                with closing(_opened(task, snapshot, resume, batches)) as rows:
-                    try:
-                        opening = next(rows)
-                    except SnapshotLost:
-                        # A point in time dies with its node, and is then a lost pin like any other.
-                        if watch.is_cancelled or resume or not (pin.resumable and ticket.replaceable):
-                            raise
-                    else:
-                        yield opening
-                        yield from rows
-                        return
-            if part is None and self._database is not None and (lease is not None or not ticket.by_digest):
-                task = self._task(ticket)
-                gathering = Gathering(partial(self._read_part, terms), self._bench, self._database)
-                yield from _opened(
-                    task, terms.id if task.repeatable else None, resume, gathering.run(task, watch)
-                )
+        yield from self._replaced(ticket, resume, watch)
+
+    def _through(
+        self, holder: str, ticket: Ticket, sealed: bytes, resume: Resume | None, watch: Watch
+    ) -> Rows:
+        with closing(self._forward(holder, sealed, resume, watch)) as rows:
+            try:
+                opening = next(rows)
+            except PeerDown as error:
+                if ticket.part is None and not ticket.by_digest:
+                    raise Unavailable(
+                        f"This server has --role data, and {error}; read at another coordinator."
+                    ) from None
+            else:
+                yield opening
+                for batch in rows:
+                    metrics.FORWARDED_ROWS.inc(len(batch))  # type: ignore[arg-type]
+                    yield batch
                 return
-            holder = terms.coordinator if part is None else part.holder
-            if pin is None and not forwarded and holder != self._peers.own_uri:
-                with closing(self._forward(holder, sealed, resume, watch)) as rows:
-                    try:
-                        opening = next(rows)
-                    except PeerDown as error:
-                        if part is None and not ticket.by_digest:
-                            raise Unavailable(
-                                f"This server has --role data, and {error}; read at another coordinator."
-                            ) from None
-                    else:
-                        yield opening
-                        for batch in rows:
-                            metrics.FORWARDED_ROWS.inc(len(batch))  # type: ignore[arg-type]
-                            yield batch
-                        return
-            if resume is not None or not ticket.replaceable:
-                raise lost("")
-            ticket = self._whole(ticket)
-            task = self._task(ticket)
-            yield from _opened(task, None, None, self._from_replacement(ticket, task, watch))
+        yield from self._replaced(ticket, resume, watch)
+
+    def _replaced(self, ticket: Ticket, resume: Resume | None, watch: Watch) -> Rows:
+        if resume is not None or not ticket.replaceable:
+            raise lost("")
+        ticket = self._whole(ticket)
+        task = self._task(ticket)
+        return _opened(task, None, None, self._from_replacement(ticket, task, watch))
 
     def _task(self, ticket: Ticket) -> Task:
         return unpack(self._whole(ticket).task)
