@@ -118,7 +118,7 @@ def _view(run: Run, dataset: datasets.Dataset) -> None:
     oracle = duckdb.connect()
     oracle.register("logs", dataset.expected)
     sql = VIEW.format('"copy-*"')
-    expected = oracle.execute(VIEW.format(f"logs, range({COPIES})") + " ORDER BY 1").to_arrow_table()
+    expected = pa.table(oracle.sql(VIEW.format(f"logs, range({COPIES})") + " ORDER BY 1"))
     with datasets.copies(run.bench.node, dataset, COPIES), run.defined("materialized_view", sql=sql):
         run.against_plain(f"A view's query, {COPIES * dataset.live_rows:,} rows", expected, 20, sql=sql)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hmac
+import math
 import os
 import secrets
 import tempfile
@@ -93,8 +94,9 @@ class Definitions:
             raise NotFound(f"The definition {name!r} is ignored. {catalog.ignored[name]}")
         return catalog.usable.get(name)
 
-    def last_known(self, name: str) -> Defined | None:
-        return self.known.get(_as_defined(name, self.known))
+    def last_known(self, name: str, seconds: float = math.inf) -> Defined | None:
+        known = self.recent(seconds) if seconds < math.inf else self.known
+        return known.get(_as_defined(name, known))
 
     def add(self, definition: Defined) -> None:
         """The same definition may be added again."""

@@ -11,6 +11,7 @@ from pyarrow import flight
 
 from flight_server.cluster import write_targets
 from flight_server.cluster.connection import Connection
+from flight_server.execution.runtime import Runtime
 from flight_server.execution.writing.stream import WriteStream
 from shardflight.errors import InvalidRequest, NotFound, ShardflightError
 from shardflight.request import convert_body, decode_body
@@ -18,7 +19,7 @@ from shardflight.write_protocol import IndexBody, WriteReport, WriteRequest
 
 
 def handle_put(
-    connection: Connection,
+    runtime: Runtime,
     context: flight.ServerCallContext,
     descriptor: flight.FlightDescriptor,
     reader: flight.MetadataRecordBatchReader,
@@ -32,7 +33,9 @@ def handle_put(
     def publish(report: WriteReport) -> None:
         writer.write(pa.py_buffer(msgspec.json.encode(report)))
 
-    stream = WriteStream(connection, request, reader.schema, publish, context.is_cancelled)
+    stream = WriteStream(
+        runtime.connection, runtime.definitions, request, reader.schema, publish, context.is_cancelled
+    )
     try:
         stream.run(_batches(reader))
     except ShardflightError:
@@ -43,7 +46,7 @@ def handle_put(
 
 
 def ingest(
-    connection: Connection,
+    runtime: Runtime,
     index: str,
     reader: flight.MetadataRecordBatchReader,
     *,
@@ -51,10 +54,15 @@ def ingest(
     if_exists: Literal["fail", "append", "replace"],
 ) -> int:
     """Writes the whole stream, and returns its number of rows. Raises at the first row that fails."""
+    connection = runtime.connection
     reports: list[WriteReport] = []
     # Made first, so that a schema which cannot be written replaces nothing.
     stream = WriteStream(
-        connection, convert_body({"index": index}, WriteRequest), reader.schema, reports.append
+        connection,
+        runtime.definitions,
+        convert_body({"index": index}, WriteRequest),
+        reader.schema,
+        reports.append,
     )
     target = write_targets.find_target(connection, index)
     if target is None and if_missing == "fail":

@@ -75,7 +75,7 @@ class FlightService(flight.FlightServerBase):  # type: ignore[misc]
             if verbs.is_command(descriptor):
                 writer.write(pa.py_buffer(verbs.do_put(runtime, descriptor, reader)))
             else:
-                put.handle_put(runtime.connection, context, descriptor, reader, writer)
+                put.handle_put(runtime, context, descriptor, reader, writer)
 
     def do_exchange(
         self,

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from flight_server.cluster import write_targets
 from flight_server.cluster.bulk import BulkSender
 from flight_server.cluster.connection import Connection
+from flight_server.execution.definitions import Definitions
 from flight_server.execution.writing import metrics
 from flight_server.execution.writing.delivery import Channel
 from flight_server.execution.writing.lanes import Lanes
@@ -40,6 +41,7 @@ class WriteStream:
     def __init__(
         self,
         connection: Connection,
+        definitions: Definitions,
         request: WriteRequest,
         schema: pa.Schema,
         publish: Callable[[WriteReport], None],
@@ -54,7 +56,7 @@ class WriteStream:
         self._ledger = Ledger(request)
         sender = BulkSender(connection, request.pipeline)
         channel = Channel(connection, request, sender, self._ledger, self._encoder.generates_ids)
-        self._targets = Targets(channel)
+        self._targets = Targets(channel, definitions)
         self._lanes = Lanes(channel)
         self._reported = WriteReport(0, 0, [])
         self._sync_failed = False

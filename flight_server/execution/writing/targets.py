@@ -12,8 +12,11 @@ import pyarrow as pa
 from flight_server.cluster import write_targets
 from flight_server.cluster.connection import Refusal
 from flight_server.cluster.write_targets import WriteTarget
+from flight_server.execution.definitions import Definitions
 from flight_server.execution.writing.delivery import Channel, Patience
 from flight_server.operators.write.mapping import define_index, define_new_fields
+from shardflight.collection import ExternalCollection
+from shardflight.definitions import MaterializedView
 from shardflight.errors import InvalidRequest, NotFound, PermissionDenied, ShardflightError, Unavailable
 
 logger = logging.getLogger(__name__)
@@ -26,7 +29,8 @@ _Result = TypeVar("_Result")
 
 
 class Targets:
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, definitions: Definitions) -> None:
+        self._definitions = definitions
         self._channel = channel
         self._found: dict[str, WriteTarget] = {}
         self._refused: dict[str, ShardflightError] = {}
@@ -68,6 +72,10 @@ class Targets:
             return target
         if request.op in ("update", "delete"):
             raise NotFound(f"There is no index, alias or data stream named {name!r} to {request.op} rows in.")
+        if isinstance(self._definitions.last_known(name, 0), MaterializedView | ExternalCollection):
+            raise InvalidRequest(
+                f"{name!r} is a view or a collection, which an index would hide; write to another name."
+            )
         definition = request.create or define_index(sample, write_targets.template_mappings(connection, name))
         if write_targets.create_index(connection, name, definition):
             logger.info("Created the index %r.", name)

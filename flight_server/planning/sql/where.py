@@ -52,7 +52,7 @@ class Where:
                 "'where' is a condition on one row; for a subquery use 'sql', and for an aggregate HAVING."
             )
         if condition is not None and is_volatile(condition):
-            raise InvalidRequest("A random condition would give other rows at each try; use hash(_id).")
+            raise InvalidRequest("A random condition would give other rows at each try; use hash() of a key.")
         searches = [each for node in self.conditions for each in searches_in(node)]
         self._queries = {search: search_query(search) for search in searches}
         self._plain = [_assuming(node, dict.fromkeys(searches, True)) for node in self.conditions]

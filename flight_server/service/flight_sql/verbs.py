@@ -110,7 +110,7 @@ def _ingest(runtime: Runtime, command: Message, reader: flight.MetadataRecordBat
         )
     modes = command.table_definition_options
     return put.ingest(
-        runtime.connection,
+        runtime,
         command.table,
         reader,
         if_missing=_IF_MISSING.get(modes.if_not_exist, "fail"),
