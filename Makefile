@@ -4,13 +4,29 @@ BIN := $(VENV)/bin
 # The tests start hundreds of processes, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-full test-spark3 test-jvm spark-jar lint demo bench
+# A test keeps about one core busy, so each suite runs as two processes, with nodes of their own.
+# With ARGS it runs as one.
+FULL_APART := tests/external tests/jvm tests/k8s tests/security
+
+.PHONY: test test-full test-spark3 test-jvm spark-jar lint demo bench quick-1 quick-2 full-1 full-2
 
 test: lint
-	$(BIN)/pytest -m "not full" $(ARGS)
+	$(if $(ARGS),$(BIN)/pytest -m "not full" $(ARGS),$(MAKE) -j2 --keep-going quick-1 quick-2)
 
 test-full: spark-jar
-	$(BIN)/pytest -m full $(ARGS)
+	$(if $(ARGS),$(BIN)/pytest -m full $(ARGS),$(MAKE) -j2 --keep-going full-1 full-2)
+
+quick-1:
+	$(BIN)/pytest -q -m "not full" -k "2.19.1"
+
+quick-2:
+	$(BIN)/pytest -q -m "not full" -k "not 2.19.1"
+
+full-1:
+	$(BIN)/pytest -q -m full $(FULL_APART)
+
+full-2:
+	$(BIN)/pytest -q -m full $(FULL_APART:%=--ignore=%)
 
 test-spark3: test-spark-3.5 test-spark-3.5-scala2.13 test-spark-3.4
 

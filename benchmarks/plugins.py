@@ -1,12 +1,23 @@
 """OpenSearch's own plugins, which their makers publish as Maven artifacts."""
 
+import fcntl
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from flight_server.demo.engine import cache_directory
 from flight_server.demo.process import LaunchError
+
+
+@contextmanager
+def _mavens_turn() -> Iterator[None]:
+    """Maven does not lock its local repository, and two test processes may fetch at once."""
+    with (cache_directory() / "maven.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def plugin_zip(name: str, version: str) -> Path:
@@ -17,7 +28,7 @@ def plugin_zip(name: str, version: str) -> Path:
     if shutil.which("mvn") is None:
         raise LaunchError(f"Fetching the plugin {name} needs Maven: put mvn on the PATH.")
     kept.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=kept.parent) as scratch:
+    with tempfile.TemporaryDirectory(dir=kept.parent) as scratch, _mavens_turn():
         artifact = f"-Dartifact=org.opensearch.plugin:{name}:{version}.0:zip"
         command = [
             "mvn",
