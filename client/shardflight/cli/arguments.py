@@ -18,7 +18,7 @@ from typer import Option, prompt
 from shardflight.cli.spatial import load_join, load_spatial
 from shardflight.client import DEFAULT_TIMEOUT, DEFAULT_URI, Client, connect
 from shardflight.definitions import KINDS
-from shardflight.errors import InvalidRequest, NotFound, PermissionDenied
+from shardflight.errors import InvalidRequest, ShardflightError
 from shardflight.named import is_name
 from shardflight.options import ReadOptions, decode_schema
 from shardflight.request import Consistency, ReadPath, Values
@@ -137,7 +137,7 @@ class Selection:
 
 def _has_ids(client: Client, name: str) -> bool:
     """Views and collections have none. Whatever is wrong with the name, the read itself will say."""
-    with suppress(NotFound, PermissionDenied, InvalidRequest):
+    with suppress(ShardflightError):
         return not is_name(name) or all(each.kind not in KINDS for each in client.list(name))
     return True
 
