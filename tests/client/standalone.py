@@ -49,6 +49,7 @@ def standalone_cluster():
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         for name, value in {**spark_environment(), "SPARK_HOME": str(home)}.items():
             patch.setenv(name, value)
+        _end_driver()
         stack.callback(_end_driver)
 
         def start(role, host, *arguments):

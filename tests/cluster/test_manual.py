@@ -19,6 +19,8 @@ def flags(command):
 
 def test_the_manual_has_every_flag_and_no_other():
     table = MANUAL.partition("## Flags of `serve`")[2].partition("\n## ")[0]
+    security = (ROOT / "docs" / "security.md").read_text()
+    table += security.partition("## Flags and variables")[2].partition("\n## ")[0]
     first_cells = " ".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE))
     assert set(re.findall(r"--[a-z-]+", first_cells)) == flags("serve")
     examples = re.findall(r"^shardflight-server (\S+)(.*)", MANUAL.replace("\\\n", ""), re.MULTILINE)

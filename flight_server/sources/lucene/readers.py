@@ -21,7 +21,7 @@ from flight_server.telemetry import metrics
 # An unused reader waits for the next plan, since opening one and mapping its pages takes many milliseconds.
 _LINGER_SECONDS = 1.0
 # A few wait longer, while their commit is the node's own and so takes no disk space.
-_CURRENT_LINGER_SECONDS = 60.0
+_CURRENT_LINGER_SECONDS = 10.0
 _MOST_CURRENT = 32
 _OPEN_TRIES = 3
 
