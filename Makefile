@@ -6,6 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # A test keeps about one core busy, so each suite runs as two processes, with nodes of their own.
 # With ARGS it runs as one.
+QUICK_APART := 2.19.1 or values or spatial
 FULL_APART := tests/external tests/jvm tests/k8s tests/security
 
 .PHONY: test test-full test-spark3 test-jvm spark-jar lint demo bench quick-1 quick-2 full-1 full-2
@@ -17,10 +18,10 @@ test-full: spark-jar
 	$(if $(ARGS),$(BIN)/pytest -m full $(ARGS),$(MAKE) -j2 --keep-going full-1 full-2)
 
 quick-1:
-	$(BIN)/pytest -q -m "not full" -k "2.19.1"
+	$(BIN)/pytest -q -m "not full" -k "$(QUICK_APART)"
 
 quick-2:
-	$(BIN)/pytest -q -m "not full" -k "not 2.19.1"
+	$(BIN)/pytest -q -m "not full" -k "not ($(QUICK_APART))"
 
 full-1:
 	$(BIN)/pytest -q -m full $(FULL_APART)
