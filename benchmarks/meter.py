@@ -4,7 +4,7 @@ import gc
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import psutil
@@ -37,7 +37,6 @@ def metered(watched_pids: Sequence[int] = ()) -> Iterator[Usage]:
     pa.default_memory_pool().release_unused()
     usage = Usage()
     client = psutil.Process()
-    everyone = [client, *client.children(recursive=True)]
     watched = [psutil.Process(pid) for pid in watched_pids]
     client_before = anonymous_memory(client)
     done = threading.Event()
@@ -51,8 +50,12 @@ def metered(watched_pids: Sequence[int] = ()) -> Iterator[Usage]:
             sample()
 
     def cpu_seconds() -> float:
-        # The first four are its own time, and that of its children that have ended.
-        return sum(sum(times[:4]) for times in map(psutil.Process.cpu_times, everyone))
+        total = 0.0
+        for process in (client, *client.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                # The first four are its own time, and that of its children that have ended.
+                total += sum(process.cpu_times()[:4])
+        return total
 
     sampler = threading.Thread(target=keep_sampling)
     sampler.start()
