@@ -127,6 +127,9 @@ def serve(
     threads: Annotated[
         int | None, _flag("threads", "Threads that make batches.", min=1, show_default="the cores")
     ] = None,
+    jvm_option: Annotated[
+        list[str] | None, _flag("jvm_option", "An option for the kernel's JVM; repeatable.", metavar="OPTION")
+    ] = None,
     heap: Annotated[
         int | None,
         _flag("heap", "The kernel's heap in MiB.", min=128, show_default="48 a thread, and 384 at least"),
@@ -187,6 +190,7 @@ def serve(
         threads=threads or _cores(),
         # Each thread may hold a few copies of a huge document. The heap grows only as it is needed.
         heap_mib=heap or max(384, 48 * (threads or _cores())),
+        jvm_options=tuple(jvm_option or ()),
         sql_memory_mib=sql_memory,
         join_rows=join_rows,
         max_streams=max_streams,
@@ -219,11 +223,18 @@ def serve(
 
 
 @app.command()
-def demo(once: Annotated[bool, typer.Option("--once", help="Exit after the first read.")] = False) -> None:
+def demo(
+    once: Annotated[bool, typer.Option("--once", help="Exit after the first read.")] = False,
+    rows: Annotated[int, typer.Option(help="How many log documents to load.", min=1)] = 250_000,
+    port: Annotated[
+        int | None,
+        typer.Option(help="The server's port; 0 for any. By default 8815, if it is free.", min=0, max=65535),
+    ] = None,
+) -> None:
     """Start a local OpenSearch with sample data and a server beside it, and read from it."""
     from flight_server.demo.run import run_demo
 
-    run_demo(once)
+    run_demo(once, rows, port)
 
 
 @app.command()

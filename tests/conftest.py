@@ -17,6 +17,8 @@ from tests.support.nodes import VERSIONS, own_nodes
 from tests.support.s3 import running_s3
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# On indexes this small, the optimising compiler costs more than it saves.
+Server.jvm_options = ["-XX:TieredStopAtLevel=1"]
 
 _SERVERS = pytest.StashKey[list]()
 

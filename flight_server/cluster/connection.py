@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import ssl
 from collections.abc import Mapping, Sequence
+from http.client import BadStatusLine, RemoteDisconnected
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -186,7 +187,7 @@ def _pools(context: ssl.SSLContext) -> urllib3.PoolManager:
         num_pools=1024,
         maxsize=_IDLE_CONNECTIONS,
         ssl_context=context,
-        timeout=urllib3.Timeout(_CONNECT_SECONDS, read=_REPLY_SECONDS),
+        timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=_REPLY_SECONDS),
         retries=False,
     )
     pools.pool_classes_by_scheme = {"http": _Pool, "https": _TlsPool}
@@ -201,6 +202,8 @@ def _failure(url: str, error: urllib3.exceptions.HTTPError) -> Unavailable:
         return Unreachable(f"The cluster at {url} cannot be reached ({cause}); check its address.")
     if isinstance(error, urllib3.exceptions.TimeoutError):
         return TimedOut(f"The cluster at {url} did not answer in time.")
+    if isinstance(cause, BadStatusLine) and not isinstance(cause, RemoteDisconnected):
+        return Unavailable(f"{url} does not speak HTTP; a Shardflight server's address begins with grpc://.")
     return Unavailable(f"The connection to the cluster at {url} broke ({cause}).")
 
 

@@ -17,7 +17,17 @@ import msgspec
 from flight_server.cluster import replies
 from flight_server.cluster.connection import BadRequest, Connection, Forbidden, Json, Missing, segment
 from flight_server.cluster.shared_document import DEFINITIONS_INDEX
-from flight_server.cluster.topology import Commit, Copy, Definition, Engine, Index, Node, Shard, Target
+from flight_server.cluster.topology import (
+    SEQ_NOS_REPEAT,
+    Commit,
+    Copy,
+    Definition,
+    Engine,
+    Index,
+    Node,
+    Shard,
+    Target,
+)
 from shardflight.errors import InvalidRequest, NotFound, PermissionDenied, Unavailable
 
 _T = TypeVar("_T")
@@ -29,8 +39,12 @@ _MAX_SHARDS = 1024
 _EXCLUDE = "index.routing.allocation.exclude."
 _READING_SETTINGS = re.compile(
     r"index\.(analysis\.|similarity\.|query|mapping\.|max_|sort\.|version\.created|knn$|derived_source\.|"
-    r"composite_index|append_only|percolator\.)"
+    r"composite_index|append_only|percolator\.|knn\.space_type)"
 )
+# Documents that are pulled from a stream get no sequence number.
+_PULLED = "index.ingestion_source.type"
+# A shrink joins shards and keeps their sequence numbers. A later split or clone hides that it was one.
+_RESIZED = "index.resize.source.uuid"
 _BACKING_INDEX = re.compile(r"\.ds-(.+?)(-\d{4}\.\d\d\.\d\d)?-\d{6,}")
 
 
@@ -325,6 +339,10 @@ def _index(
     shards: tuple[Shard, ...],
 ) -> Index:
     settings: dict[str, Any] = described.settings
+    search_only = settings.get("index.blocks.search_only") == "true"
+    if _PULLED in settings:
+        # Nothing then tells whether a commit is fresh.
+        shards = tuple(msgspec.structs.replace(shard, max_seq_no=None, quiet=False) for shard in shards)
     return Index(
         name,
         settings.get("index.uuid"),
@@ -333,10 +351,12 @@ def _index(
         alias_filter,
         shards,
         {key.removeprefix(_EXCLUDE): value for key, value in settings.items() if key.startswith(_EXCLUDE)},
-        settings.get("index.replication.type") == "SEGMENT",
+        settings.get("index.replication.type") == "SEGMENT" and not search_only,
         settings.get("index.blocks.read") == "true",
         "it may be a system index" if _is_dotted(name, described) else "",
         settings.get("index.search.default_pipeline", "_none") != "_none",
+        search_only,
+        settings.get("index.pluggable.dataformat.enabled") == "true",
     )
 
 
@@ -347,4 +367,6 @@ def _is_dotted(name: str, described: replies.Described) -> bool:
 
 def definition_of(described: replies.Described) -> Definition:
     reading = {key: value for key, value in described.settings.items() if _READING_SETTINGS.match(key)}
+    if _PULLED in described.settings or _RESIZED in described.settings:
+        reading[SEQ_NOS_REPEAT] = "true"
     return Definition(bytes(described.mappings), msgspec.json.encode(reading, order="sorted"))

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from flight_server.cluster.connection import (
+    BadRequest,
     Busy,
     Connection,
     Json,
@@ -31,17 +32,6 @@ _RETRY_PAUSES = (0.1, 0.5, 2.0)
 # How the cluster says that the node which held a search context has left.
 _NODE_GONE = re.compile(r"no node found for id|node \[.*\] is not available|Node not connected")
 _WHOLE = {"allow_partial_search_results": "false"}
-_HIT_PARTS = (
-    "_id",
-    "_source",
-    "fields",
-    "sort",
-    "_score",
-    "_routing",
-    "_seq_no",
-    "_primary_term",
-    "_version",
-)
 
 
 class Hit(msgspec.Struct, gc=False, rename=lambda name: name if name in ("fields", "sort") else f"_{name}"):
@@ -51,8 +41,9 @@ class Hit(msgspec.Struct, gc=False, rename=lambda name: name if name in ("fields
     sort: msgspec.Raw = msgspec.Raw()
     score: float | None = None
     routing: str | None = None
-    seq_no: int | None = None
-    primary_term: int | None = None
+    # A document that was pulled from a stream has these in its files, and neither in its hit.
+    seq_no: int = -2
+    primary_term: int = 0
     version: int | None = None
 
 
@@ -99,6 +90,8 @@ class Searcher:
         self.engine = engine
         self._repair = repair
         self._decoder = msgspec.json.Decoder(Page)
+        # A read from disk runs no search pipeline, so this must not. A caller's own is not gone around.
+        self._skips_pipeline = connection.authorization is None
 
     def through(self, connection: Connection) -> Searcher:
         return Searcher(connection, self.engine, self._repair)
@@ -118,12 +111,12 @@ class Searcher:
         return whole(self.page(path, body, {**_WHOLE, **(params or {})}, ids))
 
     def page(self, path: str, body: Json, params: Params, ids: bool) -> Page:
-        parts = ",".join(f"hits.hits.{part}" for part in _HIT_PARTS[0 if ids else 1 :])
+        parts = ",".join(f"hits.hits.{part}" for part in _hit_parts(body, ids))
         kept = f"_shards,timed_out,_scroll_id,pit_id,aggregations,hits.total,{parts}"
         # Filtering a reply makes the cluster parse each _source and print its numbers anew.
         params = params if body.get("_source") or "scroll_id" in body else {**params, "filter_path": kept}
         try:
-            reply = self.connection.send("POST", path, params, msgspec.json.encode(body))
+            reply = self._send(path, body, params)
         except (Missing, Busy) as error:
             is_gone = isinstance(error, Missing) or _NODE_GONE.search(str(error))
             if is_gone and ("pit" in body or "scroll_id" in body):
@@ -142,6 +135,31 @@ class Searcher:
                 ) from None
         page.size = len(reply)
         return page
+
+    def _send(self, path: str, body: Json, params: Params) -> bytes:
+        content = msgspec.json.encode(body)
+        if self._skips_pipeline and "scroll_id" not in body and not self.engine().elasticsearch:
+            try:
+                return self.connection.send("POST", path, {**params, "search_pipeline": "_none"}, content)
+            except BadRequest as refusal:
+                if "unrecognized parameter: [search_pipeline]" not in str(refusal):
+                    raise
+                self._skips_pipeline = False  # the cluster has no pipelines
+        return self.connection.send("POST", path, params, content)
+
+
+def _hit_parts(body: Json, ids: bool) -> list[str]:
+    """No more than the hits will have: the node tries each of these on every member of every hit."""
+    asked = {
+        "_id": ids,
+        "_source": body.get("_source", True),
+        "_routing": body.get("stored_fields") != "_none_",
+        "_score": body.get("track_scores"),
+        "_seq_no": body.get("seq_no_primary_term"),
+        "_primary_term": body.get("seq_no_primary_term"),
+        "_version": body.get("version"),
+    }
+    return ["fields", "sort", *filter(asked.get, asked)]
 
 
 def whole(page: Page) -> Page:

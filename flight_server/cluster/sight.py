@@ -17,7 +17,9 @@ from flight_server.cluster.rights import pipeline_hides, survey
 from flight_server.cluster.topology import Copy, Engine, Index, Node, Shard, Target
 from shardflight.errors import InvalidRequest, NotFound, PermissionDenied, Unavailable
 
-_SHOWS_NOTHING = "a search shows the caller none of its documents, as is so of a system index"
+_SHOWS_NOTHING = (
+    "a search shows the caller none of its documents; unless it is a system index, refresh it first"
+)
 _PIPED = "its default search pipeline keeps some documents from a search"
 
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import msgspec
 
+# Among a definition's settings, though it is none of the cluster's.
+SEQ_NOS_REPEAT = "index.shardflight.seq_nos_repeat"
+
 
 class Node(msgspec.Struct, frozen=True):
     id: str
@@ -69,6 +72,10 @@ class Index(msgspec.Struct, frozen=True):
     withheld: str = ""
     # Its searches pass through a search pipeline unless they name another.
     has_pipeline: bool = False
+    # It is scaled down to its search replicas, and has no primary.
+    search_only: bool = False
+    # Its values may lie in files other than Lucene's, where a read from disk would find only nulls.
+    foreign_format: bool = False
 
 
 class Target(msgspec.Struct, frozen=True):

@@ -1,7 +1,10 @@
 """`shardflight-server demo`: a real node with sample data, a server beside it, and a first read."""
 
+import shlex
 import signal
+import socket
 import sys
+import sysconfig
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,11 +20,11 @@ import shardflight
 from flight_server.demo import sample
 from flight_server.demo.engine import LATEST, install_engine
 from flight_server.demo.node import Node, running_nodes
-from flight_server.demo.process import LaunchError
+from flight_server.demo.process import LOOPBACK, LaunchError, free_port
 from flight_server.demo.server import Server
 
 INDEX = "logs"
-ROWS = 250_000
+USUAL_PORT = 8815
 SCROLL_PAGE = 1000
 COLUMNS = list(sample.EIGHT_COLUMNS)
 
@@ -30,15 +33,19 @@ import shardflight
 client = shardflight.connect("{uri}")
 print(client.scan("{index}", columns=["timestamp", "message", "location"]).to_table())
 """
+_COMMANDS = """\
+export PATH={programs}:"$PATH" SHARDFLIGHT_URI={uri}
+shardflight head {index} -n 5 --columns timestamp,service,message
+"""
 
 
-def run_demo(once: bool) -> None:
+def run_demo(once: bool, rows: int, port: int | None) -> None:
     """Run the demo, and unless `once`, stay up until interrupted. Exits with a message if it fails."""
     console = Console(highlight=False, markup=False)
     try:
         with _interrupted_once(), ExitStack() as stack:
-            node, server = _start(console, stack)
-            _compare(console, node, server)
+            node, server = _start(console, stack, rows, choose_port(port, USUAL_PORT))
+            _compare(console, node, server, rows)
             if not once:
                 _stay_up(console, node, server)
     except KeyboardInterrupt:
@@ -49,15 +56,30 @@ def run_demo(once: bool) -> None:
         sys.exit(f"The demo failed. {error}")
 
 
-def _start(console: Console, stack: ExitStack) -> tuple[Node, Server]:
+def choose_port(asked: int | None, usual: int) -> int:
+    """The port that was asked for, or else the usual one if it is free. 0 asks for any."""
+    if asked == 0:
+        return free_port()
+    try:
+        socket.create_server((LOOPBACK, asked or usual)).close()
+    except OSError as error:
+        if asked is None:
+            return free_port()
+        raise LaunchError(
+            f"Cannot listen on port {asked}: {error.strerror}. Give another --port, or 0."
+        ) from None
+    return asked or usual
+
+
+def _start(console: Console, stack: ExitStack, rows: int, port: int) -> tuple[Node, Server]:
     with _step(console, f"Fetching OpenSearch {LATEST} and a JDK, unless they are cached"):
         engine = install_engine()
     with _step(console, "Starting OpenSearch"):
         [node] = stack.enter_context(running_nodes(engine))
-    server = stack.enter_context(closing(Server(node.url, beside=node)))
+    server = stack.enter_context(closing(Server(node.url, beside=node, port=port)))
     server.launch()
-    with _step(console, f"Loading {ROWS:,} log documents"):
-        load_sample(node, INDEX, ROWS)
+    with _step(console, f"Loading {rows:,} log documents"):
+        load_sample(node, INDEX, rows)
     with _step(console, "Starting the Shardflight server"):
         server.wait_ready()
     return node, server
@@ -92,13 +114,13 @@ def scroll(node: Node, index: str, columns: list[str]) -> pa.Table:
     return pa.Table.from_pylist(documents)
 
 
-def _compare(console: Console, node: Node, server: Server) -> None:
+def _compare(console: Console, node: Node, server: Server, count: int) -> None:
     with _step(console, "Reading from disk, twice"), shardflight.connect(server.uri) as client:
         table, disk = _twice(lambda: client.scan(INDEX, columns=COLUMNS, read="local").to_table())
     with _step(console, "Reading by scrolling, twice"):
         scrolled, scrolling = _twice(lambda: scroll(node, INDEX, COLUMNS))
     table = table.sort_by("timestamp")
-    if table.num_rows != ROWS or not table.equals(
+    if table.num_rows != count or not table.equals(
         scrolled.select(COLUMNS).cast(table.schema).sort_by("timestamp")
     ):
         raise LaunchError("Reading from disk and scrolling gave different rows.")
@@ -107,11 +129,11 @@ def _compare(console: Console, node: Node, server: Server) -> None:
     rows = Table(*shown.column_names)
     for row in zip(*(column.cast(pa.string()).to_pylist() for column in shown.columns), strict=True):
         rows.add_row(*row)
-    speeds = Table(f"{ROWS:,} rows of {len(COLUMNS)} columns into Arrow")
+    speeds = Table(f"{count:,} rows of {len(COLUMNS)} columns into Arrow")
     speeds.add_column("first read", justify="right")
     speeds.add_column("second read", justify="right")
     for name, runs in (("Shardflight, from disk", disk), (f"Scrolling, pages of {SCROLL_PAGE:,}", scrolling)):
-        speeds.add_row(name, *(f"{ROWS / seconds:,.0f} rows/s" for seconds in runs))
+        speeds.add_row(name, *(f"{count / seconds:,.0f} rows/s" for seconds in runs))
     speeds.add_row("Ratio", *(f"{slow / fast:.1f}×" for slow, fast in zip(scrolling, disk, strict=True)))
     console.print("", rows, speeds)
     console.print("Both gave the same rows. A first read includes the JVM's warm-up.")
@@ -121,6 +143,9 @@ def _stay_up(console: Console, node: Node, server: Server) -> None:
     console.print(f"\nOpenSearch:  {node.url}\nShardflight: {server.uri}")
     console.print(f"Paste this into {sys.executable}:\n", soft_wrap=True)
     console.print(_SNIPPET.format(uri=server.uri, index=INDEX), soft_wrap=True)
+    console.print("Or this into a second terminal:\n")
+    programs = shlex.quote(sysconfig.get_path("scripts"))
+    console.print(_COMMANDS.format(programs=programs, uri=server.uri, index=INDEX), soft_wrap=True)
     console.print("Press Ctrl-C to stop.")
     while node.running and server.running:
         time.sleep(0.5)

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import ClassVar
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
@@ -23,6 +24,8 @@ class Server(Service):
     changed between starts, and override what the launcher sets. `tls` is a certificate and its key.
     """
 
+    jvm_options: ClassVar[Sequence[str]] = ()
+
     def __init__(
         self,
         cluster_url: str,
@@ -33,6 +36,7 @@ class Server(Service):
         secret: str | None = None,
         state_dir: Path | None = None,
         tls: tuple[Path, Path] | None = None,
+        port: int | None = None,
     ) -> None:
         self.cluster_url = cluster_url
         self.node = beside
@@ -40,7 +44,7 @@ class Server(Service):
         self.env = dict(env or {})
         self.wrapper: list[str | Path] = []  # a command that ends by executing its arguments
         self.secret = secret or secrets.token_hex(32)
-        self.port = free_port()
+        self.port = port or free_port()
         self.uri = f"grpc{'+tls' if tls else ''}://{LOOPBACK}:{self.port}"
         self.admin_address = f"{LOOPBACK}:{free_port()}"
         self.admin = httpx.Client(base_url=f"http://{self.admin_address}", timeout=30, trust_env=False)
@@ -57,6 +61,7 @@ class Server(Service):
             command += ["--engine-home", self.node.home, "--java-home", self.node.java_home]
         # Every flag is also a variable, so the caller's own settings would configure this server too.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("SHARDFLIGHT_")}
+        inherited["SHARDFLIGHT_JVM_OPTION"] = " ".join(self.jvm_options)
         env = {**inherited, "no_proxy": LOOPBACK, "SHARDFLIGHT_SECRET": self.secret, **self.env}
         if "SHARDFLIGHT_SECRET_FILE" in env:
             del env["SHARDFLIGHT_SECRET"]

@@ -1,4 +1,4 @@
-"""Plans a request: finds its indexes, pins them under one lease, and makes its tickets."""
+"""Plans a request: finds its indexes, and pins them under one lease."""
 
 from __future__ import annotations
 
@@ -9,11 +9,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 
-import msgspec
 import pyarrow as pa
-from msgspec.structs import replace
 
 from flight_server.cluster.connection import Json
 from flight_server.cluster.discovery import Discovery
@@ -21,17 +18,17 @@ from flight_server.cluster.freshness import Freshener
 from flight_server.cluster.topology import Target
 from flight_server.execution.access import Access
 from flight_server.execution.definitions import Definitions
+from flight_server.execution.explaining import as_shown_to
 from flight_server.execution.external.collections import Collections
+from flight_server.execution.external.spreading import Spreading
 from flight_server.execution.lookup import Lookup
 from flight_server.execution.outlining import Outlining
-from flight_server.execution.peering.messages import KeepTasks
 from flight_server.execution.peering.peers import Peers
 from flight_server.execution.peering.signing import Signer
 from flight_server.execution.pins.keeper import Keeper
 from flight_server.execution.pins.leases import Lease, LeaseTable
 from flight_server.execution.pins.pinning import Pinning, Pins, RestPinner, Wanted
 from flight_server.execution.streaming.watch import Watch
-from flight_server.execution.tickets import INLINE_BYTES, Kept, Ticket, digest, pack
 from flight_server.execution.upkeep.consulting import structures_used
 from flight_server.planning.explanation import explanation
 from flight_server.planning.external.outline import FilesOutline
@@ -41,13 +38,9 @@ from flight_server.schema.saved import saved_schema
 from flight_server.telemetry import metrics
 from flight_server.telemetry.logs import audit, fields
 from shardflight.errors import InvalidRequest, Unavailable
-from shardflight.protocol import EndpointMetadata
 from shardflight.request import Request
 
 _log = logging.getLogger(__name__)
-
-# Other servers named for an endpoint that brings partitions together, in case its coordinator dies.
-_STAND_INS = 2
 
 
 @dataclass(frozen=True)
@@ -57,13 +50,6 @@ class Plan:
     lease: Lease
     reads: Sequence[Pinned]
     result: Result
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    ticket: bytes
-    locations: Sequence[str]
-    metadata: bytes
 
 
 @dataclass(frozen=True)
@@ -77,6 +63,7 @@ class Coordinator:
     signer: Signer
     definitions: Definitions
     collections: Collections
+    spreading: Spreading
     access: Access | None = field(default=None, kw_only=True)
 
     @contextmanager
@@ -101,7 +88,8 @@ class Coordinator:
                 reads: list[Pinned] = []
                 for outline in outlines:
                     if isinstance(outline, FilesOutline):
-                        reads.append(outlining.lookup.pinned(outline, lease, numbers))
+                        listing, kept = outlining.lookup.files_of(outline)
+                        reads.append(self.spreading.pinned(outline, listing, kept, lease, numbers))
                         continue
                     pins = self.pin(outline, lease, numbers)
                     reads.append(
@@ -119,17 +107,15 @@ class Coordinator:
         metrics.PLANNING.observe(seconds)
         paths = Counter(partition.path for read in reads for partition in read.partitions)
         indexes = [outline.target.expression for outline in outlines]
+        told = {"lease": lease.terms.id, "indexes": indexes, "paths": paths, "seconds": round(seconds, 4)}
         if self.access is None:
-            _log.info(
-                "Planned",
-                extra=fields(lease=lease.terms.id, indexes=indexes, paths=paths, seconds=round(seconds, 4)),
-            )
+            _log.info("Planned", extra=fields(**told))
         else:
-            audit("Planned", lease=lease.terms.id, indexes=indexes, paths=paths, seconds=round(seconds, 4))
+            audit("Planned", **told)
         return Plan(request, now, lease, reads, result)
 
     def outlining(self, request: Request, now: int) -> Outlining:
-        lookup = Lookup(self.discovery, self.collections, self.access)
+        lookup = Lookup(self.discovery, self.definitions, self.collections, self.access)
         return Outlining(lookup, self.definitions, self.discovery.engine(), request, now)
 
     def explain(self, request: Request) -> Json:
@@ -137,7 +123,8 @@ class Coordinator:
             structures = (
                 structures_used(self.peers, plan.lease.terms.id, plan.result) if request.accelerate else []
             )
-            return explanation(request, plan.now, plan.reads, plan.result) | {"structures": structures}
+            explained = explanation(request, plan.now, plan.reads, plan.result) | {"structures": structures}
+        return as_shown_to(self.access, explained)
 
     def pin(self, wanted: Wanted, lease: Lease, numbers: Iterator[int]) -> Pins:
         return Pinning(wanted, lease, numbers, self.peers, self.freshener, self.rest).run()
@@ -146,71 +133,6 @@ class Coordinator:
         read = {partition.node for partition in partitions}
         known = (node for target in targets for node in target.nodes.values())
         self.keeper.hold_nodes(lease, {node.name: node.id for node in known if node.name in read})
-
-    def endpoints(self, plan: Plan) -> list[Endpoint]:
-        request, lease = plan.request, plan.lease
-        self.hold_nodes(
-            lease,
-            (partition for read in plan.reads for partition in read.partitions),
-            (read.scan.outline.target for read in plan.reads),
-        )
-        packed = {
-            id(task): pack(task) for task in {id(task): task for task, _ in plan.result.endpoints}.values()
-        }
-        by_digest = sum(len(packed[id(task)]) for task, _ in plan.result.endpoints) > INLINE_BYTES
-        tasks = [packed[id(task)] for task, _ in plan.result.endpoints]
-        if by_digest:
-            tasks = self._keep(plan, tasks)
-        scored = any(read.scan.outline.scored for read in plan.reads)
-        joined = any(read.scan.outline.is_joined for read in plan.reads)
-        endpoints = []
-        for task, (_, partition) in zip(tasks, plan.result.endpoints, strict=True):
-            if partition is None:
-                indexes = ",".join(dict.fromkeys(read.scan.outline.target.expression for read in plan.reads))
-                stand_ins = self.peers.coordinators_among(() if by_digest else lease.holders or ())
-                part, locations = None, [*dict.fromkeys([self.peers.own_location, *stand_ins[:_STAND_INS]])]
-                metadata = EndpointMetadata(indexes, None, [], rows=plan.result.rows)
-            else:
-                part, locations = partition.part, [*partition.locations]
-                metadata = EndpointMetadata(
-                    part.index,
-                    part.shard,
-                    [*partition.hosts],
-                    partition.path,
-                    partition.rows,
-                    partition.number,
-                    part.uuid or "",
-                    partition.files,
-                    partition.size,
-                )
-            replaceable = part is not None and part.uuid is not None and not scored and not joined
-            ticket = Ticket(
-                lease.terms,
-                replace(part, index="", uuid=None, alias="") if part and by_digest else part,
-                task,
-                by_digest,
-                replaceable,
-                request.consistency == "fresh",
-                request.read,
-            )
-            endpoints.append(Endpoint(self.signer.seal(ticket), locations, msgspec.json.encode(metadata)))
-        return endpoints
-
-    def _keep(self, plan: Plan, tasks: Sequence[bytes]) -> list[bytes]:
-        """Leaves every endpoint's task here and with its holder. Returns the digests for the tickets."""
-        own, digest_of = self.peers.own_uri, cache(digest)
-        left: dict[str, set[bytes]] = {}
-        digests = []
-        for task, (_, partition) in zip(tasks, plan.result.endpoints, strict=True):
-            part = partition.part if partition else None
-            names = (part.index, part.uuid, part.alias) if part else ("", None, "")
-            kept = msgspec.msgpack.encode(Kept(digest_of(task), *names))
-            for uri in (own, part.holder if part else own):
-                left.setdefault(uri, set()).update((task, kept))
-            digests.append(digest_of(kept))
-        id_ = plan.lease.terms.id
-        self.peers.each(lambda uri: self.peers.tell([uri], KeepTasks(id_, [*left[uri]]), bool), list(left))
-        return digests
 
 
 def _check_saved_schema(request: Request, result: Result) -> None:

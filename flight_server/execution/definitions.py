@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hmac
-import math
 import os
 import secrets
 import tempfile
@@ -94,8 +93,9 @@ class Definitions:
             raise NotFound(f"The definition {name!r} is ignored. {catalog.ignored[name]}")
         return catalog.usable.get(name)
 
-    def last_known(self, name: str, seconds: float = math.inf) -> Defined | None:
-        known = self.recent(seconds) if seconds < math.inf else self.known
+    def last_known(self, name: str) -> Defined | None:
+        """Asks the cluster, and makes do with the answer before if it gives none."""
+        known = self.recent(0)
         return known.get(_as_defined(name, known))
 
     def add(self, definition: Defined) -> None:

@@ -1,28 +1,34 @@
-"""The names of one plan, each an index or a collection. A collection's columns grow with its new files."""
+"""The names of one plan, each an index, a view or a collection, whose columns grow with its new files."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from flight_server.cluster.discovery import Discovery
 from flight_server.cluster.topology import Target
 from flight_server.execution.access import Access
+from flight_server.execution.definitions import Definitions
 from flight_server.execution.external.collections import Collections
-from flight_server.execution.pins.leases import Lease
 from flight_server.planning.external.outline import FilesOutline
-from flight_server.planning.external.selection import FilesPinned, wanted_files
+from flight_server.planning.external.selection import wanted_files
 from flight_server.planning.external.table import Table
 from flight_server.planning.outline import Outline, groups_of
 from flight_server.planning.sql.parsing import Node
 from flight_server.planning.sql.tables import Read
 from flight_server.schema.mapping import IndexMapping
+from flight_server.sources.external.findings import Findings
 from flight_server.sources.external.listing import Listing
 from flight_server.sources.external.stores import Entry
+from shardflight.collection import ExternalCollection
+from shardflight.definitions import Defined, MaterializedView
 from shardflight.errors import InvalidRequest, NotFound, Unavailable
 from shardflight.request import Request
 
 _T = TypeVar("_T")
+
+Found = Target | Table | MaterializedView
 
 _MOST_TRIES = 140  # twice for each table of a statement, and a few more
 
@@ -32,21 +38,24 @@ class _Grown(Exception):
 
 
 class Lookup:
-    def __init__(self, discovery: Discovery, collections: Collections, access: Access | None) -> None:
+    def __init__(
+        self, discovery: Discovery, definitions: Definitions, collections: Collections, access: Access | None
+    ) -> None:
         self._access = access
         self._discovery = discovery
+        self._definitions = definitions
         self._collections = collections
-        self._found: dict[str, Target | Table] = {}
+        self._found: dict[str, Found] = {}
         self._listings: dict[tuple[object, ...], Listing] = {}
         self._files: dict[Outline, tuple[Listing, list[Entry]]] = {}
 
     def index(self, name: str) -> Target:
-        if isinstance(found := self.find(name), Table):
+        if isinstance(found := self._stored(name), Table):
             raise InvalidRequest(f"'join' needs indexes, and {name!r} is a collection; join it in 'sql'.")
         return found
 
     def mappings(self, name: str) -> list[IndexMapping]:
-        if isinstance(found := self.find(name), Table):
+        if isinstance(found := self._stored(name), Table):
             return [found.mapping]
         return [each.mapping for each in groups_of(found, self._discovery.engine())]
 
@@ -54,7 +63,7 @@ class Lookup:
         """`read` is the statement's, where the request stands for one of its tables."""
         name = request.index or ""
         condition: Node | None = read.condition if read else None
-        if not isinstance(table := self.find(name), Table):
+        if not isinstance(table := self._stored(name), Table):
             joined_by = read.joined_by if read else ()
             return Outline(request, table, self._discovery.engine(), now, condition, joined_by)
         outline = FilesOutline(request, table, now, condition, in_sql=read is not None)
@@ -81,20 +90,36 @@ class Lookup:
                 has_seen_all = True
         raise Unavailable("A collection's columns keep changing; try again.")
 
-    def pinned(self, outline: FilesOutline, lease: Lease, numbers: Iterator[int]) -> FilesPinned:
-        return self._collections.pinned(outline, *self._files[outline], lease, numbers)
+    def files_of(self, outline: FilesOutline) -> tuple[Listing, list[Entry]]:
+        """All that were listed for it, and those that it reads."""
+        return self._files[outline]
 
-    def find(self, name: str) -> Target | Table:
+    def find(self, name: str) -> Found:
         if name not in self._found:
             try:
                 self._found[name] = self._discovery.resolve(name)
             except NotFound:
-                if (table := self._collections.table(name)) is None:
+                if (defined := self._definitions.get(name)) is None:
                     raise
-                if self._access is not None:
-                    self._access.require_name(table.definition.name)
-                self._found[name] = table
+                self._found[name] = self._readable(name, defined)
         return self._found[name]
+
+    def _readable(self, name: str, defined: Defined) -> Table | MaterializedView:
+        if isinstance(defined, MaterializedView):
+            if self._access is not None and name != defined.name:
+                with suppress(NotFound):  # the right goes by its own letter case
+                    self._discovery.resolve(defined.name)
+            return defined
+        if not isinstance(defined, ExternalCollection):
+            raise NotFound(f"{name!r} is a {defined.kind}; read its index, which uses it.") from None
+        if self._access is not None:
+            self._access.require_name(defined.name)
+        return Table(defined, Findings.of(defined))
+
+    def _stored(self, name: str) -> Target | Table:
+        if isinstance(found := self.find(name), MaterializedView):
+            raise NotFound(f"{name!r} is a view, which no 'join' and no other view can read; use 'sql'.")
+        return found
 
     def _noted(self, name: str, table: Table) -> Table:
         before, self._found[name] = self._found[name], table
@@ -112,5 +137,5 @@ class Lookup:
         return not all(_has_same_columns(self._found[name], table) for name, table in tables)
 
 
-def _has_same_columns(one: Target | Table, other: Table) -> bool:
+def _has_same_columns(one: Found, other: Table) -> bool:
     return isinstance(one, Table) and one.schema.equals(other.schema) and one.keyed.equals(other.keyed)

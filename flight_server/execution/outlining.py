@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from functools import cache
 
 from msgspec.structs import replace
 
@@ -23,7 +22,7 @@ from flight_server.planning.views.matching import View
 from flight_server.planning.views.named import OverViews, as_sql, without_columns
 from flight_server.schema.mapping import IndexMapping
 from shardflight.definitions import MaterializedView
-from shardflight.errors import InvalidRequest, NotFound
+from shardflight.errors import InvalidRequest
 from shardflight.request import Request
 
 # The reads, and what makes the result once they are pinned.
@@ -41,7 +40,6 @@ class Outlining:
         self._engine = engine
         self._request = request
         self._now = now
-        self._view_named = cache(self._found_view)
         self.fits_saved_schema = False  # by itself, as a plain read of indexes or files does
 
     def run(self, parameters: Sequence[Node] = ()) -> Outlined:
@@ -49,13 +47,14 @@ class Outlining:
 
     def mappings(self, names: Iterable[str]) -> dict[str, list[IndexMapping]]:
         """Of those that are not views."""
-        return {name: self.lookup.mappings(name) for name in names if self._view_named(name) is None}
+        stored = (name for name in names if not isinstance(self.lookup.find(name), MaterializedView))
+        return {name: self.lookup.mappings(name) for name in stored}
 
     def _outlined(self, parameters: Sequence[Node]) -> Outlined:
         request = self._request
         if request.sql is not None:
             return self._statement(Parsed(request.sql, self._now, parameters))
-        if (view := self._view_named(request.index or "")) is not None:
+        if isinstance(view := self.lookup.find(request.index or ""), MaterializedView):
             return self._view_request(view)
         if request.join is not None:
             joined = JoinRequest(request, self.lookup.index, self._engine, self._now)
@@ -65,27 +64,12 @@ class Outlining:
         return [outline], lambda reads: rows_of(reads[0], outline.outputs, request.sort, request.limit)
 
     def _view_request(self, view: MaterializedView) -> Outlined:
-        columns = view_over(
-            view, _definitions_in(self.lookup.index(index_of(view.sql))), self._engine
-        ).columns
-        outlines, finish = self._statement(
-            Parsed(as_sql(self._request, view.name, columns, self._now), self._now)
-        )
-        return outlines, (
-            lambda reads: without_columns(finish(reads))
-        ) if self._request.columns == [] else finish
-
-    def _found_view(self, name: str) -> MaterializedView | None:
-        try:
-            self.lookup.find(name)
-        except NotFound:
-            defined = self._definitions.last_known(name)  # the lookup has just asked the cluster
-            if isinstance(defined, MaterializedView):
-                return defined
-            if defined is not None:
-                raise NotFound(f"{name!r} is a {defined.kind}; read its index, which uses it.") from None
-            raise
-        return None
+        indexes = _definitions_in(self.lookup.index(index_of(view.sql)))
+        sql = as_sql(self._request, view.name, view_over(view, indexes, self._engine).columns, self._now)
+        outlines, finish = self._statement(Parsed(sql, self._now))
+        if self._request.columns == []:
+            return outlines, lambda reads: without_columns(finish(reads))
+        return outlines, finish
 
     def _statement(self, parsed: Parsed) -> Outlined:
         mappings = self.mappings(parsed.indexes)
@@ -94,8 +78,8 @@ class Outlining:
         return [*map(self._outline, select.reads)], select.result
 
     def _view_select(self, name: str) -> Select:
-        view = self._view_named(name)
-        assert view is not None
+        view = self.lookup.find(name)
+        assert isinstance(view, MaterializedView)
         return self._divided(Parsed(view.sql, self._now), view)
 
     def _divided(self, parsed: Parsed, named: MaterializedView | None = None) -> Select:

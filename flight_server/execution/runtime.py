@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import ctypes
 import logging
 import threading
 import time
@@ -18,6 +19,7 @@ from flight_server.execution.access import Access
 from flight_server.execution.coordinator import Coordinator
 from flight_server.execution.definitions import Definitions, own_key
 from flight_server.execution.external.collections import Collections
+from flight_server.execution.external.spreading import Spreading
 from flight_server.execution.peering import messages
 from flight_server.execution.peering.peers import Peers
 from flight_server.execution.peering.signing import Signer
@@ -40,6 +42,7 @@ from flight_server.operators.steps import Bench
 from flight_server.schema.documents.repair import repair_json
 from flight_server.sources.accelerated.accelerator import Accelerator
 from flight_server.sources.accelerated.store import Store
+from flight_server.sources.external.roots import Roots
 from flight_server.sources.lucene.installation import Installation
 from flight_server.sources.lucene.jvm import Kernel
 from flight_server.sources.lucene.readers import Readers
@@ -50,6 +53,7 @@ from shardflight.errors import Unavailable
 _log = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 0.1
+_TRIM_SECONDS = 10.0
 _CLOSE_SECONDS = 10.0
 # Pages that are being fetched at once; the cluster's own queues are not ours to fill.
 _REST_FETCHERS = 32
@@ -76,7 +80,8 @@ class Runtime:
         self._upkeep: Upkeep | None = None
         bench = Bench(workers, settings.state_dir / "spill")
         if installation is not None:
-            self._readers = Readers(Kernel(installation, settings.state_dir, settings.heap_mib, workers))
+            jvm_options = [f"-Xmx{settings.heap_mib}m", *settings.jvm_options]
+            self._readers = Readers(Kernel(installation, settings.state_dir, jvm_options, workers))
             accelerator = Accelerator(Store(settings.state_dir / "acceleration", settings.acceleration_bytes))
             self._holder = Holder(self.leases, self._readers, self.disk, accelerator, settings.max_pins)
             shop = Workshop(self.discovery, self.disk, self._holder, accelerator, bench)
@@ -86,7 +91,8 @@ class Runtime:
         searcher = Searcher(connection, self.discovery.engine, repair_json)
         access = RestAccess(searcher, workers, Workers(_REST_FETCHERS, "fetcher"), connection)
         rest = self._rest = RestPinning(access, freshener, self.leases, self.peers)
-        self.collections = Collections(settings, self.definitions, self.discovery, self.peers, self.leases)
+        self.collections = Collections(Roots(settings.external_roots))
+        self._spreading = Spreading(self.collections, settings, self.discovery, self.peers, self.leases)
         self.coordinator = Coordinator(
             self.discovery,
             freshener,
@@ -97,6 +103,7 @@ class Runtime:
             self.signer,
             self.definitions,
             self.collections,
+            self._spreading,
         )
         # One thread for each statement: the rows that it picks are then the same at every read.
         database = Database(1, settings.sql_memory_mib) if settings.coordinates else None
@@ -104,6 +111,9 @@ class Runtime:
             self.coordinator, bench, Pace(settings.max_read_rate), database, settings.join_rows
         )
         _keep_running(self.streams.sweep, self.keeper.sweep, self.peers.sweep)
+        # glibc keeps what each thread has freed, which over many threads adds up to hundreds of MB.
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            _keep_running(lambda: trim(0), every=_TRIM_SECONDS)
         if settings.secret is not None:
             _keep_running(Rotation(self.definitions, settings.secret).sweep)
         if self._readers is not None:
@@ -144,7 +154,7 @@ class Runtime:
                 lease = self.leases.get(message.lease)
                 return b"" if lease is None else lease.tasks.get(message.digest, b"")
             case messages.Offer():
-                return self.collections.offering(message.uri)
+                return self._spreading.offering(message.uri)
             case messages.ListLeases():
                 return [describe(lease) for lease in self.leases.all()]
             case messages.Consult():
@@ -189,10 +199,10 @@ class Runtime:
             time.sleep(0.02)
 
 
-def _keep_running(*sweeps: Callable[[], None]) -> None:
+def _keep_running(*sweeps: Callable[[], None], every: float = _SWEEP_SECONDS) -> None:
     def run() -> None:
         while True:
-            time.sleep(_SWEEP_SECONDS)
+            time.sleep(every)
             for sweep in sweeps:
                 try:
                     sweep()

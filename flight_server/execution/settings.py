@@ -29,6 +29,7 @@ class Settings:
     drain_leases: bool
     threads: int
     heap_mib: int
+    jvm_options: tuple[str, ...]
     sql_memory_mib: int
     join_rows: int
     max_streams: int

@@ -11,7 +11,7 @@ from functools import cache
 import duckdb
 import pyarrow as pa
 
-from flight_server.operators.spatial.functions import define_functions
+from flight_server.operators.spatial.functions import MEMBERS, define_functions
 from shardflight.errors import InvalidRequest
 
 TABLE = "t"
@@ -27,6 +27,11 @@ _INTERNAL_NAME = re.compile(r'"?\bc(\d+)\b"?')
 _OWN_ERROR = re.compile(r"^.*Python exception occurred while executing the UDF: \w+: ")
 _SPATIAL_EXTENSION = re.compile(r"is not in the catalog, but it exists in the spatial extension\..*")
 _NOT_HERE = "is not among the server's spatial functions; apply it to the result, as with GeoPandas."
+_NO_GEOMETRY = re.compile(rf"Macro {MEMBERS}\(\) does not support the supplied arguments.*")
+_MAKE_ONE = (
+    "A spatial function takes a geo_point, a geo_shape or WKT. Map the field as one in a new index, or make "
+    "a point of two numbers: ST_Point(lon, lat)."
+)
 
 
 class SqlError(InvalidRequest):
@@ -60,7 +65,8 @@ class Database:
                     "the server's --sql-memory."
                 ) from None
             message = _OWN_ERROR.sub("", str(error)).partition("\nLINE ")[0].partition("\n\nAt:\n")[0]
-            raise SqlError(_SPATIAL_EXTENSION.sub(_NOT_HERE, " ".join(message.split()))) from None
+            message = _SPATIAL_EXTENSION.sub(_NOT_HERE, " ".join(message.split()))
+            raise SqlError(_NO_GEOMETRY.sub(_MAKE_ONE, message)) from None
 
     def query(self, sql: str, table: pa.Table) -> pa.Table:
         """`sql` calls the table TABLE."""

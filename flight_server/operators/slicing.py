@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 
 import pyarrow as pa
@@ -20,12 +20,16 @@ def first_rows(batches: Batches, count: int) -> Batches:
             count -= batch.num_rows
 
 
-def after_rows(batches: Batches, count: int) -> Batches:
+def after_rows(batches: Batches, count: int, too_few: Callable[[int], Exception] | None = None) -> Batches:
+    """`too_few` makes the error for batches that end before `count`, from the rows that they had."""
+    left = count
     with closing(batches):
         for batch in batches:
-            if batch.num_rows > count:
-                yield batch.slice(count) if count else batch
-            count = max(0, count - batch.num_rows)
+            if batch.num_rows > left:
+                yield batch.slice(left) if left else batch
+            left = max(0, left - batch.num_rows)
+    if left and too_few is not None:
+        raise too_few(count - left)
 
 
 def sendable(batches: Batches) -> Batches:

@@ -118,10 +118,12 @@ class Scan:
     """The read with its types settled. `lists` is None while they are not."""
 
     can_fetch = True
+    seq_nos_repeat = False
 
     def __init__(self, outline: Outline, lists: Lists | None, statistics: str) -> None:
         self.outline = outline
         self._statistics = statistics
+        self.seq_nos_repeat = any(group.mapping.seq_nos_repeat for group in outline.groups)
         self.lists = lists or Lists()
         self._binder = outline.choice.binder(self.lists)
         self.shapes = outline.choice.shapes(self._binder, outline.names)

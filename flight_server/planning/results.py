@@ -103,7 +103,8 @@ def _sorted(
     """Ties fall in the order of index, shard and _seq_no."""
     scan = pinned.scan
     whole_indexes = any(each.part.shard is None and not each.part.files for each in pinned.partitions)
-    ties = [SortKey("_seq_no"), SortKey("_id")] if whole_indexes else [SortKey("_seq_no")]
+    repeats = whole_indexes or scan.seq_nos_repeat
+    ties = [SortKey("_seq_no"), SortKey("_id")] if repeats else [SortKey("_seq_no")]
     keys, all_keys = _distinct([*sort, *ties]), _distinct([*sort, SortKey(INPUT_NUMBER), *ties])
     key_names = [key.field for key in keys]
     rest = [name for name in names if name not in key_names]
@@ -116,7 +117,7 @@ def _sorted(
     hinted = limit is not None and all(scan.top(group, sort[0], limit) for group in range(len(scan.columns)))
     on_disk = all(partition.path == "local" for partition in pinned.partitions)
     cheap = hinted and on_disk and len(rest) <= _MOST_CHEAP_COLUMNS and scan.is_cheap(rest)
-    if limit is not None and rest and not cheap and not whole_indexes and scan.can_fetch:
+    if limit is not None and rest and not cheap and not repeats and scan.can_fetch:
         jobs, inputs = _inputs(pinned, scan.schema(key_names), lambda group: top_job(group, key_names))
         fetched = list(dict.fromkeys([*names, "_seq_no"]))
         fetches, _ = _inputs(pinned, scan.schema(fetched), lambda group: scan.fetch(group, fetched))

@@ -123,6 +123,7 @@ class Binder:
                 child.written_at != child_path
                 or child.constant is not None
                 or not child.in_source
+                or child.reprinted
                 or (self._values == "indexed" and child.indexed_twin is not None)
             ):
                 return field.mapped_type not in ("join",) and not field.mapped_type.endswith("_range")
@@ -166,7 +167,7 @@ class Binder:
                 shape.path, f"it lies in the list {within!r}, whose _source does not hold it"
             )
         twin = None if field.nested_in else field.indexed_twin
-        if self._values == "indexed" and twin is not None:
+        if (self._values == "indexed" or field.reprinted) and twin is not None:
             return Origin.DOC_VALUES, twin
         equal = field.faithful and field.ignore_above is None and not shape.is_list and not field.nested_in
         if equal and field.kind is Kind.VECTOR and self._values != "source" and field.in_source:

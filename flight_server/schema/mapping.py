@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -10,13 +11,15 @@ from typing import Any
 
 import msgspec
 
-from flight_server.cluster.topology import Definition, Engine
-from flight_server.schema.kinds import GEOMETRIES, KIND_OF_MAPPED_TYPE, Kind
+from flight_server.cluster.topology import SEQ_NOS_REPEAT, Definition, Engine
+from flight_server.schema.kinds import DATES, GEOMETRIES, KIND_OF_MAPPED_TYPE, Kind
 
 OBJECT_TYPES = ("object", "nested", "passthrough")
 _NUMBERS = {"byte", "short", "integer", "long", "unsigned_long", "float", "double"}
 _KEPT_EXACTLY = _NUMBERS | {"keyword", "ip", "boolean", "date", "date_nanos"}
 _MAY_HAVE_DOC_VALUES = _KEPT_EXACTLY | {"half_float", "scaled_float", "geo_point", "token_count", "wildcard"}
+# A join may be written as its bare name, and a range of addresses as a CIDR block.
+SPELLED_OBJECTS = ("join", "ip_range")
 _RANGE_BOUNDS = ("gt", "gte", "lt", "lte")
 _RANGES = {f"{bound}_range": bound for bound in ("integer", "long", "float", "double", "date", "ip")}
 # Metadata columns whose names a mapping may use too, as where search hits were indexed again.
@@ -39,6 +42,10 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
     faithful: bool = False
     # A geometry field that indexes nothing but what was written in it.
     as_written: bool = False
+    # _source is derived from its doc values, and printed in a format that may drop digits.
+    reprinted: bool = False
+    # Its document cannot be found again by its _seq_no.
+    seq_nos_repeat: bool = False
     ignore_above: int | None = None
     # The field may have been mapped after documents were written with it.
     may_be_unindexed: bool = False
@@ -47,6 +54,8 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
     ignore_malformed: bool = False
     ignore_z_value: bool = True
     range_bound: bool = False
+    # The type of the object that holds it, if that may be written as one string.
+    spelled_in: str = ""
     format: str | None = None
     locale: str | None = None
     old_locale_data: bool = False
@@ -80,6 +89,8 @@ class IndexMapping:
     undynamic: tuple[str, ...]
     # The columns of fields that are named like a metadata column.
     renamed: dict[str, str]
+    # A _seq_no may stand for several documents of one shard.
+    seq_nos_repeat: bool = dataclasses.field(default=False, kw_only=True)
 
 
 @lru_cache(maxsize=128)
@@ -101,6 +112,7 @@ def parse_mapping(definition: Definition, engine: Engine) -> IndexMapping:
         column_order=_names(hints, "order"),
         undynamic=tuple(parser.undynamic),
         renamed=renamed,
+        seq_nos_repeat=parser.seq_nos_repeat,
     )
 
 
@@ -122,7 +134,11 @@ class _Parser:
     ) -> None:
         source = mapping.get("_source", {})
         self.has_source = _flag(source.get("enabled", True))
+        self.seq_nos_repeat = SEQ_NOS_REPEAT in settings
         self.undynamic: list[str] = []
+        # A disabled root keeps the fields that it lists, but indexes and checks none of them.
+        self._indexes = _flag(mapping.get("enabled", True))
+        self._derives_source = _flag(settings.get("index.derived_source.enabled"))
         self._includes = _wildcards(source.get("includes"))
         self._excludes = _wildcards(source.get("excludes"))
         self._copy_targets = set(_copy_targets(mapping))
@@ -165,6 +181,12 @@ class _Parser:
             name: self._leaf(f"{path}.{name}", path, member, late)
             for name, member in options.get("fields", {}).items()
         }
+        if field.kind in GEOMETRIES or field.kind is Kind.JSON:
+            # Such a field hands on a value of its own making, as a point does its geohash.
+            multi_fields = {
+                name: msgspec.structs.replace(each, faithful=False, as_written=False, searchable=False)
+                for name, each in multi_fields.items()
+            }
         return msgspec.structs.replace(field, multi_fields=multi_fields)
 
     def _object(self, path: str, mapped_type: str, options: Mapping[str, Any], scope: _Scope) -> Field:
@@ -200,12 +222,14 @@ class _Parser:
         # Without ignore_malformed a refused value is never stored, so one in _source had laxer rules then.
         coerce = not ignore_malformed or self._option(options, "coerce", default=kind is not Kind.SHAPE)
         # The index keeps what it coerced before that was turned off.
-        rewrites |= not coerce and mapped_type in _NUMBERS
+        rewrites |= (not coerce and mapped_type in _NUMBERS) or not self._indexes
         parts = (f"{written_at}.lat", f"{written_at}.lon") if kind is Kind.POINT else ()
         in_source = all(map(self._in_source, (written_at, *parts))) and mapped_type != "token_count"
         # The search API takes such a name for a pattern, or for the score.
-        addressable = not in_source or ("*" not in path and path not in _TAKEN_NAMES)
+        addressable = self._indexes and (not in_source or ("*" not in path and path not in _TAKEN_NAMES))
         can_have_doc_values = addressable and mapped_type in _MAY_HAVE_DOC_VALUES
+        doc_values = can_have_doc_values and _flag(options.get("doc_values", mapped_type != "wildcard"))
+        prints_in_full = kind is Kind.DATE and options.keys().isdisjoint(("format", "print_format"))
         return Field(
             path,
             kind,
@@ -213,14 +237,16 @@ class _Parser:
             parent_of_multi="" if written_at == path else written_at,
             nested_in=scope.nested_in,
             in_source=in_source,
-            stored=_flag(options.get("store", False)),
+            stored=self._indexes and _flag(options.get("store", False)),
             searchable=addressable and _flag(options.get("index", True)),
-            doc_values=can_have_doc_values and _flag(options.get("doc_values", mapped_type != "wildcard")),
-            faithful=(mapped_type in _KEPT_EXACTLY or _keeps_vectors(options))
+            doc_values=doc_values,
+            faithful=(mapped_type in _KEPT_EXACTLY or _keeps_vectors(options, self._settings))
             and not (rewrites or hidden_limit),
             as_written=kind in GEOMETRIES and not rewrites,
+            reprinted=self._derives_source and doc_values and kind in DATES and not prints_in_full,
+            seq_nos_repeat=self.seq_nos_repeat,
             ignore_above=options.get("ignore_above"),
-            may_be_unindexed=scope.undynamic,
+            may_be_unindexed=scope.undynamic or not self._indexes,
             copied_into=copied_into,
             coerce=coerce,
             ignore_malformed=ignore_malformed,
@@ -259,6 +285,7 @@ def _with_members(field: Field, names: tuple[str, ...], mapped_type: str) -> Fie
         stored=False,
         searchable=False,
         range_bound=field.mapped_type in _RANGES,
+        spelled_in=field.mapped_type if field.mapped_type in SPELLED_OBJECTS else "",
     )
     members = {name: msgspec.structs.replace(member, path=f"{field.path}.{name}") for name in names}
     return msgspec.structs.replace(field, kind=Kind.OBJECT, children=members)
@@ -270,11 +297,19 @@ def _dimension(options: Mapping[str, Any]) -> int:
     return dimension // 8 if packs_bits else dimension
 
 
-def _keeps_vectors(options: Mapping[str, Any]) -> bool:
-    """Whether Lucene's vector file has the numbers as written: Faiss normalises them for cosine."""
-    method = options.get("method", {})
-    cosine = "cosinesimil" in (options.get("space_type"), method.get("space_type"))
-    return options.get("type") == "knn_vector" and (not cosine or method.get("engine") == "lucene")
+def _keeps_vectors(options: Mapping[str, Any], settings: Mapping[str, Any]) -> bool:
+    """Whether Lucene's vector file has the numbers as written, neither clipped nor normalised for cosine."""
+    if options.get("type") != "knn_vector":
+        return False
+    method = options.get("method") or {}
+    encoder = (method.get("parameters") or {}).get("encoder") or {}
+    if _flag((encoder.get("parameters") or {}).get("clip")):
+        return False
+    spaces = (options.get("space_type"), method.get("space_type"), settings.get("index.knn.space_type"))
+    # Faiss always normalises, and Lucene does for its flat method and for one bit a dimension.
+    quantises = encoder or options.get("compression_level") or options.get("mode") == "on_disk"
+    is_plain_lucene = method.get("engine") == "lucene" and method.get("name") == "hnsw" and not quantises
+    return is_plain_lucene or "cosinesimil" not in spaces
 
 
 def _flag(value: object) -> bool:

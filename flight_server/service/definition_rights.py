@@ -1,13 +1,15 @@
-"""What a caller may define, and learn of what has been built. The counts and problems come from disk."""
+"""What a caller may define and learn of, and the audit of both. The counts and problems come from disk."""
 
 from __future__ import annotations
 
 import msgspec
 
 from flight_server.cluster.sight import Sight
+from flight_server.execution.access import Access
 from flight_server.execution.runtime import Runtime
 from flight_server.execution.upkeep.recipes import expression_of
 from flight_server.service import definitions
+from flight_server.telemetry.logs import audit
 from shardflight.collection import ExternalCollection
 from shardflight.definitions import DefinitionList, DefinitionState, DropBody, definition_from
 from shardflight.errors import PermissionDenied
@@ -18,31 +20,41 @@ _UNTOLD = "Its counts are told only to a caller who may read all of its indexes 
 
 
 def define(runtime: Runtime, body: bytes) -> bytes:
-    if runtime.access is not None and (restriction := runtime.access.caller.restriction):
-        raise PermissionDenied(f"You may not define anything: {restriction}.")
-    keys = decode_json(body)
-    _require_name(runtime, keys.get("name") if isinstance(keys, dict) else None)
-    state = msgspec.json.decode(definitions.define(runtime, body), type=DefinitionState)
-    return msgspec.json.encode(_shown(runtime, state))
+    keys = given if isinstance(given := decode_json(body), dict) else {}
+    if runtime.access is not None:
+        name = _audited("define", keys.get("name"))
+        if restriction := runtime.access.caller.restriction:
+            raise PermissionDenied(f"You may not define anything: {restriction}.")
+        _require_name(runtime.access, name)
+    return msgspec.json.encode(_shown(runtime, definitions.define(runtime, definition_from(keys))))
 
 
 def drop(runtime: Runtime, body: bytes) -> bytes:
-    _require_name(runtime, decode_body(body, DropBody).name)
-    return definitions.drop(runtime, body)
-
-
-def _require_name(runtime: Runtime, name: object) -> None:
-    """What is not a name is refused later, and in better words."""
-    access = runtime.access
-    if access is not None and isinstance(name, str) and is_name(name) and not access.allowed([name.lower()]):
-        raise PermissionDenied(
-            f"To define or drop {name!r}, the cluster must let you search an index of that name."
-        )
+    name = decode_body(body, DropBody).name
+    if runtime.access is not None:
+        _require_name(runtime.access, _audited("drop", name))
+    return msgspec.json.encode({"dropped": definitions.drop(runtime, name)})
 
 
 def list_definitions(runtime: Runtime, body: bytes) -> bytes:
-    listed = msgspec.json.decode(definitions.list_definitions(runtime, body), type=DefinitionList)
-    return msgspec.json.encode(DefinitionList([_shown(runtime, state) for state in listed.definitions]))
+    if runtime.access is not None:
+        audit("Acted", action="list_definitions")
+    states = definitions.list_definitions(runtime)
+    return msgspec.json.encode(DefinitionList([_shown(runtime, state) for state in states]))
+
+
+def _audited(action: str, given: object) -> str | None:
+    """Returns the name. What is not one stays out of the log, and is refused later in better words."""
+    name = given if isinstance(given, str) and is_name(given) else None
+    audit("Acted", action=action, definition=name)
+    return name
+
+
+def _require_name(access: Access, name: str | None) -> None:
+    if name is not None and not access.allowed([name.lower()]):
+        raise PermissionDenied(
+            f"To define or drop {name!r}, the cluster must let you search an index of that name."
+        )
 
 
 def _shown(runtime: Runtime, state: DefinitionState) -> DefinitionState:

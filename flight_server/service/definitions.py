@@ -1,44 +1,39 @@
-"""The actions `define`, `drop` and `list_definitions`."""
+"""What `define`, `drop` and `list_definitions` do, once `definition_rights` has let the caller in."""
 
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any
-
-import msgspec
 
 from flight_server.cluster.connection import Missing
 from flight_server.execution.external.collections import state_of
 from flight_server.execution.runtime import Runtime
 from flight_server.execution.upkeep.structures import Structures
 from shardflight.collection import ExternalCollection
-from shardflight.definitions import DefinitionList, DefinitionState, DropBody, definition_from
+from shardflight.definitions import Defined, DefinitionState
 from shardflight.errors import InvalidRequest
-from shardflight.request import decode_body, decode_json
 
 
-def define(runtime: Runtime, body: bytes) -> bytes:
-    keys: Any = decode_json(body)
-    definition = definition_from(keys if isinstance(keys, dict) else {})
+def define(runtime: Runtime, definition: Defined) -> DefinitionState:
     _refuse_taken_name(runtime, definition.name)
     if isinstance(definition, ExternalCollection):
         definition = runtime.collections.prepared(definition)
         runtime.definitions.add(definition)
-        return msgspec.json.encode(state_of(definition))
+        return state_of(definition)
     structures = Structures(runtime.coordinator)
     lists = structures.check(definition)
     runtime.definitions.add(definition)
     structures.build(definition, lists)
-    return msgspec.json.encode(structures.states([definition])[0])
+    return structures.states([definition])[0]
 
 
-def drop(runtime: Runtime, body: bytes) -> bytes:
-    name = runtime.definitions.remove(decode_body(body, DropBody).name)
+def drop(runtime: Runtime, name: str) -> str:
+    """Returns the name as it was defined."""
+    name = runtime.definitions.remove(name)
     Structures(runtime.coordinator).drop(name)
-    return msgspec.json.encode({"dropped": name})
+    return name
 
 
-def list_definitions(runtime: Runtime, body: bytes) -> bytes:
+def list_definitions(runtime: Runtime) -> list[DefinitionState]:
     catalog = runtime.definitions.catalog()
     defined = catalog.usable.values()
     states = Structures(runtime.coordinator).states(
@@ -46,7 +41,7 @@ def list_definitions(runtime: Runtime, body: bytes) -> bytes:
     )
     states += [state_of(each) for each in defined if isinstance(each, ExternalCollection)]
     states += [DefinitionState(name, "", {}, "ignored", problem=why) for name, why in catalog.ignored.items()]
-    return msgspec.json.encode(DefinitionList(sorted(states, key=lambda state: state.name)))
+    return sorted(states, key=lambda state: state.name)
 
 
 def _refuse_taken_name(runtime: Runtime, name: str) -> None:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 from pyarrow import flight
 
+from flight_server.execution.endpoints import endpoints_of
 from flight_server.execution.runtime import Runtime
 from flight_server.execution.streaming.reading import Opening
 from flight_server.service import reads
@@ -36,7 +37,7 @@ def handle_exchange(
         return
     with runtime.coordinator.trying(request) as plan:
         writer.begin(plan.result.schema)
-        for endpoint in runtime.coordinator.endpoints(plan):
+        for endpoint in endpoints_of(runtime.coordinator, plan):
             redeem = partial(runtime.reading.redeem, endpoint.ticket, None, False)
             with closing(runtime.streams.serve(redeem, context.is_cancelled, None)) as rows:
                 for batch in rows:

@@ -1,31 +1,23 @@
-"""GetFlightInfo, DoGet and ListFlights, between Flight's objects and the server's own."""
+"""GetFlightInfo and DoGet, between Flight's objects and the server's own."""
 
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from contextlib import closing
 from functools import partial
 
 import msgspec
 import pyarrow as pa
 from pyarrow import flight
 
-from flight_server.cluster.listing import Dataset, list_datasets
+from flight_server.execution.endpoints import endpoints_of
 from flight_server.execution.peering.messages import FORWARDED_HEADER, GATHERER_HEADER
 from flight_server.execution.runtime import Runtime
 from flight_server.execution.streaming.reading import Opening, Resume
 from flight_server.execution.tickets import token_of
-from flight_server.planning.choice import ColumnChoice
-from flight_server.planning.results import Pinned
 from flight_server.planning.sql.parsing import Node
-from flight_server.schema.binding import Lists
-from flight_server.schema.columns import arrow_schema
-from flight_server.schema.mapping import parse_mapping
 from flight_server.service.calls import Call, serving
-from shardflight.definitions import MaterializedView
-from shardflight.errors import InvalidRequest, NotFound, PermissionDenied
+from shardflight.errors import InvalidRequest
 from shardflight.protocol import RESUME_HEADER, BatchMetadata, PlanMetadata
 from shardflight.request import MAX_REQUEST_BYTES, Request, convert_body, decode_body
 
@@ -56,7 +48,7 @@ def flight_info(
             expires,
             each.metadata,
         )
-        for each in runtime.coordinator.endpoints(plan)
+        for each in endpoints_of(runtime.coordinator, plan)
     ]
     metadata = msgspec.json.encode(PlanMetadata(token_of(runtime.signer, terms), terms.ttl))
     rows = -1 if result.rows is None else result.rows
@@ -108,51 +100,3 @@ def _aligning(metadata: bytes, batch: pa.RecordBatch) -> pa.Buffer:
     body_length = -(-batch.nbytes.bit_length() // 7)
     before = tags + header_length + metadata_length + len(metadata) + body_length
     return pa.py_buffer(metadata + b" " * (-before % 8))
-
-
-def listing(runtime: Runtime, pattern: str) -> list[flight.FlightInfo]:
-    return [
-        flight.FlightInfo(
-            mapped_schema(runtime, name, dataset),
-            flight.FlightDescriptor.for_path(name),
-            [],
-            -1 if dataset.documents is None else dataset.documents,
-            app_metadata=msgspec.json.encode({"kind": dataset.kind}),
-        )
-        for name, dataset in datasets(runtime, pattern).items()
-    ]
-
-
-@dataclass
-class _Defined(Dataset):
-    schema: pa.Schema = None
-
-
-def datasets(runtime: Runtime, pattern: str) -> dict[str, Dataset]:
-    schemas = runtime.collections.schemas(pattern, runtime.access)
-    found: dict[str, Dataset] = {
-        name: _Defined("external_collection", schema=schemas[name]) for name in schemas
-    }
-    wildcards = [part.strip().lower() for part in (pattern or "*").split(",")]
-    for name, defined in runtime.definitions.known.items():
-        if isinstance(defined, MaterializedView) and any(fnmatchcase(name.lower(), it) for it in wildcards):
-            with suppress(InvalidRequest, NotFound, PermissionDenied):
-                outlines, finish = runtime.coordinator.outlining(Request(index=name), 0).run()
-                schema = finish([Pinned(each.scan(Lists(), ""), [], None) for each in outlines]).schema
-                found[name] = _Defined(defined.kind, schema=schema)
-    with suppress(*[NotFound] * bool(found)):
-        found |= list_datasets(runtime.discovery, pattern)
-    return dict(sorted(found.items()))
-
-
-def mapped_schema(runtime: Runtime, name: str, dataset: Dataset) -> pa.Schema:
-    """As far as the mappings tell: only a plan looks for lists."""
-    if isinstance(dataset, _Defined):
-        return dataset.schema
-    mappings = [
-        parse_mapping(each, runtime.discovery.engine()) for each in dict.fromkeys(dataset.definitions)
-    ]
-    with suppress(InvalidRequest):
-        choice = ColumnChoice(Request(index=name), mappings)
-        return arrow_schema(choice.shapes(choice.binder(Lists()), choice.outputs).values())
-    return pa.schema([])

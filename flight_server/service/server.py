@@ -12,13 +12,12 @@ from flight_server.execution.access import Gate
 from flight_server.execution.peering.messages import PEER_ACTION
 from flight_server.execution.peering.tls import Certificates
 from flight_server.execution.runtime import Runtime
-from flight_server.service import put, reads
+from flight_server.service import listing, put, reads
 from flight_server.service.actions import ACTIONS, answer_peer
 from flight_server.service.calls import MIDDLEWARE, Call, Calls, serving
 from flight_server.service.credentials import Doorkeeper, Handshake
 from flight_server.service.exchange import handle_exchange
 from flight_server.service.flight_sql import messages, verbs
-from flight_server.telemetry.logs import audit
 from shardflight.errors import InvalidRequest, suggest
 
 
@@ -38,7 +37,7 @@ class FlightService(flight.FlightServerBase):  # type: ignore[misc]
 
     def list_flights(self, context: flight.ServerCallContext, criteria: bytes) -> list[flight.FlightInfo]:
         with self._serving(context, "ListFlights") as (runtime, _):
-            return reads.listing(runtime, criteria.decode(errors="replace"))
+            return listing.flights(runtime, criteria.decode(errors="replace"))
 
     def get_flight_info(
         self, context: flight.ServerCallContext, descriptor: flight.FlightDescriptor
@@ -107,7 +106,6 @@ class FlightService(flight.FlightServerBase):  # type: ignore[misc]
                 )
             if known.roles and runtime.access is not None:
                 runtime.access.require(action.type, *known.roles)
-                audit("Acted", action=action.type)
             result = known.run(runtime, action.body.to_pybytes())
             return [] if result is None else [result]
 

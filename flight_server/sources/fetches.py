@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 from flight_server.schema.buffers import Positions
 from flight_server.schema.columns import Column, Origin, assemble, separate_reads
 from flight_server.schema.documents.converter import Converted, convert_documents, source_column
-from flight_server.schema.documents.picked import Picked
+from flight_server.schema.documents.picked import Path, Picked, paths_to_pick
 from flight_server.schema.shaping import from_doc_values, unforeseen_list
 
 
@@ -47,6 +48,11 @@ class Fetches:
     @property
     def needs_source(self) -> bool:
         return bool(self.source) or "_source" in self.metadata
+
+    @cached_property
+    def members(self) -> list[Path]:
+        """What may be picked from each document, unless its whole text is wanted."""
+        return [] if "_source" in self.metadata else paths_to_pick(self.source)
 
     def batch(
         self,

@@ -39,7 +39,7 @@ spec:
         - alert: ShardflightCallsFailing
           expr: |
             sum by (namespace, error) (
-              rate(shardflight_errors_total{error=~"Internal|Unavailable|TimedOut|SnapshotLost"}[10m])
+              rate(shardflight_errors_total{error=~"Internal|ShardflightError|Unavailable|TimedOut|SnapshotLost"}[10m])
             ) > 0.01
           for: 15m
           labels: {severity: warning}

@@ -111,6 +111,8 @@ def test_is_read_by_name_like_a_table(builder, client, shared_view):
     assert duckdb.sql(query.format("dataset")).fetchall() == oracle.sql(query.format("v")).fetchall()
     with pytest.raises(InvalidRequest, match="takes no 'query'"):
         client.scan(view, query={"match_all": {}}).to_table()
+    with pytest.raises(NotFound, match="is a view, which no 'join'"):
+        client.scan(index.name, join={"index": view, "on": ["place", "place"]}).to_table()
     with pytest.raises(shardflight.ShardflightError, match="which an index would hide"):
         client.write(view, scan.to_table())
     assert dataset.count_rows() == len(oracle.sql("FROM v"))

@@ -38,6 +38,19 @@ def halfway(partitions, servers):
     return reading
 
 
+def finished_or_read_anew(reading, partitions, lost, words):
+    """The streams of the `lost` shards must fail with these words."""
+    tables = []
+    for partition in partitions:
+        if partition.shard in lost:
+            with pytest.raises(SnapshotLost, match=words):
+                reading.finish(partition.shard)
+            tables.append(partition.to_table())
+        else:
+            tables.append(reading.finish(partition.shard))
+    return pa.concat_tables(tables)
+
+
 def test_a_server_is_killed(cluster, busy, still, connect):
     coordinator, victim, _ = cluster.servers
     name = victim.node.name
@@ -52,16 +65,9 @@ def test_a_server_is_killed(cluster, busy, still, connect):
         with client.scan(busy.name, columns=WIDE, prefer=there).partitions() as partitions:
             reading = halfway(partitions, cluster.servers)
             victim.kill()
-            tables, lost = [], [shard for shard, nodes in copies(busy).items() if name in nodes]
+            lost = [shard for shard, nodes in copies(busy).items() if name in nodes]
             assert lost
-            for partition in partitions:
-                if partition.shard in lost:
-                    with pytest.raises(SnapshotLost, match="plan the read again"):
-                        reading.finish(partition.shard)
-                    tables.append(partition.to_table())
-                else:
-                    tables.append(reading.finish(partition.shard))
-            assert_whole(pa.concat_tables(tables), rows)
+            assert_whole(finished_or_read_anew(reading, partitions, lost, "plan the read again"), rows)
         assert_whole(redeem(coordinator, *unread.endpoints), rows)
         assert_whole(redeem(coordinator, *parts.endpoints))
         with pytest.raises(flight.FlightUnavailableError, match="written to"):
@@ -123,15 +129,7 @@ def test_a_data_node_is_killed(cluster, make_cluster_index, busy, connect):
             assert_whole(from_disk.finish_all(), rows)
             cluster.nodes[0].call("GET", "/_cluster/health", wait_for_nodes=2, timeout="120s")
             eventually(lambda: victim.name not in {node for each in copies(busy).values() for node in each})
-            tables = []
-            for partition in by_rest:
-                if partition.shard in lost:
-                    with pytest.raises(SnapshotLost, match="again"):
-                        over_rest.finish(partition.shard)
-                    tables.append(partition.to_table())
-                else:
-                    tables.append(over_rest.finish(partition.shard))
-            assert_whole(pa.concat_tables(tables), rows)
+            assert_whole(finished_or_read_anew(over_rest, by_rest, lost, "again"), rows)
         rows = writer.acknowledged
         # The dead node's own server goes on through the cluster's other addresses.
         assert_whole(connect(cluster.servers[2]).scan(busy.name, columns=NARROW).to_table(), rows)

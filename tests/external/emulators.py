@@ -6,9 +6,10 @@ import os
 import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 from pyarrow import fs
 
@@ -36,7 +37,7 @@ def running_azurite(container):
             _ACCOUNT, account_key=key, blob_storage_scheme="http", dfs_storage_scheme="http", **places
         )
         system.create_dir(container)
-        options = urlencode({**places, "enable_tls": "false", **_read_only_token()})
+        options = urlencode({**places, "enable_tls": "false", **_token("rl")})
         yield f"abfs://{_ACCOUNT}@{LOOPBACK}:{port}/{container}?{options}", system
 
 
@@ -57,8 +58,17 @@ def running_fake_gcs(bucket):
         yield f"gs://anonymous@{bucket}?endpoint_override={address}&scheme=http", system
 
 
-def _read_only_token():
-    token = {"sp": "rl", "ss": "b", "srt": "sco", "se": "2099-01-01T00:00:00Z", "sv": "2019-12-12"}
+def put_blob(root, key, content):
+    """Into Azurite, under a name that pyarrow may refuse."""
+    url = urlsplit(root)
+    with closing(HTTPConnection(LOOPBACK, url.port)) as connection:
+        path = f"/{_ACCOUNT}{url.path}/{key}?{urlencode(_token('w'))}"
+        connection.request("PUT", path, content, {"x-ms-blob-type": "BlockBlob"})
+        assert connection.getresponse().status == 201
+
+
+def _token(rights):
+    token = {"sp": rights, "ss": "b", "srt": "sco", "se": "2099-01-01T00:00:00Z", "sv": "2019-12-12"}
     signed = [_ACCOUNT, token["sp"], token["ss"], token["srt"], "", token["se"], "", "", token["sv"], ""]
     return {
         **token,

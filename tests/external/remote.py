@@ -33,6 +33,11 @@ def check_store(server, uri, system, bucket):
             assert (counts["files_listed"], counts["files_kept"]) == (2 if uri.startswith("gs:") else 1, 1)
             columns = files.define(uri=uri, prefix="col", include=["columns/*.parquet"])
             assert files.rows(columns, where="n = 8000") == [{"n": 8000}]
+            for key in ("lake/_delta_log/0.json", "lake/year=2020/a.json"):
+                put(system, f"{bucket}/{key}", '{"n": 1}')
+            for place in ("lake", "lake/year=2020"):
+                with pytest.raises(shardflight.InvalidRequest, match="belongs to a Delta table"):
+                    files.define(uri=f"{uri}/{place}")
             put(system, path := f"{bucket}/text/year=2020/a b+c.csv", "n,m\n1,x\n")
             with text.partitions() as plan:
                 put(system, path, "n,m\n2,x\n")  # of the same size, and likely within the same second

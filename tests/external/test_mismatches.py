@@ -57,6 +57,24 @@ def test_zeros_after_a_minus_are_not_dropped(tmp_path):
         direct.read()
 
 
+@pytest.mark.parametrize(
+    ("content", "remedy", "keys"),
+    [
+        ("a,b\né,x\n".encode("cp1252"), "Give its 'encoding'", {"encoding": "cp1252"}),
+        ("1,Ann\n2,Bob\n", "Give 'header_line', or 'names'", {"header_line": 1}),
+        ("a,a\nx,y\n", "give 'names'", {"names": ["a", "b"], "header_line": 1}),
+        ("a;b\nx;1.234\n", "give 'decimal' as point or comma", {"decimal": "comma"}),
+        ("a,b\nx,01/02/2024\n", "give 'dates' as dmy, mdy or ymd", {"dates": "dmy"}),
+        ("a,b\nx,13/01/2024\nx,01/13/2024\n", "give 'types' with 'b' as text", {"types": {"b": "text"}}),
+    ],
+)
+def test_a_remedy_names_keys_of_the_definition_and_no_flag(tmp_path, content, remedy, keys):
+    with pytest.raises((InvalidRequest, DataError), match=remedy) as refusal:
+        Direct(tmp_path, "csv", {"a": content}).read()
+    assert "--" not in str(refusal.value)
+    assert Direct(tmp_path, "csv", {"a": content}, **keys).read().num_rows
+
+
 def test_folders_that_spell_a_column_in_two_ways_are_refused(files):
     for folder in ("Year=2020", "year=2021"):
         files.write(f"{folder}/a.csv", "a,b\n1,x\n")

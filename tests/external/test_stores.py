@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import zlib
+from contextlib import closing
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,7 +17,7 @@ import pytest
 import shardflight
 from flight_server.demo.server import Server, running_server
 from tests.external.defining import Collections
-from tests.external.emulators import running_azurite
+from tests.external.emulators import put_blob, running_azurite
 from tests.external.remote import check_store, put
 from tests.support import plain_flight
 from tests.support.examples import examples_of
@@ -156,4 +157,10 @@ def test_s3_with_its_key_in_the_root_alone(node3, s3, wire, start_server):
 def test_azure(node3, start_server):
     with running_azurite(BUCKET) as (root, system):
         server = start_server(node3.url, flags=["--external-root", root])
-        check_store(server, root.partition("?")[0], system, BUCKET)
+        check_store(server, uri := root.partition("?")[0], system, BUCKET)
+        put_blob(root, "columns", b"")  # as Hadoop marks a folder
+        put_blob(root, "odd/a//b.csv", b"n\n1\n")
+        with shardflight.connect(server.uri) as client, closing(Collections(client)) as files:
+            assert client.scan(files.define("parquet", uri=uri, prefix="col")).to_table().num_rows == 9000
+            with pytest.raises(shardflight.InvalidRequest, match="a//: a folder in its path has no name"):
+                files.rows(files.define("csv", uri=f"{uri}/odd"))

@@ -34,7 +34,7 @@ def started(secrets_folder):
         with running_pods(data, coordinator, folder, secrets_folder) as node:
             node.call("PUT", "/numbers", {"settings": {"number_of_shards": 2, "number_of_replicas": 0}})
             lines = "".join(f'{{"index":{{}}}}\n{{"n":{n}}}\n' for n in range(ROWS))
-            assert not node.call("POST", "/numbers/_bulk", lines)["errors"]
+            assert not node.call("POST", "/numbers/_bulk", lines, refresh="true")["errors"]
             yield SimpleNamespace(node=node, data=data, coordinator=coordinator)
     finally:
         shutil.rmtree(folder, ignore_errors=True)

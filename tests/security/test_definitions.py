@@ -1,5 +1,6 @@
 """Who may define, drop and list, and what outlives a rotation of the secret."""
 
+import json
 import secrets
 
 import pyarrow as pa
@@ -33,6 +34,41 @@ def test_each_action_needs_its_role(world, defined):
         assert "own_totals" in {each.name for each in lister.list_definitions()}
         definer.drop("own_totals")
         assert not any(each.name.startswith(("own_", "others")) for each in lister.list_definitions())
+    lines = (json.loads(line) for line in world.server.log().splitlines() if '"Acted"' in line)
+    acted = {(line["user"], line["action"], line.get("definition")) for line in lines}
+    assert acted >= {
+        ("definer", "define", "own_totals"),
+        ("definer", "drop", "own_totals"),
+        ("lister", "list_definitions", None),
+    }
+
+
+def test_a_right_on_another_letter_case_gives_no_view_or_collection(world, defined):
+    world.add_user("shouter", [reads("staff-1", "PRIVATE_*", "SHARED_*", "shared_*")])
+    with world.client("shouter") as client:
+        for kind in ("TOTALS", "FILES"):
+            assert client.sql(f"FROM SHARED_{kind}").to_table().num_rows
+            with pytest.raises(shardflight.PermissionDenied):
+                client.sql(f"FROM PRIVATE_{kind}").to_table()
+
+
+def test_explain_names_only_the_definitions_that_the_caller_can_list(world, defined):
+    world.add_user("curious", [reads("staff-1")], roles=["shardflight_list_definitions"])
+    world.add_user("plain", [reads("staff-1")])
+    for user, names_view, names_index in (
+        ("curious", True, True),
+        ("full", True, False),
+        ("plain", False, False),
+    ):
+        with world.client(user) as client:
+            grouped = client.sql(TOTALS).explain()
+            covered = client.scan("staff-1", columns=["n", "email"], where="n < 30").explain()
+        (view,) = [each for each in grouped["structures"] if each["kind"] == "materialized_view"]
+        assert bool(view["name"]) == ("_totals" in str(grouped)) == names_view, user
+        assert grouped["steps"][0].startswith(
+            f"The view {view['name']!r}" if names_view else "A view answers"
+        )
+        assert {bool(each["name"]) for each in covered["structures"]} == {names_index}, user
 
 
 def test_counts_from_disk_are_told_only_to_who_may_read_it_all(world, defined):

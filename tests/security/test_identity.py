@@ -124,6 +124,20 @@ def test_system_indexes_are_never_read_from_disk(world):
         assert client.scan("*", columns=["_id"]).to_table().num_rows == len(world.search("admin", "*"))
 
 
+def test_an_index_is_read_from_disk_once_it_has_been_refreshed(world):
+    world.node.call("PUT", "/unrefreshed", {"settings": {"refresh_interval": -1, "number_of_replicas": 0}})
+    try:
+        world.node.call("POST", "/unrefreshed/_doc", {"n": 1})
+        with world.client("admin") as client:
+            scan = client.scan("unrefreshed", columns=["n"], read="local")
+            with pytest.raises(shardflight.PermissionDenied, match="refresh it first"):
+                scan.to_table()
+            world.node.call("POST", "/unrefreshed/_refresh")
+            assert scan.to_table().to_pylist() == [{"n": 1}]
+    finally:
+        world.node.call("DELETE", "/unrefreshed")
+
+
 def test_a_role_that_the_server_cannot_see_counts_as_a_restriction(world):
     world.add_user("veiled", [reads("staff-*", fls=["~salary"], masked_fields=["email"])])
     world.node.call("PATCH", f"{API}/roles/veiled", [{"op": "add", "path": "/hidden", "value": True}])

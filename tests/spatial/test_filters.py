@@ -283,7 +283,7 @@ def test_spellings_of_a_geometry(sf, square, geometry):
         ({"geometry": shapely.set_srid(shapely.Point(1, 1), 4269)}, "EPSG:4269.*to_crs"),
         ({"geometry": "GEOMETRYCOLLECTION (" * 50_000}, "nested deeper"),
         ({"relation": "touches"}, "'st_touches'"),
-        ({"field": "n"}, "integer, not a geo_point.*'g'"),
+        ({"field": "n"}, "integer, not a geo_point.*--create.*ST_Point.*'g'"),
         ({"field": "gg"}, "no column 'gg'.*'g'"),
     ],
     ids=range(15),

@@ -81,6 +81,14 @@ def test_chains_subqueries_and_stars(sql, world):
     assert "Each shard aggregates" in counting["steps"][1]
 
 
+def test_writers_give_the_shapes_that_were_read(sql):
+    table = sql("SELECT g, ST_AsBinary(g), ST_AsText(g), ST_AsGeoJSON(g) FROM {others}").to_table()
+    readers = (shapely.from_wkb, shapely.from_wkb, shapely.from_wkt, shapely.from_geojson)
+    shapes, *written = (read(each.to_pylist()).tolist() for read, each in zip(readers, table, strict=True))
+    assert len({each.geom_type for each in shapes if each}) > 1
+    assert written == [shapes] * 3
+
+
 def test_constructors_accessors_and_the_crs(sql, world):
     table = sql(
         """SELECT ST_X(g), ST_Y(g), ST_MakePoint(1, 2), ST_SetSRID(ST_Point(1, 2), 4326),
@@ -127,8 +135,12 @@ def test_distances_are_metres_on_the_spheroid_and_use_the_index(sf, make_index3)
         ("SELECT b.m FROM {points} a JOIN {others} b ON ST_Within(a.g, b.g)", "no column 'm'"),
         ("SELECT 1 FROM {points} a, {others} b WHERE ST_Within(a.g, b.g) AND query_string('1')", "one index"),
         ("SELECT ST_Buffer(g, 1) FROM {points}", "st_buffer.*apply it to the result"),
+        ("SELECT count(*) FROM {points} a JOIN {others} r ON ST_Within(a.g, r.geom)", "no column 'geom'"),
+        ("SELECT ST_X(geom), rank() OVER () FROM {points}", "no column 'geom'"),
+        ("SELECT ST_X(s.h), ST_X(s.geom) FROM (SELECT g AS h FROM {points}) s", "no column 'geom'"),
+        ("SELECT n FROM {points} WHERE ST_Within(n, 'POINT (1 1)')", r"geo_point.*ST_Point\(lon, lat\)"),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_refusals(sql, text, message):
     with pytest.raises(InvalidRequest, match=message):

@@ -53,6 +53,20 @@ def test_the_other_types(server, make_index, values):
         assert (table[name].type, table[name].to_pylist()) == (kind, [expected, None]), name
 
 
+def test_a_member_of_an_object_that_was_written_as_a_string(server3, make_index3):
+    properties = {name: OTHER_TYPES[name][0] for name in ("block", "family")}
+    documents = {
+        1: {"block": "10.0.0.0/30", "family": "question"},
+        2: {"block": {"gte": "10.0.0.7"}, "family": {"name": "question"}},
+        3: {},
+    }
+    index = make_index3(properties, documents)
+    members = {"block.gte": ["10.0.0.0", "10.0.0.7", None], "family.name": ["question", "question", None]}
+    for beside in ([], [*properties]):
+        assert read_both(server3, index, [*members, *beside]).select([*members]).to_pydict() == members
+    assert column(server3, index, "block.lte", where="family.name = 'question'") == ["10.0.0.3", None]
+
+
 def test_metadata_columns(server, make_index):
     index = make_index({"n": "long"}, shards=2)
     ids = ["007", "12", "AAECAw", "é/😀"]

@@ -113,7 +113,7 @@ def test_without_source_doc_values_and_stored_fields_serve(server, make_index):
         "blob": {"type": "binary", "store": True},
         "lost": "text",
     }
-    document = {"k": "x", "o": {"n": 1, "t": 'é"'}, "tags": ["b", "a"], "real": 0.5, "count": 3}
+    document = {"k": "x", "o": {"n": 1, "t": 'é"\\\n😀'}, "tags": ["b", "a"], "real": 0.5, "count": 3}
     documents = {1: document | {"blob": "AP8=", "lost": "x"}, 2: {}}
     index = make_index(properties, documents, mappings={"_source": {"enabled": False}})
     rows = read_both(server, index, ["*", "-lost"]).drop_columns("_id").to_pylist()

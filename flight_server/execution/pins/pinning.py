@@ -153,6 +153,8 @@ class Pinning:
                 slot.refuse(Fallback.SECURITY, slot.index.withheld)
             elif slot.index.reads_blocked:
                 slot.refuse(Fallback.UNREADABLE, "its index has index.blocks.read")
+            elif slot.index.foreign_format:
+                slot.refuse(Fallback.UNREADABLE, "its index has a pluggable data format")
             elif target.undiscovered:
                 slot.refuse(Fallback.NO_DISCOVERY, target.undiscovered)
             else:

@@ -19,6 +19,7 @@ from flight_server.schema.binding import Lists
 from flight_server.sources.lists import find_lists
 from flight_server.sources.rest.profile import RestProfile
 from flight_server.sources.rest.snapshot import RestAccess, RestPlace, RestSnapshot
+from shardflight.errors import InvalidRequest
 
 # A node allows 300 points in time. Past these budgets, a shard's is opened when it is read.
 _FROZEN_PER_PLAN = 64
@@ -54,6 +55,11 @@ class RestPinning:
         for slot in slots:
             by_group.setdefault(slot.group, {})[slot.index.name] = slot.index
         if wanted.request.consistency == "fresh":
+            if idle := next((slot.index.name for slot in slots if slot.index.search_only), None):
+                raise InvalidRequest(
+                    f"{idle!r} is in search-only mode, so no primary can tell whether its replicas are "
+                    "fresh; set consistency='committed'."
+                )
             self._freshener.refresh(dict.fromkeys(slot.index.reached_by for slot in slots))
         matching = set().union(*self._each(lambda n: self._matching(wanted, n, by_group[n]), list(by_group)))
         kept, whole_indexes = [], set()

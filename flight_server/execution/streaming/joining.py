@@ -71,7 +71,7 @@ class Joining:
             metrics.JOINS.labels("blocks").inc()
             batches = self._by_blocks(part, join, watch)
         else:
-            moved = replace(join, handed_over=True, fewest_right_rows=2**62)
+            moved = replace(join, handed_over=True)
             jobs = (replace(task, work=replace(job, join=moved)),)
             yield from self.hand_over(replace(task, work=Gather(jobs, ((part, 0),))), watch)
             return
@@ -80,7 +80,7 @@ class Joining:
     def _broadcast(self, join: Join, watch: Watch) -> _Broadcast:
         if join.right is None:
             return _Broadcast(rows=_one_batch(pa.ipc.open_stream(join.table).read_all()))
-        if join.fewest_right_rows > self.most_rows:
+        if join.handed_over or join.fewest_right_rows > self.most_rows:
             return _Broadcast()
         name = self.lease, digest(pack(join.right))
         with _broadcasts_lock:

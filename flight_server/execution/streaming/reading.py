@@ -29,7 +29,7 @@ from flight_server.execution.streaming.pacing import Pace
 from flight_server.execution.streaming.watch import Watch
 from flight_server.execution.tickets import Kept, Terms, Ticket, pack, unpack
 from flight_server.operators.duck import Database, shared_database
-from flight_server.operators.slicing import sendable
+from flight_server.operators.slicing import after_rows, sendable
 from flight_server.operators.steps import Bench
 from flight_server.planning.tasks import Job, Part, Task
 from flight_server.sources.snapshot import Batches
@@ -63,15 +63,13 @@ class Resume:
         return cls(snapshot, int(rows))
 
     def rest_of(self, batches: Batches) -> Batches:
-        left = self.rows
-        for batch in batches:
-            yield batch.slice(min(left, batch.num_rows)) if left else batch
-            left = max(0, left - batch.num_rows)
-        if left:
-            raise InvalidRequest(
-                f"The header {RESUME_HEADER} counts {self.rows:,} rows, but the stream has only "
-                f"{self.rows - left:,}; count those of this ticket alone."
-            )
+        return after_rows(batches, self.rows, self._too_few)
+
+    def _too_few(self, found: int) -> InvalidRequest:
+        return InvalidRequest(
+            f"The header {RESUME_HEADER} counts {self.rows:,} rows, but the stream has only "
+            f"{found:,}; count those of this ticket alone."
+        )
 
 
 class Reading:
@@ -111,6 +109,7 @@ class Reading:
     def _redeem(
         self, ticket: Ticket, sealed: bytes, resume: Resume | None, forwarded: bool, watch: Watch
     ) -> Rows:
+        """By the first way that is open: files, a gathering, a pin here, its holder, or a newer snapshot."""
         terms, part = ticket.terms, ticket.part
         if time.time() >= terms.deadline:
             raise SnapshotLost("The ticket is older than the server's --lease-max; plan the read again.")

@@ -122,7 +122,8 @@ class Round:
         for group, alike in enumerate(self._recipe.outline.groups):
             for index in alike.indexes:
                 copies = ((shard, copy) for shard in index.shards for copy in shard.copies)
-                for shard, copy in () if index.reads_blocked or index.withheld else copies:
+                is_off_disk = index.reads_blocked or index.withheld or index.foreign_format
+                for shard, copy in () if is_off_disk else copies:
                     if copy.node in nodes and copy.commit is not None:
                         folder = disk.folder(copy.commit.folder)
                         demand = self._shop.accelerator.demand(folder, index.definition)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -17,8 +18,9 @@ from flight_server.cluster.connection import Connection, Refusal, Unreachable
 from flight_server.cluster.write_targets import WriteTarget, find_target
 from flight_server.execution.writing import metrics
 from flight_server.execution.writing.ledger import Ledger
-from flight_server.operators.write.text import bytes_of
+from flight_server.execution.writing.retry_log import error_cause, log_retry, rejection_cause
 from shardflight.errors import DataError, PermissionDenied, Unavailable
+from shardflight.files.text_columns import bytes_of
 from shardflight.write_protocol import PASSING_STATUSES, RowError, WriteRequest
 
 Positions = NDArray[np.int64]
@@ -94,6 +96,8 @@ class Delivery:
         # Rows that an attempt may have applied without saying so.
         self._doubtful = np.zeros(len(rows), bool)
         self._failures: dict[int, tuple[int, str]] = {}
+        # How many rows of the latest attempt are to be retried for each cause.
+        self._causes: Counter[str] = Counter()
 
     def run(self) -> list[RowError]:
         for wave in self._waves():
@@ -122,6 +126,7 @@ class Delivery:
         ledger = self._channel.ledger
         attempt = 0
         while not ledger.stopped.is_set():
+            self._causes.clear()
             passing = self._attempt(positions)
             if len(passing) < len(positions):
                 self._patience.restore()
@@ -132,6 +137,8 @@ class Delivery:
                 return
             positions = self._with_later_writes(positions, list(passing))
             metrics.RETRIED_ROWS.inc(len(positions))
+            for cause, rows in self._causes.items() if not ledger.stopped.is_set() else ():
+                log_retry(self._target.name, cause, rows)
             attempt += 1
             ledger.stopped.wait(pause)
         self._fail(positions, 503, f"The write stopped before this row. {ledger.cause}")
@@ -149,6 +156,7 @@ class Delivery:
                 self._doubtful[positions] = True
             if isinstance(error, Refusal) and _is_block(error.error_type, error.status):
                 self._channel.ledger.stop(error)
+            self._causes[error_cause(error)] += len(positions)
             return dict.fromkeys(positions.tolist(), (status, str(error)))
         except Refusal as error:
             # The cluster refuses a whole request for its size, or for one update that it cannot parse.
@@ -186,6 +194,7 @@ class Delivery:
             elif status in PASSING_STATUSES or kind in _PASSING_KINDS:
                 passing[at] = (status if status in PASSING_STATUSES else 503, f"{reason}.")
                 self._doubtful[at] |= status != 429
+                self._causes[rejection_cause(status, kind)] += 1
             else:
                 self._failures[at] = (status, f"{reason}.")
                 self._doubtful[at] &= status == 409

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from flight_server.cluster.routing import routing_hash
 from flight_server.cluster.write_targets import WriteTarget
 from flight_server.execution.writing.delivery import Channel, Delivery, Patience
-from flight_server.operators.write.text import offsets_of
 from shardflight.errors import ShardflightError
+from shardflight.files.text_columns import offsets_of
 
 logger = logging.getLogger(__name__)
 

@@ -72,7 +72,7 @@ class Targets:
             return target
         if request.op in ("update", "delete"):
             raise NotFound(f"There is no index, alias or data stream named {name!r} to {request.op} rows in.")
-        if isinstance(self._definitions.last_known(name, 0), MaterializedView | ExternalCollection):
+        if isinstance(self._definitions.last_known(name), MaterializedView | ExternalCollection):
             raise InvalidRequest(
                 f"{name!r} is a view or a collection, which an index would hide; write to another name."
             )

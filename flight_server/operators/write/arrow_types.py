@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from decimal import Decimal
+
 import pyarrow as pa
+import pyarrow.compute as pc
 
 JSON, GEOMETRY, UUID, BOOL8 = "arrow.json", "geoarrow.wkb", "arrow.uuid", "arrow.bool8"
 
@@ -33,8 +36,19 @@ def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, lists) and not pa.types.is_map(kind)
 
 
-def decimal_field_type(kind: pa.DataType) -> str:
-    """The narrowest field type that keeps every digit."""
+def decimal_field_type(values: pa.Array) -> str:
+    """The narrowest field type that keeps every digit. Engines give any sum of integers 38 digits."""
+    kind = values.type
     if kind.scale <= 0 and kind.precision - kind.scale <= 18:
         return "long"
+    if kind.scale == 0 and not beyond_long(values).true_count:
+        return "long"
     return "double" if kind.precision <= 15 else "keyword"
+
+
+def beyond_long(values: pa.Array) -> pa.Array:
+    """Which decimals of scale 0 need over 64 bits."""
+    if values.type.precision <= 18:
+        return pa.repeat(False, len(values))
+    least, most = (pa.scalar(Decimal(end), values.type) for end in (-(2**63), 2**63 - 1))
+    return pc.or_(pc.less(values, least), pc.greater(values, most))

@@ -15,16 +15,9 @@ from flight_server.operators.write.arrow_types import UUID, is_bytes, is_text, u
 from flight_server.operators.write.dates import decimal_text
 from flight_server.operators.write.json_values import JsonEncoder, Place, decoded
 from flight_server.operators.write.mapping import check_names, define_index
-from flight_server.operators.write.text import (
-    TEXT,
-    concat,
-    escape,
-    keep,
-    literal,
-    to_uuid,
-    where,
-)
+from flight_server.operators.write.text import where
 from shardflight.errors import InvalidRequest, suggest
+from shardflight.files.text_columns import TEXT, concat, escape, keep, literal, to_uuid
 from shardflight.write_protocol import METADATA_COLUMNS, WriteRequest, empty_batch, generated_ids
 
 MAX_ID_BYTES = 512

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flight_server.operators.write.text import TEXT, bytes_of, concat, fixed_width, keep, literal
+from shardflight.files.text_columns import TEXT, bytes_of, concat, fixed_width, keep, literal
 
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 

@@ -19,6 +19,7 @@ from flight_server.operators.write.arrow_types import (
     GEOMETRY,
     JSON,
     UUID,
+    beyond_long,
     decimal_field_type,
     is_bytes,
     is_list,
@@ -26,20 +27,21 @@ from flight_server.operators.write.arrow_types import (
     unwrap,
 )
 from flight_server.operators.write.dates import decimal_text, encode_dates
-from flight_server.operators.write.text import (
+from flight_server.operators.write.text import to_numbers, where
+from shardflight.files.text_columns import (
     TEXT,
     bytes_of,
+    comma_lists,
     concat,
     escape,
     keep,
     literal,
     to_base64,
-    to_numbers,
     to_uuid,
-    where,
 )
 
 _NUMERIC_FIELDS = {"long", "integer", "unsigned_long", "double", "float", "scaled_float"}
+_BEYOND_LONG = "does not fit a long; cast the column to string or double, and write it to a new index"
 _PAST_A_POLE = (
     "has a latitude far beyond 90, where no spatial query would find it. Write longitude first; if it is in "
     "another CRS, convert it with to_crs"
@@ -127,8 +129,7 @@ class JsonEncoder:
         if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             return "", encode_dates(values, place.mapping.get("format"))
         if pa.types.is_decimal(kind):
-            numeric = decimal_field_type(kind) != "keyword" or place.mapping.get("type") in _NUMERIC_FIELDS
-            return "" if numeric else '"', decimal_text(values)
+            return self._decimals(values, place)
         if pa.types.is_struct(kind):
             objects = concat(*self.object_parts(list(kind), values.flatten(), place), skip_nulls=True)
             return "", keep(objects, values.is_valid())
@@ -140,6 +141,16 @@ class JsonEncoder:
             return "", values.view(pa.int64()).cast(TEXT)
         return '"' if pa.types.is_time(kind) else "", values.cast(kind).cast(TEXT)
 
+    def _decimals(self, values: pa.Array, place: Place) -> tuple[str, pa.Array]:
+        mapped = place.mapping.get("type")
+        if mapped == "long" and values.type.scale == 0:
+            # Under ignore_malformed the cluster would take the row, and the value would read as null.
+            self._fail(place, beyond_long(values), _BEYOND_LONG)
+        numeric = mapped in _NUMERIC_FIELDS or (
+            mapped != "keyword" and decimal_field_type(values) != "keyword"
+        )
+        return "" if numeric else '"', decimal_text(values)
+
     def _floats(self, values: pa.Array, place: Place) -> pa.Array:
         if pa.types.is_float16(values.type):
             values = values.cast(pa.float32())
@@ -150,7 +161,7 @@ class JsonEncoder:
         lengths = np.asarray(pc.list_value_length(values).fill_null(0))
         inner = replace(place, rows=np.repeat(place.rows, lengths))
         items = self.value(values.type.value_field, values.flatten(), inner)
-        return concat("[", _grouped(items.fill_null("null"), lengths, values), "]")
+        return concat("[", comma_lists(items.fill_null("null"), lengths, values), "]")
 
     def _map(self, values: pa.Array, place: Place) -> pa.Array:
         kind = values.type
@@ -161,7 +172,7 @@ class JsonEncoder:
         names = self.value(kind.key_field, keys, inner).fill_null("null")
         names = pc.if_else(pc.starts_with(names, '"'), names, concat('"', escape(names), '"'))
         members = concat(names, ":", self.value(kind.item_field, items, inner).fill_null("null"))
-        return concat("{", _grouped(members, lengths, values), "}")
+        return concat("{", comma_lists(members, lengths, values), "}")
 
     def _geometry(self, values: pa.Array, place: Place) -> pa.Array:
         shapes = shapely.from_wkb(values.to_numpy(zero_copy_only=False), on_invalid="ignore")
@@ -192,9 +203,3 @@ def decoded(values: pa.Array) -> pa.Array:
     if isinstance(values, pa.RunEndEncodedArray):
         return decoded(pc.run_end_decode(values))
     return values
-
-
-def _grouped(items: pa.Array, lengths: NDArray[np.int64], owners: pa.Array) -> pa.Array:
-    offsets = np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
-    lists = pa.LargeListArray.from_arrays(offsets, items, mask=owners.is_null())
-    return pc.binary_join(lists, literal(","))

@@ -149,7 +149,7 @@ def _leaf_type(extension: str, kind: pa.DataType, values: pa.Array) -> str | Non
     if is_bytes(kind):
         return "geo_shape" if extension == GEOMETRY else "binary"
     if pa.types.is_decimal(kind):
-        return decimal_field_type(kind)
+        return decimal_field_type(decoded(values))
     if pa.types.is_timestamp(kind):
         return "date_nanos" if _wants_nanos(decoded(values)) else "date"
     if pa.types.is_date(kind):

@@ -168,7 +168,7 @@ def notes(counts: Json, listing: Listing) -> Iterator[str]:
     if skipped := counts["row_groups"] - counts["row_groups_read"]:
         yield f"{skipped:,} of {counts['row_groups']:,} row groups cannot match, and are skipped."
     if listing.hidden:
-        yield f"{listing.hidden:,} files whose names start with '_' or '.' are left out."
+        yield f"{listing.hidden:,} hidden or unfinished files are left out, like those named '_*' or '.*'."
 
 
 def warnings(

@@ -65,7 +65,10 @@ def is_mirrored(column: Column) -> bool:
 def is_on_grid(column: Column, values: Values) -> bool:
     """Whether doc values can stand in for the column, but for Lucene's grid."""
     plain = column.kind is Kind.POINT and column.origin is Origin.SOURCE and not column.is_list
-    return plain and values == "exact" and is_mirrored(column) and column.mapped.doc_values
+    if not (plain and values == "exact" and is_mirrored(column)):
+        return False
+    # A point near an edge is fetched again, by its _seq_no.
+    return column.mapped.doc_values and not column.mapped.seq_nos_repeat
 
 
 def boxes_around(x: float, y: float, metres: float) -> Floats:

@@ -73,7 +73,11 @@ def check_geometry_field(path: str, mappings: Sequence[IndexMapping]) -> None:
             name for each in mappings for name, field in each.by_path.items() if field.kind in GEOMETRIES
         ]
         kind = others[0].mapped_type if others else "metadata"
-        raise InvalidRequest(f"{path!r} is {kind}, not a geo_point or a geo_shape.{suggest(path, known)}")
+        raise InvalidRequest(
+            f"{path!r} is {kind}, not a geo_point or a geo_shape. Map it as one in a new index (`create`, or "
+            "load's --create), or make a point of two numbers in SQL: ST_Point(lon, lat)."
+            f"{suggest(path, known)}"
+        )
 
 
 def narrow_spatial(node: Node, columns: Mapping[str, Column], negated: bool) -> Narrowing | None:

@@ -115,6 +115,11 @@ class _JoinedScan(Scan):
         return schema.field(output.column).with_name(output.name)
 
 
+def documents_in(side: Pinned) -> int:
+    """Before any filter."""
+    return sum(shard.documents or 0 for index in side.scan.outline.target.indexes for shard in index.shards)
+
+
 def _keyed(scan: Scan, group: int, names: Sequence[str], field: str) -> Job:
     job, column = scan.job(group, names), scan.columns[group][field]
     key = Key(column, is_on_grid(column, scan.outline.request.values))
@@ -130,7 +135,7 @@ def _fewest_rows(side: Pinned) -> int:
     outline = side.scan.outline
     if outline.request.query or outline.where.conditions or any(each.alias_filter for each in outline.groups):
         return 0
-    return sum(shard.documents or 0 for index in outline.target.indexes for shard in index.shards)
+    return documents_in(side)
 
 
 def _serialized(table: pa.Table) -> bytes:

@@ -12,7 +12,7 @@ from flight_server.operators.spatial.relations import RELATION_OF_FUNCTION, RELA
 from flight_server.operators.steps import Filter
 from flight_server.planning.external.table import FilesMapping
 from flight_server.planning.results import Pinned, Result
-from flight_server.planning.spatial.joins import Pairing
+from flight_server.planning.spatial.joins import Pairing, documents_in
 from flight_server.planning.sql.parsing import Node, conjuncts, function_name
 from flight_server.planning.sql.references import Resolver, internal_sql, name_parts, paths_in
 from flight_server.planning.sql.search import refuse_stray_searches
@@ -188,7 +188,7 @@ class JoinSelect:
     def result(self, pinned: Sequence[Pinned]) -> Result:
         link, (left, right) = self._link, pinned
         # The side with more documents stays where it lies.
-        exchanged = not link.outer and _documents(right) > _documents(left)
+        exchanged = not link.outer and documents_in(right) > documents_in(left)
         if exchanged:
             pairing = Pairing(
                 right, link.right_field, RELATIONS[link.relation].converse, left, link.left_field
@@ -232,7 +232,3 @@ def _sides(condition: Node) -> set[str]:
 
 def _unsided(node: Node) -> Node:
     return exp.column(node.name[2:], quoted=True) if isinstance(node, exp.Column) else node
-
-
-def _documents(read: Pinned) -> int:
-    return sum(shard.documents or 0 for index in read.scan.outline.target.indexes for shard in index.shards)

@@ -9,9 +9,10 @@ from collections.abc import Mapping, Sequence
 from sqlglot import exp
 
 from flight_server.operators.duck import SqlError
+from flight_server.operators.spatial.functions import MEMBERS
 from flight_server.planning.results import Pinned, Result, gathered, single
-from flight_server.planning.sql.parsing import Node, conjuncts, is_volatile, render
-from flight_server.planning.sql.references import Resolver, name_parts
+from flight_server.planning.sql.parsing import Node, conjuncts, function_name, is_volatile, render
+from flight_server.planning.sql.references import Resolver, name_parts, quoting_hint
 from flight_server.planning.sql.search import refuse_stray_searches
 from flight_server.planning.sql.tables import Read, index_name, schema_of, statement_task
 from flight_server.planning.tasks import Task
@@ -71,8 +72,32 @@ class GeneralSelect:
             names = [path for each in resolvers for path in each.names.paths]
             names += [each.alias for each in self._tree.find_all(exp.Alias)]
             if unknown[1] not in names:
-                return InvalidRequest(f"There is no column {unknown[1][:200]!r}.{suggest(unknown[1], names)}")
+                uses = (each for each in self._tree.find_all(exp.Column) if each.name == unknown[1])
+                hints = suggest(unknown[1], names) + max(map(quoting_hint, uses), default="")
+                return InvalidRequest(f"There is no column {unknown[1][:200]!r}.{hints}")
+        if MEMBERS in str(error) and (misspelled := self._unknown_geometry()) is not None:
+            return misspelled
         return InvalidRequest(f"The SQL is invalid: {error}")
+
+    def _unknown_geometry(self) -> InvalidRequest | None:
+        """Of an unknown argument to a spatial function, DuckDB says only that it cannot tell its type."""
+        defined = {each.alias.lower() for each in self._tree.find_all(exp.Alias)}
+        defined |= {
+            name.name.lower() for each in self._tree.find_all(exp.TableAlias) for name in each.columns
+        }
+        calls = [each for each in self._tree.find_all(exp.Func) if function_name(each).startswith("st_")]
+        for column in (column for call in calls for column in call.find_all(exp.Column)):
+            parts = name_parts(column) or []
+            meant = [each for each in self._resolvers.values() if each.is_named_in(parts)]
+            if not meant and defined.intersection(map(str.lower, parts)):
+                continue
+            inner = parts[1:] if not meant and len(parts) > 1 and parts[0].lower() in self._aliases else parts
+            meant = meant or [*self._resolvers.values()]
+            if parts and meant and not any(each.find(inner) for each in meant):
+                name = ".".join(parts[1:] if len(parts) > 1 and parts[0].lower() in self._aliases else parts)
+                known = [path for each in meant for path in each.names.paths]
+                return InvalidRequest(f"There is no column {name[:200]!r}.{suggest(name, known)}")
+        return None
 
     def _take_conditions(self, table: exp.Table) -> Node | None:
         select = table.parent.parent if isinstance(table.parent, exp.From | exp.Join) else None

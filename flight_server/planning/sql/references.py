@@ -24,10 +24,12 @@ class Resolver:
         self._mappings = mappings
         self._alias = alias.lower()
 
+    def is_named_in(self, parts: Sequence[str]) -> bool:
+        return len(parts) > 1 and parts[0].lower() == self._alias
+
     def find(self, parts: Sequence[str]) -> tuple[str, Sequence[str]] | None:
         """The path that the parts name, and the keys that they go on to name inside its JSON."""
-        qualified = len(parts) > 1 and parts[0].lower() == self._alias
-        for rest in (parts[1:], parts) if qualified else (parts,):
+        for rest in (parts[1:], parts) if self.is_named_in(parts) else (parts,):
             for length in range(len(rest), 0, -1):
                 path = self._path(".".join(rest[:length]))
                 if path is not None and (length == len(rest) or self._holds_json(path)):
@@ -43,7 +45,8 @@ class Resolver:
                 return node
             found = self.find(parts)
             if found is None:
-                raise self.unknown(parts)
+                in_place = node if node.parent else tree  # the copy of the root has no parent
+                raise InvalidRequest(f"{self.unknown(parts)}{quoting_hint(in_place)}")
             reference: Node = exp.column(found[0], quoted=True)
             for key in found[1]:
                 reference = exp.Dot(this=reference, expression=exp.to_identifier(key, quoted=True))
@@ -52,7 +55,7 @@ class Resolver:
         return tree.transform(change)
 
     def unknown(self, parts: Sequence[str]) -> InvalidRequest:
-        name = ".".join(parts[1:] if len(parts) > 1 and parts[0].lower() == self._alias else parts)
+        name = ".".join(parts[1:] if self.is_named_in(parts) else parts)
         return InvalidRequest(f"There is no column {name[:200]!r}.{suggest(name, self.names.paths)}")
 
     def _path(self, name: str) -> str | None:
@@ -73,6 +76,16 @@ class Resolver:
         for path in self.names.paths:
             paths[path.lower()].append(path)
         return paths
+
+
+def quoting_hint(node: Node) -> str:
+    """For an unknown name in double quotes that stands where a value would."""
+    test = node.parent
+    is_value = isinstance(test, exp.Predicate) and node is not test.this
+    if not (is_value and isinstance(node, exp.Column) and not node.table and node.this.args.get("quoted")):
+        return ""
+    text = render(exp.Literal.string(node.name[:200]))
+    return f" Double quotes name a column; text takes single quotes: {text}."
 
 
 def name_parts(node: Node) -> list[str] | None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import msgspec
@@ -12,7 +12,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flight_server.schema.buffers import Mask, Positions, first_bytes
+from flight_server.schema.buffers import Mask, Positions, first_bytes, offsets_and_bytes
 from flight_server.schema.documents import splitting
 
 
@@ -23,6 +23,8 @@ class Cells:
     rows: Positions  # the document that each came from
     # A dotted key "a.b": 1 is handed down as {"b": 1}, a fragment of whatever else `a` holds.
     fragment: Mask
+    # Members that a source took out of these objects, by name. Such an object is its row's only cell.
+    picked: Mapping[str, Cells] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.owners)
@@ -36,12 +38,15 @@ class Cells:
 
     def repeated(self, texts: pa.Array, parents: Positions) -> Cells:
         """Other texts, each in the place of the cell that is its parent."""
-        return Cells(texts, self.owners.take(parents), self.rows.take(parents), self.fragment.take(parents))
+        owners, rows = self.owners.take(parents), self.rows.take(parents)
+        return Cells(texts, owners, rows, self.fragment.take(parents), self.picked)
 
     def where(self, kept: Mask) -> Cells:
         if kept.all():
             return self
-        return Cells(self.texts.filter(kept), self.owners[kept], self.rows[kept], self.fragment[kept])
+        return Cells(
+            self.texts.filter(kept), self.owners[kept], self.rows[kept], self.fragment[kept], self.picked
+        )
 
 
 NO_CELLS = Cells(
@@ -51,6 +56,34 @@ NO_CELLS = Cells(
 
 def members_by_name(objects: Cells, names: Sequence[str]) -> dict[str, Cells]:
     """The cells under each name, whether it was written as a key or as the start of a dotted key."""
+    if not objects.picked:
+        return _split(objects, names)
+    filled = objects.where(np.diff(offsets_and_bytes(objects.texts)[0]) > len("{}"))
+    found = _split(filled, names) if len(filled) else dict.fromkeys(names, NO_CELLS)
+    for name in objects.picked.keys() & names:
+        cells, owners = objects.picked[name], objects.owners
+        if not np.array_equal(cells.rows, objects.rows):
+            owners = owners.take(np.searchsorted(objects.rows, cells.rows))
+        found[name] = in_row_order(replace(cells, owners=owners), found[name])
+    return found
+
+
+def in_row_order(picked: Cells, others: Cells) -> Cells:
+    """No row has cells in both."""
+    if not len(others):
+        return picked
+    rows = np.concatenate([picked.rows, others.rows])
+    order = np.argsort(rows, kind="stable")
+    return Cells(
+        pa.concat_arrays([picked.texts, others.texts]).take(order),
+        np.concatenate([picked.owners, others.owners])[order],
+        rows[order],
+        np.concatenate([picked.fragment, others.fragment])[order],
+        picked.picked,
+    )
+
+
+def _split(objects: Cells, names: Sequence[str]) -> dict[str, Cells]:
     members = splitting.members(objects.texts, names)
     numbers = {name: number for number, name in enumerate(names)}
     split_keys = [key.rstrip(".").partition(".") for key in members.keys]

@@ -12,17 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flight_server.schema.buffers import Mask, Positions, as_mask, holds_byte, patched
-from flight_server.schema.columns import Column, Origin, constant_values
+from flight_server.schema.columns import Column, constant_values
 from flight_server.schema.documents import scalars
 from flight_server.schema.documents.cells import NO_CELLS, Cells, flattened, members_by_name, opened
 from flight_server.schema.documents.leaves import convert_leaves, vectors
-from flight_server.schema.documents.picked import Picked, top_level_names
+from flight_server.schema.documents.picked import Path, Picked, member_paths, path_of
 from flight_server.schema.documents.repair import valid_json, without_lone_surrogates
 from flight_server.schema.kinds import Kind
-from flight_server.schema.mapping import Field
+from flight_server.schema.mapping import SPELLED_OBJECTS, Field
 from flight_server.schema.shaping import as_lists, as_scalars, widened
-
-_Path = tuple[str, ...]
 
 
 @dataclass
@@ -42,11 +40,15 @@ def convert_documents(columns: Sequence[Column], documents: pa.Array | Picked) -
     if not columns:
         return Converted()
     picked = documents if isinstance(documents, Picked) else Picked.nothing_of(documents)
-    paths = [tuple(column.mapped.written_at.split(".")) for column in columns]
-    found = _below(picked.cells(top_level_names(columns)), paths)
+    paths = [path_of(column)[:-1] if column.mapped.spelled_in else path_of(column) for column in columns]
+    found = _below(picked.cells(list(dict.fromkeys(path[0] for path in paths))), paths)
     converted = Converted()
     for column, path in zip(columns, paths, strict=True):
-        converted.arrays[column.path] = _build(column, found[path], picked.size, converted.lists)
+        cells = found[path]
+        if column.mapped.spelled_in:
+            objects, name = _spelled_out(column.mapped.spelled_in, flattened(cells)), path_of(column)[-1:]
+            cells = _gather(objects.where(objects.starting("{")), [name])[name]
+        converted.arrays[column.path] = _build(column, cells, picked.size, converted.lists)
     return converted
 
 
@@ -55,18 +57,18 @@ def source_column(documents: pa.Array) -> pa.Array:
     return pa.ExtensionArray.from_storage(pa.json_(), valid_json(documents) if len(documents) else documents)
 
 
-def _gather(objects: Cells, paths: Collection[_Path]) -> dict[_Path, Cells]:
+def _gather(objects: Cells, paths: Collection[Path]) -> dict[Path, Cells]:
     """The cells at each path below the objects, through any lists on the way."""
     if not len(objects):
         return dict.fromkeys(paths, NO_CELLS)
     return _below(members_by_name(objects, list(dict.fromkeys(path[0] for path in paths))), paths)
 
 
-def _below(members: Mapping[str, Cells], paths: Iterable[_Path]) -> dict[_Path, Cells]:
-    rests: dict[str, set[_Path]] = defaultdict(set)
+def _below(members: Mapping[str, Cells], paths: Iterable[Path]) -> dict[Path, Cells]:
+    rests: dict[str, set[Path]] = defaultdict(set)
     for path in paths:
         rests[path[0]].add(path[1:])
-    found: dict[_Path, Cells] = {}
+    found: dict[Path, Cells] = {}
     for name, cells in members.items():
         found[(name,)] = cells
         if deeper := rests[name] - {()}:
@@ -128,20 +130,13 @@ def _points(field: Field, cells: Cells) -> tuple[Cells, pa.Array]:
 
 def _structs(column: Column, elements: Cells, lists: dict[str, int]) -> tuple[Cells, pa.Array]:
     """One struct for each object. Fragments join the object beside them."""
-    quoted = np.flatnonzero(elements.starting('"'))
-    if len(quoted) and column.mapped.mapped_type in ("join", "ip_range"):
-        distinct = elements.texts.take(quoted).dictionary_encode()
-        spelled = pa.array(
-            [scalars.struct_text(column.mapped, cell) for cell in distinct.dictionary.to_pylist()]
-        )
-        elements = replace(elements, texts=patched(elements.texts, quoted, spelled.take(distinct.indices)))
+    if column.mapped.mapped_type in SPELLED_OBJECTS:
+        elements = _spelled_out(column.mapped.mapped_type, elements)
     begins = _value_starts(elements)
     slots, size = np.cumsum(begins) - 1, int(begins.sum())
     objects = replace(elements, owners=slots).where(elements.starting("{"))
-    depth = column.mapped.path.count(".") + 1
-    read = [child for child in column.children if child.origin is Origin.SOURCE]
-    paths = {child.name: tuple(child.mapped.written_at.split(".")[depth:]) for child in read}
-    found = _gather(objects, paths.values()) if read else {}
+    paths = member_paths(column)
+    found = _gather(objects, paths.values()) if paths else {}
     members = [
         _build(child, found[paths[child.name]], size, lists)
         if child.name in paths
@@ -152,6 +147,16 @@ def _structs(column: Column, elements: Cells, lists: dict[str, int]) -> tuple[Ce
     missing[objects.owners] = False
     structs = pa.StructArray.from_arrays(members, fields=list(column.value_type), mask=pa.array(missing))
     return elements.where(begins), structs
+
+
+def _spelled_out(mapped_type: str, cells: Cells) -> Cells:
+    """Each string replaced by the object that it stands for."""
+    quoted = np.flatnonzero(cells.starting('"'))
+    if not len(quoted):
+        return cells
+    distinct = cells.texts.take(quoted).dictionary_encode()
+    objects = pa.array([scalars.struct_text(mapped_type, cell) for cell in distinct.dictionary.to_pylist()])
+    return replace(cells, texts=patched(cells.texts, quoted, objects.take(distinct.indices)))
 
 
 def _value_starts(cells: Cells) -> Mask:

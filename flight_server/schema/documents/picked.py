@@ -1,7 +1,8 @@
-"""A batch of documents, of which a source may already have split most into their top-level members."""
+"""A batch of documents, of which a source may already have split most into their members."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,20 +10,50 @@ import numpy as np
 import pyarrow as pa
 
 from flight_server.schema.buffers import Positions
-from flight_server.schema.columns import Column
-from flight_server.schema.documents.cells import NO_CELLS, Cells, members_by_name
+from flight_server.schema.columns import Column, Origin
+from flight_server.schema.documents.cells import NO_CELLS, Cells, in_row_order, members_by_name
 from flight_server.schema.documents.repair import minified, valid_unicode
+from flight_server.schema.kinds import Kind
+
+Path = tuple[str, ...]
 
 
-def top_level_names(columns: Iterable[Column]) -> list[str]:
-    return list(dict.fromkeys(column.mapped.written_at.partition(".")[0] for column in columns))
+def path_of(column: Column) -> Path:
+    return tuple(column.mapped.written_at.split("."))
+
+
+def member_paths(struct: Column) -> dict[str, Path]:
+    """For each member that _source holds, where it lies in the struct's object."""
+    depth = struct.mapped.path.count(".") + 1
+    return {each.name: path_of(each)[depth:] for each in struct.children if each.origin is Origin.SOURCE}
+
+
+def paths_to_pick(columns: Iterable[Column]) -> list[Path]:
+    """Each object comes before its members. It has none here if some column needs its whole text."""
+    paths: dict[Path, None] = {}
+    whole: set[Path] = set()
+
+    def visit(column: Column, path: Path) -> None:
+        paths.update(dict.fromkeys(path[: length + 1] for length in range(len(path))))
+        if column.kind is not Kind.OBJECT:
+            whole.add(path)
+            return
+        below = member_paths(column)
+        for child in column.children:
+            if child.name in below:
+                visit(child, path + below[child.name])
+
+    for column in columns:
+        visit(column, path_of(column))
+    return [path for path in paths if whole.isdisjoint(path[:length] for length in range(1, len(path)))]
 
 
 @dataclass(frozen=True)
 class Picked:
     size: int
-    # For each name, its minified texts and their ascending rows.
-    members: Mapping[str, tuple[pa.Array, Positions]]
+    # In the order of `paths_to_pick`: minified texts, and their ascending rows. An object whose members
+    # were picked is left as `{}`.
+    members: Mapping[Path, tuple[pa.Array, Positions]]
     # The documents that are still whole.
     others: pa.Array
     other_rows: Positions
@@ -34,20 +65,12 @@ class Picked:
     def cells(self, names: Sequence[str]) -> dict[str, Cells]:
         found = dict.fromkeys(names, NO_CELLS)
         if len(self.others):
-            found = members_by_name(_cells(minified(self.others), self.other_rows), names)
-        for name, (texts, rows) in self.members.items():
-            found[name] = _in_row_order(_cells(valid_unicode(texts), rows), found[name])
-        return found
+            found = members_by_name(_cells(minified(self.others), self.other_rows, {}), names)
+        inside: dict[Path, dict[str, Cells]] = defaultdict(dict)
+        for path, (texts, rows) in self.members.items():
+            inside[path[:-1]][path[-1]] = _cells(valid_unicode(texts), rows, inside[path])
+        return found | {name: in_row_order(cells, found[name]) for name, cells in inside[()].items()}
 
 
-def _cells(texts: pa.Array, rows: Positions) -> Cells:
-    return Cells(texts, rows, rows, np.zeros(len(rows), np.bool_))
-
-
-def _in_row_order(first: Cells, second: Cells) -> Cells:
-    if not len(second):
-        return first
-    rows = np.concatenate([first.rows, second.rows])
-    order = np.argsort(rows, kind="stable")
-    texts = pa.concat_arrays([first.texts, second.texts]).take(order)
-    return Cells(texts, rows[order], rows[order], np.concatenate([first.fragment, second.fragment])[order])
+def _cells(texts: pa.Array, rows: Positions, picked: Mapping[str, Cells]) -> Cells:
+    return Cells(texts, rows, rows, np.zeros(len(rows), np.bool_), picked)

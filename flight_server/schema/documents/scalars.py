@@ -102,9 +102,9 @@ def binary(cell: str) -> bytes | None:
         return None
 
 
-def struct_text(field: Field, cell: str) -> str:
+def struct_text(mapped_type: str, cell: str) -> str:
     """The object that a join's bare name or an address range's CIDR block stands for."""
-    if field.mapped_type == "join":
+    if mapped_type == "join":
         return f'{{"name":{cell}}}'
     try:
         block = ipaddress.ip_network(str(decode(cell)), strict=False)

@@ -12,8 +12,8 @@ from flight_server.execution.runtime import Runtime
 from flight_server.planning.sql.tables import CATALOG, SCHEMA
 from flight_server.service.flight_sql import abilities
 from flight_server.service.flight_sql.messages import Message
-from flight_server.service.reads import datasets as list_datasets
-from flight_server.service.reads import mapped_schema
+from flight_server.service.listing import datasets as list_datasets
+from flight_server.service.listing import mapped_schema
 
 _Rows = Sequence[Sequence[object]]
 

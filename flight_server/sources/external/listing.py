@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 
 from flight_server.sources.external.keys import Layout, Texts, checked_path, matcher
-from flight_server.sources.external.stores import Entry, Store, is_hidden, side_by_side
+from flight_server.sources.external.lakes import check_no_table
+from flight_server.sources.external.stores import Entry, Store, is_hidden, is_hidden_folder, side_by_side
 from shardflight.collection import ExternalCollection
 from shardflight.errors import InvalidRequest
 
@@ -42,6 +43,7 @@ def list_files(
     prefix = checked_path(definition.prefix, "prefix")
     start = prefix[: prefix.rfind("/") + 1]
     found: list[Entry] = []
+    seen: list[str] = []
     level = [start]
 
     def enter(folder: str) -> tuple[list[Entry], list[str]]:
@@ -54,7 +56,8 @@ def list_files(
         below: list[str] = []
         for files, folders in side_by_side(store, enter, level):
             found += [entry for entry in files if entry.key.startswith(prefix)] if prefix else files
-            below += (folder for folder in folders if folder.startswith(prefix))
+            below += (each for each in folders if each.startswith(prefix) and not is_hidden_folder(each))
+            seen += (*folders, *map(attrgetter("key"), files))
         if len(found) > MAX_FILES:
             raise InvalidRequest(f"The collection has over {MAX_FILES:,} files; narrow it by a 'prefix'.")
         listing.misfits += (folder for folder in below if layout.of_folder(folder) is None)
@@ -66,6 +69,7 @@ def list_files(
     if not found and not listing.pruned_folders:
         store.check_exists()
     _choose(listing, sorted(found, key=attrgetter("key")), store.key_prefix, len(start), definition, layout)
+    check_no_table(listing.entries, seen)
     return listing
 
 

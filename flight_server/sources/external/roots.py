@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 import pyarrow as pa
@@ -98,6 +98,15 @@ class Roots:
         if not (path := "/".join(filter(None, [path.strip("/"), *address.names[len(root.names) :]]))):
             raise InvalidRequest("'uri' names no container; add one to it.")
         return RemoteStore(system, path)
+
+    def widest(self, uri: str) -> tuple[Store, str]:
+        """The highest folder around the address that a root allows, and the path from there to it."""
+        address = outer = _Address.parse(uri, "'uri'")
+        # Without an `@`, Azure has the container as the first name.
+        fewest = int(address.scheme == "abfs" and "@" not in address.place)
+        while len(outer.names) > fewest and self.covers(str(above := replace(outer, names=outer.names[:-1]))):
+            outer = above
+        return self.store(str(outer)), "".join(f"{name}/" for name in address.names[len(outer.names) :])
 
     def _is_allowed(self, real: str) -> bool:
         return f"{real}/".startswith(tuple(self._folders))

@@ -6,8 +6,10 @@ import os
 import re
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
 import msgspec
@@ -28,6 +30,7 @@ _PATIENCE_SECONDS = 5
 # Stores tell the time of a write in seconds, so the same time may yet be given to another version.
 _YOUNG_SECONDS = 3
 _MOST_TAGGED = 512
+_HIDDEN_ENDS = ("_$folder$", "._COPYING_")
 _DENIED = re.compile(
     r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES|PERMISSION_DENIED|UNAUTHENTICATED|Authoriz"
 )
@@ -69,7 +72,11 @@ def side_by_side(store: Store, work: Callable[[_T], _R], items: Iterable[_T]) ->
 
 def is_hidden(name: str) -> bool:
     """As the markers, checksums and unfinished output of Spark and its kin are."""
-    return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith("_$folder$")
+    return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith(_HIDDEN_ENDS)
+
+
+def is_hidden_folder(folder: str) -> bool:
+    return is_hidden(folder[:-1].rpartition("/")[2])
 
 
 def _changed(entry: Entry, how: str) -> SnapshotLost:
@@ -92,7 +99,8 @@ class LocalStore:
         while waiting:
             folder = waiting.pop()
             try:
-                (waiting if recursive else left).extend(self._scan(folder, files))
+                for below in self._scan(folder, files):
+                    (waiting if recursive and not is_hidden_folder(below) else left).append(below)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError as error:
@@ -137,7 +145,7 @@ class LocalStore:
                 if not key.isascii() and key != (shown := key.encode(errors="replace").decode()):
                     raise InvalidRequest(f"{shown}: its name is not UTF-8; rename it.")
                 if child.is_dir():
-                    if not is_hidden(child.name) and not (child.is_symlink() and self._loops(key)):
+                    if is_hidden(child.name) or not (child.is_symlink() and self._loops(key)):
                         yield f"{key}/"
                 elif child.is_symlink() and not (
                     os.path.exists(child) and self._is_allowed(os.path.realpath(child))
@@ -172,16 +180,29 @@ class RemoteStore:
         self._system = system
         self._path = f"{path}/"
         self._bucket, _, self.key_prefix = self._path.partition("/")
+        # Without a hierarchical namespace, pyarrow's walk through Azure never ends where there is an `a//`.
+        self._may_circle = system.type_name == "abfs"
 
     def listed(self, folder: str, recursive: bool) -> tuple[list[Entry], list[str]]:
+        if _has_empty_name(folder):
+            if self._may_circle:
+                raise _unnamed(folder)
+            # pyarrow takes `a//` for `a/`, and shows what is in it only among all that is below `a/`.
+            above = f"/{folder}".partition("//")[0][1:]
+            files, _ = self.listed(above and f"{above}/", recursive=True)
+            return [entry for entry in files if entry.key.startswith(folder)], []
         # One level of GCS shows only the folders that have a marker, and most writers leave none.
-        recursive = recursive or self._system.type_name == "gcs"
+        recursive = (recursive and not self._may_circle) or self._system.type_name == "gcs"
         selector = fs.FileSelector((self._path + folder)[:-1], allow_not_found=True, recursive=recursive)
         found = _retried(f"The folder {folder or self._path!r}", lambda: self._system.get_file_info(selector))
+        if self._may_circle and any(info.mtime_ns for info in found if not info.is_file):
+            self._may_circle = False  # only the folders of such a namespace have times
         skipped = len(self._path)
         files = [Entry(info.path[skipped:], info.size, _seconds(info)) for info in found if info.is_file]
-        folders = () if recursive else (info for info in found if not info.is_file)
-        return files, [f"{info.path[skipped:]}/" for info in folders if not is_hidden(info.base_name)]
+        below = [] if recursive else [f"{info.path}/"[skipped:] for info in found if not info.is_file]
+        # A folder that seems to hold itself holds one with no name.
+        folders = [each + "/" * (each == folder) for each in below]
+        return _without_markers(files, folders), folders
 
     def check_exists(self) -> None:
         found = _retried(self._bucket, lambda: self._system.get_file_info([self._bucket, self._path[:-1]]))
@@ -191,6 +212,9 @@ class RemoteStore:
             raise InvalidRequest("'uri' names a file; give its folder, and its name in 'include'.")
 
     def pinned(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        for entry in entries:
+            if _has_empty_name(entry.key):
+                raise _unnamed(entry.key)
         since = time.time() - _YOUNG_SECONDS
         young = [entry for entry in entries if entry.stamp >= since][:_MOST_TAGGED]
         tagged = dict(zip(young, side_by_side(self, self._tagged, young), strict=True))
@@ -203,7 +227,9 @@ class RemoteStore:
             # Opened with its size, the file is not asked for it.
             source = ds.IpcFileFormat().make_fragment(path, self._system, file_size=entry.size)
             try:
-                with source.open() as file:
+                with _still_open(), source.open() as file:
+                    if self._system.type_name == "gcs":
+                        _check_served_as_stored(entry, file.metadata())
                     parts = [file.read_at(end - start, start) for start, end in ranges]
             except OSError as error:
                 if not _UNREACHABLE.search(str(error)):
@@ -230,13 +256,56 @@ class RemoteStore:
 
     def _tag(self, entry: Entry) -> str:
         try:
-            with self._system.open_input_file(self._path + entry.key) as file:
+            with _still_open(), self._system.open_input_file(self._path + entry.key) as file:
                 if file.size() != entry.size:
                     raise _changed(entry, "changed")
                 details = {name.lower(): value for name, value in file.metadata().items()}
         except FileNotFoundError:
             raise _changed(entry, "vanished") from None
         return str(details.get("etag", b"").decode())
+
+
+def _has_empty_name(key: str) -> bool:
+    return "//" in key or key.startswith("/")
+
+
+def _unnamed(key: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"{key}: a folder in its path has no name, so it cannot be read; rename it, or narrow the 'prefix'."
+    )
+
+
+def _without_markers(files: list[Entry], folders: list[str]) -> list[Entry]:
+    """Hadoop marks a folder in Azure with an empty object of the same name, and so do some mounts."""
+    if not (empty := {f"{entry.key}/" for entry in files if not entry.size}):
+        return files
+    paths = sorted([*folders, *(entry.key for entry in files)])
+    markers = {
+        each[:-1]
+        for each in empty
+        if (at := bisect_left(paths, each)) < len(paths) and paths[at].startswith(each)
+    }
+    return [entry for entry in files if entry.key not in markers]
+
+
+def _check_served_as_stored(entry: Entry, details: Mapping[str, bytes]) -> None:
+    """Otherwise GCS ignores a range, and the start of the inflated text would pass for the whole file."""
+    if details["Content-Encoding"].lower() == b"gzip" and b"no-transform" not in details["Cache-Control"]:
+        raise InvalidRequest(
+            f"{entry.key}: GCS serves no ranges of it, as its Content-Encoding is gzip; clear that, and end "
+            "its name in .gz."
+        )
+
+
+@contextmanager
+def _still_open() -> Iterator[None]:
+    """pyarrow asks GCS for an object to tell whether it is open, and calls it closed if that fails."""
+    try:
+        yield
+    except ValueError as error:
+        if "closed file" not in str(error):
+            raise
+        raise OSError("the object could not be fetched") from None
 
 
 def _seconds(info: fs.FileInfo) -> int:

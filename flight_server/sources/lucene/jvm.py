@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -23,6 +24,9 @@ from flight_server.telemetry import metrics
 from shardflight.errors import Unavailable
 
 _T = TypeVar("_T")
+
+# Looking terms up in large dictionaries is bound by misses of the page table.
+_HUGE_PAGES = ["-XX:+UseTransparentHugePages"] if sys.platform == "linux" else []
 
 
 class KernelError(Unavailable):
@@ -57,7 +61,9 @@ def writable_view(buffer: pa.Buffer) -> Any:
 class Kernel:
     """Java objects are touched only from `workers` and from `call`: the JVM never forgets a thread."""
 
-    def __init__(self, installation: Installation, state_dir: Path, heap_mib: int, workers: Workers) -> None:
+    def __init__(
+        self, installation: Installation, state_dir: Path, options: Sequence[str], workers: Workers
+    ) -> None:
         self.installation = installation
         self.workers = workers
         self._control = Workers(4, "kernel")
@@ -68,11 +74,11 @@ class Kernel:
         jpype.config.destroy_jvm = False
         jpype.startJVM(
             "-Xrs",  # signals are Python's
-            f"-Xmx{heap_mib}m",
             "-Xms64m",
             "-Xmn32m",
             "-XX:+UseSerialGC",
             "-XX:-UsePerfData",
+            *_HUGE_PAGES,
             f"-XX:ErrorFile={state_dir}/jvm-crash-%p.log",
             "--enable-native-access=ALL-UNNAMED",
             f"-Djava.locale.providers={installation.locale_providers}",
@@ -80,12 +86,15 @@ class Kernel:
             "-Dlog4j2.level=OFF",
             "-Dlog4j2.disable.jmx=true",
             "-Dorg.apache.lucene.store.defaultReadAdvice=normal",
+            *options,
             jvmpath=str(installation.jvm_library),
             classpath=[str(path) for path in class_path],
             interrupt=False,
         )
         self.Snapshot = jpype.JClass("shardflight.Snapshot")
         self.Selection = jpype.JClass("shardflight.Selection")
+        self.Pile = jpype.JClass("shardflight.Pile")
+        self.Wants = jpype.JClass("shardflight.Wants")
         jpype.JClass("org.apache.lucene.codecs.Codec").availableCodecs()
         runtime = jpype.JClass("java.lang.Runtime").getRuntime()
         metrics.JVM_HEAP.labels("used").set_function(

@@ -1,4 +1,4 @@
-"""One segment's rows as Arrow batches."""
+"""The kernel's rows as Arrow batches."""
 
 from __future__ import annotations
 
@@ -10,16 +10,19 @@ import numpy as np
 import pyarrow as pa
 
 from flight_server.schema.buffers import Positions, spread
-from flight_server.schema.documents.picked import Picked, top_level_names
+from flight_server.schema.columns import Column, Origin
+from flight_server.schema.documents.picked import Path, Picked
 from flight_server.schema.kinds import TEXTS, Kind
 from flight_server.sources.accelerated.segments import Piece
 from flight_server.sources.fetches import Fetches
 from flight_server.sources.lucene.decoding import RawColumn, padded_size, raw_columns
-from flight_server.sources.lucene.jvm import writable_view
+from flight_server.sources.lucene.jvm import Kernel, writable_view
 from flight_server.sources.snapshot import BATCH_BYTES
 
 _NUMERIC_METADATA = ("_seq_no", "_primary_term", "_version")
 _FIRST_ROWS = 16_384
+# A row takes thirty times as long from _source, and a reader is waiting for the first batch.
+_FIRST_DOCUMENTS = 1024
 _MOST_ROWS = 262_144
 _READ_BYTES = 2 * BATCH_BYTES
 # Nulls take room too: this bounds a batch of very many sparse columns.
@@ -29,52 +32,74 @@ _MOST_CELLS = 4_000_000
 class BatchSizer:
     """Learns from each batch how many rows make one of the wanted size."""
 
-    def __init__(self, leaf_columns: int, enough: int | None) -> None:
-        self._most = max(256, min(_MOST_ROWS, _MOST_CELLS // max(1, leaf_columns)))
+    def __init__(self, columns: Sequence[Column], enough: int | None) -> None:
+        leaves = [leaf for column in columns for leaf in column.walk()]
+        first = _FIRST_DOCUMENTS if any(leaf.origin is Origin.SOURCE for leaf in leaves) else _FIRST_ROWS
+        self._most = max(256, min(_MOST_ROWS, _MOST_CELLS // max(1, len(leaves))))
         # Each column has a fixed cost for a batch, so a wide table is read in larger ones and split later.
-        self._bytes = BATCH_BYTES * min(8, 1 + leaf_columns // 64) * 0.9
-        self.rows = min(self._most, _FIRST_ROWS if enough is None else max(1, enough))
+        self._bytes = BATCH_BYTES * min(8, 1 + len(leaves) // 64) * 0.9
+        self.rows = min(self._most, first if enough is None else max(1, enough))
 
     def note(self, rows: int, size: int) -> None:
         fitting = int(self._bytes * rows / max(1, size))
         self.rows = max(1, min(self._most, fitting, self.rows * 16))
 
 
-def segment_pieces(
-    scan: Any, fetches: Fetches, sizer: BatchSizer, id_of: Callable[[int], str]
-) -> Iterator[Piece]:
-    """`scan` is the kernel's SegmentScan, and `id_of` takes a document number.
+class Pieces:
+    """Reads segments one after another. The last few rows of one wait for those of the next.
 
+    They wait in the calling thread's scratch space, so a caller yields nothing else before it takes `rest`.
     A piece must hold no Java object: one let go on a thread that the JVM does not know is never freed.
     """
-    numeric = [name for name in _NUMERIC_METADATA if name in fetches.metadata]
-    _ask_for(scan, fetches, numeric)
-    members = [] if "_source" in fetches.metadata else top_level_names(fetches.source)
-    if members:
-        scan.pickMembers(members)
-    while True:
-        size, *sizes = np.asarray(scan.next(sizer.rows, _READ_BYTES)).tolist()
-        if not size:
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        sizer: BatchSizer,
+        id_of: Callable[[int], str],
+        deriver: Callable[[], Any] | None,
+    ) -> None:
+        """`id_of` takes a document number. `deriver` gives the index's model, if _source must be rebuilt."""
+        self._kernel = kernel
+        self._pile = kernel.Pile()
+        self._sizer = sizer
+        self._id_of = id_of
+        self._deriver = deriver
+        self._fetches: Fetches | None = None
+        self._wants: Any = None
+
+    def of(self, scan: Any, fetches: Fetches) -> Iterator[Piece]:
+        """`scan` is the kernel's SegmentScan. Documents are numbered through the whole shard."""
+        if fetches != self._fetches:
+            yield from self.rest()
+            self._fetches, self._wants = fetches, _wants(self._kernel, fetches)
+            if self._deriver is not None and fetches.needs_source:
+                self._wants.deriveSource(self._deriver())
+        scan.askFor(self._wants)
+        while self._pile.add(scan, self._sizer.rows, _READ_BYTES):
+            yield from self.rest()
+
+    def rest(self) -> Iterator[Piece]:
+        size, *sizes = np.asarray(self._pile.sizes()).tolist()
+        if not size or (fetches := self._fetches) is None:
             return
         buffer = pa.allocate_buffer(padded_size([*sizes, 4 * size]))
-        scan.copyTo(writable_view(buffer))
+        self._pile.moveTo(writable_view(buffer))
         documents = np.frombuffer(buffer, np.int32, size, padded_size(sizes))
         # Members shrink as they become columns, and each conversion has a fixed cost.
-        picked_bytes = sum(sizes[len(sizes) - 6 * len(members) :])
-        sizer.note(size, sum(sizes) - picked_bytes * 2 // 3)
-        raw = raw_columns(buffer, sizes)
-        yield Piece(documents, partial(_batch, fetches, numeric, members, raw, documents, id_of))
+        picked_bytes = sum(sizes[len(sizes) - 6 * len(fetches.members) :])
+        self._sizer.note(size, sum(sizes) - picked_bytes * 2 // 3)
+        yield Piece(documents, partial(_batch, fetches, raw_columns(buffer, sizes), documents, self._id_of))
+
+
+def _numeric(fetches: Fetches) -> list[str]:
+    return [name for name in _NUMERIC_METADATA if name in fetches.metadata]
 
 
 def _batch(
-    fetches: Fetches,
-    numeric: Sequence[str],
-    members: Sequence[str],
-    columns: Iterable[RawColumn],
-    numbers: Positions,
-    id_of: Callable[[int], str],
+    fetches: Fetches, columns: Iterable[RawColumn], numbers: Positions, id_of: Callable[[int], str]
 ) -> pa.RecordBatch:
-    size = len(numbers)
+    size, numeric, members = len(numbers), _numeric(fetches), fetches.members
     documents, ids, routings, stored, scores, *rest = columns
     rest, picked = rest[: len(rest) - 2 * len(members)], rest[len(rest) - 2 * len(members) :]
     metadata = {name: pa.array(raw.numbers()) for name, raw in zip(numeric, rest, strict=False)}
@@ -98,24 +123,27 @@ def _batch(
     )
 
 
-def _ask_for(scan: Any, fetches: Fetches, numeric: Sequence[str]) -> None:
-    scan.wantStored(fetches.needs_source, "_id" in fetches.metadata, "_routing" in fetches.metadata)
+def _wants(kernel: Kernel, fetches: Fetches) -> Any:
+    wants = kernel.Wants(fetches.needs_source, "_id" in fetches.metadata, "_routing" in fetches.metadata)
     for column in fetches.stored:
-        scan.wantStoredField(column.mapped.path, column.mapped.mapped_type == "binary")
-    for name in numeric:
-        scan.addNumbers(name)
+        wants.addStoredField(column.mapped.path, column.mapped.mapped_type == "binary")
+    for name in _numeric(fetches):
+        wants.addNumbers(name)
     for field in (column.mapped for column in fetches.doc_values):
         if field.kind in TEXTS:
-            scan.addTerms(field.path, field.kind is Kind.IP)
+            wants.addTerms(field.path, field.kind is Kind.IP)
         elif field.kind is Kind.VECTOR:
-            scan.addVectors(field.path)
+            wants.addVectors(field.path)
         else:
-            scan.addNumbers(field.path)
+            wants.addNumbers(field.path)
+    if fetches.members:
+        wants.pickMembers([".".join(path) for path in fetches.members])
+    return wants
 
 
-def _picked(names: Sequence[str], columns: Sequence[RawColumn], others: RawColumn, size: int) -> Picked:
-    pairs = zip(names, columns[::2], columns[1::2], strict=True)
-    members = {name: (texts.texts(), rows.numbers()) for name, texts, rows in pairs if rows.fixed.size}
+def _picked(paths: Sequence[Path], columns: Sequence[RawColumn], others: RawColumn, size: int) -> Picked:
+    pairs = zip(paths, columns[::2], columns[1::2], strict=True)
+    members = {path: (texts.texts(), rows.numbers()) for path, texts, rows in pairs if rows.fixed.size}
     rows = np.arange(size) if others.offsets is None else np.flatnonzero(np.diff(others.offsets))
     return Picked(size, members, others.texts(), rows)
 

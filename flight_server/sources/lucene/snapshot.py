@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import jpype
@@ -18,11 +19,11 @@ from flight_server.schema.kinds import Kind
 from flight_server.sources.accelerated.aids import Aids, PinnedFiles
 from flight_server.sources.accelerated.segments import Finish, Piece, Segment
 from flight_server.sources.accelerated.skipping import BLOCK, SKIPPING
-from flight_server.sources.fetches import Fetches
 from flight_server.sources.lists import SAMPLE_BYTES, SAMPLE_DOCUMENTS, Witness
 from flight_server.sources.lucene.jvm import KernelError, java_errors
+from flight_server.sources.lucene.origins import Origins, derives_source, is_quick
 from flight_server.sources.lucene.readers import Reader, Readers
-from flight_server.sources.lucene.scan import BatchSizer, segment_pieces
+from flight_server.sources.lucene.scan import BatchSizer, Pieces
 from flight_server.sources.snapshot import Batches, Selection
 from flight_server.telemetry import metrics
 
@@ -48,7 +49,6 @@ class LuceneSnapshot:
         self._index = index
         self._shard = shard
         self._definition = definition
-        self._derives_source = b'"index.derived_source.enabled":"true"' in definition.settings
         self._witnesses: dict[str, int] = {}
 
     def scan(self, columns: Sequence[Column], selection: Selection) -> Batches:
@@ -131,13 +131,18 @@ class LuceneSnapshot:
 
     def _pipelined(self, columns: Sequence[Column], selection: Selection) -> Batches:
         """The kernel reads on while its last rows are converted and sent, so one shard can use two cores."""
-        workers = self._kernel.workers
-        with closing(workers.ahead(self._unfinished(columns, selection))) as unfinished:
-            for finish in unfinished:
+        workers, unfinished = self._kernel.workers, self._unfinished(columns, selection)
+        try:
+            # Reading on would only delay the first batch, for which a client is waiting.
+            yield from _drained(workers.run(java_errors()(lambda: next(unfinished, list)())))
+        except BaseException:
+            workers.run(unfinished.close)
+            raise
+        with closing(workers.ahead(unfinished)) as rest:
+            for finish in rest:
                 batches = workers.run(java_errors()(finish))
                 del finish  # it holds the rows as they were read
-                while batches:
-                    yield batches.pop(0)
+                yield from _drained(batches)
 
     def _batches(self, columns: Sequence[Column], selection: Selection) -> Batches:
         with closing(self._unfinished(columns, selection)) as unfinished:
@@ -145,13 +150,25 @@ class LuceneSnapshot:
                 yield from java_errors()(finish)()
 
     def _unfinished(self, columns: Sequence[Column], selection: Selection) -> Generator[Finish, None, None]:
-        sizer = BatchSizer(sum(1 for column in columns for _ in column.walk()), selection.enough)
+        sizer = BatchSizer(columns, selection.enough)
         try:
             with java_errors():
                 selected = self._select(selection)
                 aids = self._aids(columns, selection)
+                model = partial(self._kernel.model, self._definition)
+                pieces = Pieces(
+                    self._kernel, sizer, self._id_of, model if derives_source(self._definition) else None
+                )
+                origins = self._origins(columns)
                 for segment in self._numbers(selection):
-                    yield from self._segment(selected, segment, columns, aids.get(segment, Aids()), sizer)
+                    own = aids.get(segment, Aids())
+                    if (scan := self._scan(selected, segment, own)) is None:
+                        continue
+                    if own.give_columns:
+                        yield from self._aided(scan, segment, columns, own, pieces)
+                    else:
+                        yield from _finishing(pieces.of(scan, origins.of(segment)))
+                yield from _finishing(pieces.rest())
         except KernelError as error:
             raise KernelError(
                 f"Shard {self._shard} of {self._index!r} failed on disk ({error}); try read='rest'."
@@ -163,50 +180,41 @@ class LuceneSnapshot:
     def _aids(self, columns: Sequence[Column], selection: Selection) -> dict[int, Aids]:
         if not selection.accelerate or not self.files.may_serve(columns):
             return {}
-        segments = self.segments()
+        segments, java = self.segments(), self.reader.java
         return {
-            number: self.files.aids(segments[number], columns, selection, partial(self._is_quick, number))
+            number: self.files.aids(segments[number], columns, selection, partial(is_quick, java, number))
             for number in self._numbers(selection)
         }
 
-    def _segment(
-        self, selected: Any, segment: int, columns: Sequence[Column], aids: Aids, sizer: BatchSizer
-    ) -> Iterator[Finish]:
-        if aids.blocks is not None:
-            skipped = self.segments()[segment].rows.counts(BLOCK)[~aids.blocks].sum()
-            metrics.ACCELERATED_ROWS.labels(SKIPPING).inc(int(skipped))
-        scan = selected.scan(segment) if aids.blocks is None or aids.blocks.any() else None
-        if scan is None:
-            return
-        if aids.blocks is not None:
+    def _scan(self, selected: Any, segment: int, aids: Aids) -> Any:
+        """The kernel's SegmentScan, or None where no row can match."""
+        if aids.blocks is None:
+            return selected.scan(segment)
+        skipped = self.segments()[segment].rows.counts(BLOCK)[~aids.blocks].sum()
+        metrics.ACCELERATED_ROWS.labels(SKIPPING).inc(int(skipped))
+        scan = selected.scan(segment) if aids.blocks.any() else None
+        if scan is not None:
             scan.onlyBlocks(jpype.JArray.of(aids.blocks), BLOCK)
+        return scan
+
+    def _aided(
+        self, scan: Any, segment: int, columns: Sequence[Column], aids: Aids, pieces: Pieces
+    ) -> Iterator[Finish]:
+        """A segment's files serve its own rows alone, by its own document numbers."""
 
         def read(wanted: Sequence[Column]) -> Iterator[Piece]:
-            fetches = Fetches.sort(wanted, self._index, partial(self._is_indexed, segment))
-            if self._derives_source and fetches.needs_source:
-                scan.deriveSource(self._kernel.model(self._definition))
-            return segment_pieces(scan, fetches, sizer, partial(self._id_of, segment))
+            base = int(self.reader.java.docBase(segment))
+            for piece in chain(pieces.of(scan, self._origins(wanted).of(segment)), pieces.rest()):
+                yield piece._replace(documents=piece.documents - base)
 
-        if aids.give_columns:
-            yield from self.files.read(self.segments()[segment], columns, aids, read)
-        else:
-            yield from (partial(_converted, piece) for piece in read(columns))
+        yield from _finishing(pieces.rest())
+        yield from self.files.read(self.segments()[segment], columns, aids, read)
 
-    def _id_of(self, segment: int, document: int) -> str:
-        return str(self.reader.java.idOf(segment, document))
+    def _origins(self, columns: Sequence[Column]) -> Origins:
+        return Origins(self.reader.java, self._index, self._definition, columns)
 
-    def _is_quick(self, segment: int, column: Column) -> bool:
-        if column.origin is Origin.DOC_VALUES and column.kind is Kind.STRING:
-            return bool(self.reader.java.hasSmallDictionary(segment, column.mapped.path))
-        return column.origin is Origin.DOC_VALUES or (
-            column.origin is Origin.EITHER and self._is_indexed(segment, column)
-        )
-
-    def _is_indexed(self, segment: int, column: Column) -> bool:
-        field = column.mapped
-        if field.kind is Kind.VECTOR:
-            return not field.may_be_unindexed and bool(self.reader.java.hasFloatVectors(segment, field.path))
-        return not field.may_be_unindexed or bool(self.reader.java.isDense(segment, field.path))
+    def _id_of(self, document: int) -> str:
+        return str(self.reader.java.idOf(document))
 
     def _select(self, selection: Selection) -> Any:
         selected = self._kernel.Selection(self.reader.java, selection.scored)
@@ -225,6 +233,15 @@ class LuceneSnapshot:
         if selection.top is not None:
             selected.nearEnd(selection.top.field.path, selection.top.descending, selection.top.count)
         return selected
+
+
+def _drained(batches: list[pa.RecordBatch]) -> Batches:
+    while batches:
+        yield batches.pop(0)
+
+
+def _finishing(pieces: Iterator[Piece]) -> Iterator[Finish]:
+    return (partial(_converted, piece) for piece in pieces)
 
 
 def _converted(piece: Piece) -> list[pa.RecordBatch]:

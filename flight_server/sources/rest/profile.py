@@ -40,8 +40,9 @@ class RestProfile:
     def documents_with_several(self, witness: Witness) -> pa.Array:
         """Narrows a range of _seq_no until few documents are left in it, with no script."""
         filters = [self._scope] if witness.nested_in else [self._scope, {"exists": {"field": witness.field}}]
-        highest = self._aggregate(filters, {"max": {"field": "_seq_no"}})["value"] or 0
-        first, width = 0, int(highest) + 1
+        seq_nos = self._aggregate(filters, {"stats": {"field": "_seq_no"}})
+        first = int(seq_nos["min"] or 0)
+        width = int(seq_nos["max"] or 0) - first + 1
         while True:
             step = -(-width // _BUCKETS)
             histogram = {"field": "_seq_no", "interval": step, "offset": first % step, "min_doc_count": 1}

@@ -28,6 +28,8 @@ _log = logging.getLogger(__name__)
 
 _TERMS_PER_QUERY = 10_000
 _RESULT_WINDOW = 10_000
+# Under weighted routing the cluster chooses the copy itself.
+_ZONES_ARE_WEIGHTED = "preference_based_search_not_allowed_exception"
 # Together these change with any write to a shard.
 _FINGERPRINT = {"global": {}, "aggs": {"seq_nos": {"stats": {"field": "_seq_no"}}}}
 
@@ -61,8 +63,8 @@ class RestSnapshot:
         self._scrolls = place.shard is None
         self._lock = threading.Lock()
         self._fingerprint: object = None
-        shard = "" if place.shard is None else f"_shards:{place.shard}"
-        self._preference = "|".join(filter(None, (shard, place.preference)))
+        self._shard = "" if place.shard is None else f"_shards:{place.shard}"
+        self._preference = "|".join(filter(None, (self._shard, place.preference)))
 
     @property
     def is_frozen(self) -> bool:
@@ -153,12 +155,15 @@ class RestSnapshot:
     def _open_point(self) -> PointInTime | None:
         if self._scrolls:
             return None
-        access = self._access
+        access, preference = self._access, self._preference
         try:
-            return PointInTime(access.searcher, self._place.reached_by, self._preference, self._keep_seconds)
+            return PointInTime(access.searcher, self._place.reached_by, preference, self._keep_seconds)
         except (Forbidden, BadRequest, Missing) as refusal:
             if refusal.error_type == "index_not_found_exception":
                 raise replaced(self._place.index) from None
+            if refusal.error_type == _ZONES_ARE_WEIGHTED and "_prefer_nodes" in preference:
+                self._preference = self._shard
+                return self._open_point()
             self._scrolls = True
             return None
 

@@ -23,6 +23,8 @@ final class Dictionary {
     private static final VarHandle WORD = MethodHandles.byteArrayViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
     /** Terms are fetched so many at a time, in a loop of its own, so that their cache misses overlap. */
     private static final int FETCHED = 256;
+    /** So few stay in the processor's cache, and need no such loop. */
+    static final int FEW_TERMS = 4096;
     private static final int SAMPLED_TERMS = 16;
     private static final byte[] IPV4_PREFIX = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, -1, -1};
     // Segments never change, so an entry cannot go stale.
@@ -46,7 +48,7 @@ final class Dictionary {
     static boolean fits(SortedSetDocValues values) throws IOException {
         long terms = values.getValueCount();
         long sampledBytes = 0;
-        for (int i = 0; i < SAMPLED_TERMS && terms > 1024; i++) {
+        for (int i = 0; i < SAMPLED_TERMS && terms > FEW_TERMS; i++) {
             sampledBytes += values.lookupOrd(terms * i / SAMPLED_TERMS).length;
         }
         return terms * (8 + sampledBytes / SAMPLED_TERMS) < CACHE_BYTES / 4;
@@ -127,6 +129,8 @@ final class Dictionary {
             out.bytes = ArrayUtil.grow(out.bytes, (int) room + SLACK);
             if (slots == null) {
                 copyTerms(fetched, size, out.bytes, out.byteEnds, from);
+            } else if (count <= FEW_TERMS) {
+                copyFewSlots(size, out.bytes, out.byteEnds, from);
             } else {
                 copySlots(fetched, size, out.bytes, out.byteEnds, from);
             }
@@ -178,6 +182,19 @@ final class Dictionary {
             WORD.set(target, end + 8, fetched[2 * i + 1]);
             end += (int) (fetched[2 * i + 1] >>> 56);
             targetEnds[from + 1 + i] = end;
+        }
+    }
+
+    private void copyFewSlots(int size, byte[] target, int[] targetEnds, int from) {
+        long[] words = slots;
+        int end = targetEnds[from];
+        for (int i = from + 1; i <= from + size; i++) {
+            int ordinal = targetEnds[i];
+            long second = words[2 * ordinal + 1];
+            WORD.set(target, end, words[2 * ordinal]);
+            WORD.set(target, end + 8, second);
+            end += (int) (second >>> 56);
+            targetEnds[i] = end;
         }
     }
 

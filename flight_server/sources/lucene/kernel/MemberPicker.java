@@ -3,60 +3,75 @@ package shardflight;
 import java.lang.invoke.MethodHandles;
 import java.lang.invoke.VarHandle;
 import java.nio.ByteOrder;
-import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
+import java.util.HashMap;
+import java.util.Map;
 
 /**
- * Takes the wanted top-level members out of a JSON document, as text with no spaces, so that the converter never
- * sees the rest. It converts nothing, and leaves a document alone where a key or a comment needs more than copying.
+ * Takes the wanted members out of a JSON document, as text with no spaces, so that the converter never sees the rest.
+ * It goes into objects but not into arrays, converts nothing, and leaves a document alone where a key or a comment
+ * needs more than copying.
  */
 final class MemberPicker {
     private static final VarHandle WORD = MethodHandles.byteArrayViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
     private static final long ONES = 0x0101010101010101L;
     private static final int ODD = -1;
+    private static final byte[] EMPTIED = {'{', '}'};
+    private static final int PLAIN = 0;
+    private static final int SPACED = 1;
+    private static final int OPENED = 2;
 
-    private final byte[][] names;
-    /** By hash: the number of a name plus one. */
-    private final int[] slots;
-    /** Of the current document: for each wanted member its name's number, start, end, and whether it has spaces. */
+    private final MemberNames top;
+    /** For each member, those wanted inside it, or null. */
+    private final MemberNames[] inside;
+    /** For each member, the last document that had it. */
+    private final long[] seenIn;
+    private long document;
+    /** Of the current document: for each wanted member its number, start, end, and form. */
     private int[] found = new int[64];
     private int foundLength;
+    /** Of the last key and value that were read. */
+    private int member;
     private boolean spaced;
 
-    MemberPicker(String[] wanted) {
-        names = new byte[wanted.length][];
-        slots = new int[Integer.highestOneBit(wanted.length) * 8];
-        for (int i = 0; i < wanted.length; i++) {
-            names[i] = wanted[i].getBytes(StandardCharsets.UTF_8);
-            int hash = 0;
-            for (byte each : names[i]) {
-                hash = hash * 31 + each;
-            }
-            while (slots[hash & (slots.length - 1)] != 0) {
-                hash++;
-            }
-            slots[hash & (slots.length - 1)] = i + 1;
+    /** The paths are dotted, and each object comes before its members. */
+    MemberPicker(String[] paths) {
+        Map<String, Map<String, Integer>> byObject = new HashMap<>();
+        for (int i = 0; i < paths.length; i++) {
+            int name = paths[i].lastIndexOf('.') + 1;
+            byObject.computeIfAbsent(paths[i].substring(0, name), object -> new HashMap<>())
+                    .put(paths[i].substring(name), i);
         }
+        top = new MemberNames(byObject.get(""));
+        inside = new MemberNames[paths.length];
+        for (int i = 0; i < paths.length; i++) {
+            Map<String, Integer> members = byObject.get(paths[i] + ".");
+            inside[i] = members == null ? null : new MemberNames(members);
+        }
+        seenIn = new long[paths.length];
     }
 
-    /** Each name fills two columns: its texts, and the row of each. */
+    /** Each member fills two columns: its texts, and the row of each. */
     int columnCount() {
-        return 2 * names.length;
+        return 2 * inside.length;
     }
 
     /** Returns how many bytes were taken, or a negative number if the document was left alone. */
     int pick(byte[] json, int row, Values[] out, int firstColumn) {
-        if (!locate(json)) {
+        document++;
+        foundLength = 0;
+        int start = skipSpaces(json, 0);
+        if (start == json.length || json[start] != '{' || locate(top, json, start) == ODD) {
             return ODD;
         }
         int taken = 0;
         for (int i = 0; i < foundLength; i += 4) {
             Values texts = out[firstColumn + 2 * found[i]];
             int length = found[i + 2] - found[i + 1];
-            if (found[i + 3] == 0) {
-                texts.addBytes(json, found[i + 1], length);
-            } else {
-                addWithoutSpaces(json, found[i + 1], found[i + 2], texts);
+            switch (found[i + 3]) {
+                case PLAIN -> texts.addBytes(json, found[i + 1], length);
+                case SPACED -> addWithoutSpaces(json, found[i + 1], found[i + 2], texts);
+                default -> texts.addBytes(EMPTIED, 0, EMPTIED.length);
             }
             out[firstColumn + 2 * found[i] + 1].addNumber(row);
             taken += length + 12;
@@ -64,61 +79,74 @@ final class MemberPicker {
         return taken;
     }
 
-    private boolean locate(byte[] json) {
-        foundLength = 0;
-        int at = skipSpaces(json, 0);
-        if (at == json.length || json[at] != '{') {
-            return false;
-        }
+    /** Notes the wanted members of the object that begins at `brace`, and returns the place just past it. */
+    private int locate(MemberNames names, byte[] json, int brace) {
+        int at = brace;
+        int nth = 0;
         do {
             at = skipSpaces(json, at + 1);
             if (at == json.length || json[at] != '"') {
-                return at < json.length && json[at] == '}';
+                break;
             }
-            int start = ++at;
-            int hash = 0;
-            for (; at < json.length && json[at] != '"' && json[at] != '.' && json[at] != '\\'; at++) {
-                hash = hash * 31 + json[at];
-            }
-            int name = lookUp(json, start, at, hash);
-            if (at == json.length || json[at] == '\\' || (json[at] == '.' && name >= 0)) {
-                return false;
-            }
-            at = skipSpaces(json, json[at] == '"' ? at + 1 : endOfString(json, at));
-            if (at == json.length || json[at] != ':') {
-                return false;
-            }
-            start = skipSpaces(json, at + 1);
-            at = endOfValue(json, start);
+            int known = names.recognise(nth, json, at);
+            member = known > 0 ? names.lastMember(nth) : member;
+            at = known > 0 ? at + known : readKey(names, nth, json, at);
+            at = at == ODD ? ODD : readValue(member, json, skipSpaces(json, at));
             if (at == ODD) {
-                return false;
-            }
-            if (name >= 0) {
-                note(name, start, at);
+                return ODD;
             }
             at = skipSpaces(json, at);
+            nth++;
         } while (at < json.length && json[at] == ',');
-        return at < json.length && json[at] == '}';
+        return at < json.length && json[at] == '}' ? at + 1 : ODD;
     }
 
-    private int lookUp(byte[] json, int start, int end, int hash) {
-        for (int slot = hash; slots[slot & (slots.length - 1)] != 0; slot++) {
-            int number = slots[slot & (slots.length - 1)] - 1;
-            if (Arrays.equals(names[number], 0, names[number].length, json, start, end)) {
-                return number;
+    /** Sets `member`, and returns the place just past the colon. */
+    private int readKey(MemberNames names, int nth, byte[] json, int quote) {
+        int at = quote + 1;
+        while (at < json.length && json[at] != '"' && json[at] != '.' && json[at] != '\\') {
+            at++;
+        }
+        member = names.member(json, quote + 1, at);
+        if (at == json.length || json[at] == '\\' || (json[at] == '.' && member != MemberNames.UNWANTED)) {
+            return ODD;
+        }
+        at = skipSpaces(json, json[at] == '"' ? at + 1 : endOfString(json, at));
+        if (at == json.length || json[at] != ':') {
+            return ODD;
+        }
+        names.remember(nth, json, quote, at + 1 - quote, member);
+        return at + 1;
+    }
+
+    private int readValue(int of, byte[] json, int start) {
+        if (of == MemberNames.UNWANTED) {
+            return endOfValue(json, start);
+        }
+        if (inside[of] != null) {
+            // Picked members tell only their row, which must therefore have one such value.
+            if (seenIn[of] == document) {
+                return ODD;
+            }
+            seenIn[of] = document;
+            if (start < json.length && json[start] == '{') {
+                note(of, start, start, OPENED);
+                return locate(inside[of], json, start);
             }
         }
-        return -1;
+        int end = endOfValue(json, start);
+        note(of, start, end, spaced ? SPACED : PLAIN);
+        return end;
     }
 
-    private void note(int name, int start, int end) {
+    private void note(int of, int start, int end, int form) {
         if (foundLength == found.length) {
             found = Arrays.copyOf(found, 2 * foundLength);
         }
-        found[foundLength++] = name;
+        found[foundLength++] = of;
         found[foundLength++] = start;
         found[foundLength++] = end;
-        found[foundLength++] = spaced ? 1 : 0;
+        found[foundLength++] = form;
     }
 
     private int endOfValue(byte[] json, int start) {
@@ -129,6 +157,9 @@ final class MemberPicker {
         int depth = 0;
         for (int at = start; at < json.length; at++) {
             byte letter = json[at];
+            if (letter > '/' && letter <= ':') {
+                continue; // most are digits
+            }
             if (letter == '"') {
                 at = endOfString(json, at + 1) - 1;
             } else if ((letter | 0x20) == '{') { // or [

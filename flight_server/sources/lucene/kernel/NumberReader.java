@@ -34,7 +34,7 @@ final class NumberReader implements ColumnReader {
     public int read(int[] docs, int rows, int byteLimit, Values out) throws IOException {
         out.reset(rows, true);
         if (single != null) {
-            single.read(docs, rows, out);
+            single.read(docs, rows, out.numbers, out);
             return rows;
         }
         SortedNumericDocValues values = DocValues.getSortedNumeric(leaf, field);

@@ -1,6 +1,7 @@
 package shardflight;
 
-import java.lang.reflect.Field;
+import static shardflight.Privates.get;
+
 import java.util.Map;
 import org.apache.lucene.index.FieldInfo;
 import org.apache.lucene.index.LeafReader;
@@ -92,17 +93,5 @@ record PackedLayout(
     private static Object byField(Object map, FieldInfo field) throws ReflectiveOperationException {
         return map instanceof Map<?, ?> byName
                 ? byName.get(field.name) : map.getClass().getMethod("get", int.class).invoke(map, field.number);
-    }
-
-    private static Object get(Object owner, String name) throws ReflectiveOperationException {
-        for (Class<?> type = owner.getClass(); type != null; type = type.getSuperclass()) {
-            for (Field field : type.getDeclaredFields()) {
-                if (field.getName().equals(name)) {
-                    field.setAccessible(true);
-                    return field.get(owner);
-                }
-            }
-        }
-        throw new NoSuchFieldException(name);
     }
 }

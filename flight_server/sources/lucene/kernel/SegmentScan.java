@@ -1,10 +1,7 @@
 package shardflight;
 
 import java.io.IOException;
-import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.List;
 import org.apache.lucene.index.LeafReader;
 import org.apache.lucene.index.SegmentReader;
@@ -17,69 +14,44 @@ import org.opensearch.common.lucene.Lucene;
 
 /**
  * The selected rows of one segment, batch by batch. A batch's columns are the four of {@link StoredReader}, the
- * scores, those that were added, then the picked members. One thread must call {@link #next} and the
- * {@link #copyTo} that follows.
+ * scores, those of {@link Wants#columns}, then the picked members.
  */
 public final class SegmentScan {
     private static final int SCORES = StoredReader.COLUMNS;
-    private static final long SCRATCH_KEPT_BYTES = 48 << 20;
-    // Scratch space belongs to the few worker threads, so that a waiting stream holds none.
-    private static final ThreadLocal<Values[]> SCRATCH = ThreadLocal.withInitial(() -> new Values[0]);
 
     private final LeafReader leaf;
-    private final String segmentId;
+    private final int docBase;
     private FixedBitSet live;
     private final Scorer scorer;
     private final DocIdSetIterator matches;
     private final boolean scored;
-    private final StoredReader stored;
+    private StoredReader stored;
     private final List<ColumnReader> columns = new ArrayList<>();
     private int[] docs = new int[0];
     private float[] scores = new float[0];
     private int waiting;
     private int nextDoc;
     private int batchRows;
+    private boolean ended;
 
     /** A null scorer selects every row. */
-    SegmentScan(LeafReader leaf, FixedBitSet live, Scorer scorer, boolean scored) {
-        SegmentReader segment = Lucene.segmentReader(leaf);
+    SegmentScan(LeafReader leaf, int docBase, FixedBitSet live, Scorer scorer, boolean scored) {
         this.leaf = leaf;
+        this.docBase = docBase;
         this.live = live;
         this.scorer = scorer;
         this.scored = scored;
-        segmentId = StringHelper.idToString(segment.getSegmentInfo().info.getId());
         matches = scorer == null ? null : scorer.iterator();
-        stored = new StoredReader(segment.getFieldsReader().clone());
     }
 
-    public void addNumbers(String field) throws IOException {
-        columns.add(new NumberReader(leaf, field));
-    }
-
-    public void addTerms(String field, boolean addresses) throws IOException {
-        columns.add(new TermReader(leaf, segmentId, field, addresses));
-    }
-
-    public void addVectors(String field) {
-        columns.add(new VectorReader(leaf, field));
-    }
-
-    public void wantStored(boolean source, boolean id, boolean routing) {
-        stored.wantsSource = source;
-        stored.wantsId = id;
-        stored.wantsRouting = routing;
-    }
-
-    public void wantStoredField(String field, boolean binary) {
-        stored.wantedFields.put(field, binary);
-    }
-
-    public void pickMembers(String[] names) {
-        stored.picker = new MemberPicker(names);
-    }
-
-    public void deriveSource(IndexModel model) {
-        stored.deriver = doc -> model.deriveSource(leaf, doc);
+    /** Comes once, before the first read. */
+    public void askFor(Wants wants) throws IOException {
+        SegmentReader segment = Lucene.segmentReader(leaf);
+        String segmentId = StringHelper.idToString(segment.getSegmentInfo().info.getId());
+        stored = new StoredReader(leaf, segment.getFieldsReader().clone(), wants);
+        for (Wants.Opener column : wants.columns) {
+            columns.add(column.open(leaf, segmentId));
+        }
     }
 
     /** Leaves out each block of document numbers that is not `wanted`. */
@@ -92,9 +64,8 @@ public final class SegmentScan {
         }
     }
 
-    /** Reads a batch. Returns its row count (zero at the end), then three buffer sizes for each column. */
-    public int[] next(int maxRows, int byteLimit) throws IOException {
-        Values[] out = scratch(columnCount());
+    /** Reads a batch, and returns its number of rows. */
+    int read(int maxRows, int byteLimit, Values[] out) throws IOException {
         collect(maxRows);
         int rows = Math.min(maxRows, waiting);
         while (rows > 0) {
@@ -104,39 +75,34 @@ public final class SegmentScan {
                 break;
             }
         }
-        int[] sizes = new int[1 + 3 * columnCount()];
-        sizes[0] = batchRows = rows;
-        if (rows > 0) {
-            out[SCORES].reset(0, true);
-            for (int row = 0; scored && row < rows; row++) {
-                out[SCORES].addNumber(Float.floatToRawIntBits(scores[row]));
-            }
-            for (int i = 0; i < columnCount(); i++) {
-                out[i].sizes(rows, sizes, 1 + 3 * i);
-            }
+        batchRows = rows;
+        ended = rows == waiting && rows < maxRows;
+        out[SCORES].reset(0, true);
+        for (int row = 0; scored && row < rows; row++) {
+            out[SCORES].addNumber(Float.floatToRawIntBits(scores[row]));
         }
-        return sizes;
+        return rows;
     }
 
-    /** Each buffer of each column, and then the rows' document numbers. */
-    public void copyTo(ByteBuffer target) {
-        target.order(ByteOrder.LITTLE_ENDIAN);
-        Values[] out = SCRATCH.get();
-        long capacity = 0;
-        for (int i = 0; i < out.length; i++) {
-            if (i < columnCount()) {
-                out[i].copyTo(batchRows, target);
-            }
-            capacity += out[i].capacity();
-        }
-        target.asIntBuffer().put(docs, 0, batchRows);
-        if (capacity > SCRATCH_KEPT_BYTES) {
-            SCRATCH.remove();
+    boolean hasEnded() {
+        return ended;
+    }
+
+    /** The batch's document numbers in the whole shard. */
+    void copyDocs(int[] target, int at) {
+        for (int row = 0; row < batchRows; row++) {
+            target[at + row] = docBase + docs[row];
         }
     }
 
-    private int columnCount() {
-        return SCORES + 1 + columns.size() + (stored.picker == null ? 0 : stored.picker.columnCount());
+    int columnCount() {
+        return SCORES + 1 + columns.size() + stored.memberColumns();
+    }
+
+    /** True of the second column of each picked member. */
+    boolean holdsRowNumbers(int column) {
+        int amongMembers = column - (SCORES + 1 + columns.size());
+        return amongMembers >= 0 && amongMembers % 2 == 1;
     }
 
     private int readColumns(int rows, int byteLimit, Values[] out) throws IOException {
@@ -196,15 +162,5 @@ public final class SegmentScan {
         }
         waiting = count;
         nextDoc = doc;
-    }
-
-    private static Values[] scratch(int size) {
-        Values[] held = SCRATCH.get();
-        if (held.length < size) {
-            Values[] grown = Arrays.copyOf(held, size);
-            Arrays.setAll(grown, i -> i < held.length ? held[i] : new Values());
-            SCRATCH.set(grown);
-        }
-        return SCRATCH.get();
     }
 }

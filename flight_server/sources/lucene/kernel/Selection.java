@@ -105,7 +105,7 @@ public final class Selection {
         if (scorer == null && !selectsAll()) {
             return null;
         }
-        return new SegmentScan(snapshot.leaf(segment), snapshot.rows(segment), scorer, scored);
+        return new SegmentScan(snapshot.leaf(segment), snapshot.docBase(segment), snapshot.rows(segment), scorer, scored);
     }
 
     private boolean selectsAll() {

@@ -31,6 +31,7 @@ final class SingleValues {
     private static final int FEWEST_ROWS = 64;
     private static final int WIDEST_GAP = 64;
     private static final int CHECKED_ROWS = 8;
+    private static final int STRIDE = 512;
     private static final ThreadLocal<byte[]> PACKED = ThreadLocal.withInitial(() -> new byte[(8 << RUN_SHIFT) + 16]);
 
     private final LeafReader leaf;
@@ -45,9 +46,8 @@ final class SingleValues {
         this.cursors = cursors;
     }
 
-    /** Fills the numbers, the row ends and the count of `out`. */
-    void read(int[] docs, int rows, Values out) throws IOException {
-        out.numbers = ArrayUtil.grow(out.numbers, rows);
+    /** Fills `numbers`, which has room for one a row, and the row ends and the count of `out`. */
+    void read(int[] docs, int rows, long[] numbers, Values out) throws IOException {
         boolean close = rows >= FEWEST_ROWS && (docs[rows - 1] - docs[0]) / rows < WIDEST_GAP;
         boolean first = close && !lookedForLayout;
         if (first) {
@@ -55,8 +55,8 @@ final class SingleValues {
             layout = PackedLayout.of(leaf, field);
         }
         if (close && layout != null) {
-            unpack(docs, rows, out);
-            if (!first || agreesWithLucene(docs, rows, out)) {
+            unpack(docs, rows, numbers, out);
+            if (!first || agreesWithLucene(docs, rows, numbers, out)) {
                 return;
             }
             throw new IOException("the doc values of " + field + " are not laid out as their format says");
@@ -65,7 +65,7 @@ final class SingleValues {
         int count = 0;
         for (int row = 0; row < rows; row++) {
             if (cursor.moveTo(docs[row])) {
-                out.numbers[count++] = cursor.value();
+                numbers[count++] = cursor.value();
             }
             out.rowEnds[row + 1] = count;
         }
@@ -73,7 +73,7 @@ final class SingleValues {
         out.oneEach = count == rows;
     }
 
-    private void unpack(int[] docs, int rows, Values out) throws IOException {
+    private void unpack(int[] docs, int rows, long[] numbers, Values out) throws IOException {
         boolean everyDocument = layout.presenceOffset() == PackedLayout.EVERY_DOCUMENT;
         int count = everyDocument ? rows : findPlaces(docs, rows, out);
         int[] places = everyDocument ? docs : out.places;
@@ -81,7 +81,7 @@ final class SingleValues {
         for (int from = 0; from < count; ) {
             int found = Arrays.binarySearch(places, from, count, places[from] | ((1 << shift) - 1));
             int to = found < 0 ? -found - 1 : found + 1;
-            unpackRun(places, from, to, out.numbers);
+            unpackRun(places, from, to, numbers);
             from = to;
         }
         out.count = count;
@@ -90,18 +90,35 @@ final class SingleValues {
 
     /** Each value's place among those that the field has. */
     private int findPlaces(int[] docs, int rows, Values out) throws IOException {
-        IndexedDISI present = new IndexedDISI(layout.data(), layout.presenceOffset(), layout.presenceLength(),
-                layout.presenceJumps(), layout.presenceRankPower(), layout.count());
+        IndexedDISI present = presence();
+        IndexedDISI scout = presence();
         int[] places = out.places = ArrayUtil.grow(out.places, rows);
         int[] rowEnds = out.rowEnds;
         int count = 0;
-        for (int row = 0; row < rows; row++) {
-            if (present.advanceExact(docs[row])) {
-                places[count++] = present.index();
+        for (int from = 0; from < rows; from += STRIDE) {
+            int to = Math.min(rows, from + STRIDE);
+            // Most often only the tombstones of deletes lack a value. Between them, places rise as documents do.
+            int lacking = scout.advanceExact(docs[from]) ? docs[from] - scout.index() : -1;
+            if (lacking >= 0 && to - from > 1 && scout.advanceExact(docs[to - 1]) && docs[to - 1] - scout.index() == lacking) {
+                for (int row = from; row < to; row++) {
+                    places[count++] = docs[row] - lacking;
+                    rowEnds[row + 1] = count;
+                }
+                continue;
             }
-            rowEnds[row + 1] = count;
+            for (int row = from; row < to; row++) {
+                if (present.advanceExact(docs[row])) {
+                    places[count++] = present.index();
+                }
+                rowEnds[row + 1] = count;
+            }
         }
         return count;
+    }
+
+    private IndexedDISI presence() throws IOException {
+        return new IndexedDISI(layout.data(), layout.presenceOffset(), layout.presenceLength(),
+                layout.presenceJumps(), layout.presenceRankPower(), layout.count());
     }
 
     /** The places lie in one block. A block has its own width and base, unless the whole field is one. */
@@ -141,13 +158,13 @@ final class SingleValues {
         }
     }
 
-    private boolean agreesWithLucene(int[] docs, int rows, Values out) throws IOException {
+    private boolean agreesWithLucene(int[] docs, int rows, long[] numbers, Values out) throws IOException {
         Cursor cursor = cursors.open();
         for (int i = 1; i <= CHECKED_ROWS; i++) {
             int row = (int) ((long) rows * i / CHECKED_ROWS) - 1;
             int at = out.oneEach ? row : out.rowEnds[row];
             boolean present = out.oneEach || out.rowEnds[row + 1] > at;
-            if (cursor.moveTo(docs[row]) != present || (present && cursor.value() != out.numbers[at])) {
+            if (cursor.moveTo(docs[row]) != present || (present && cursor.value() != numbers[at])) {
                 return false;
             }
         }

@@ -4,11 +4,14 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Base64;
 import java.util.HexFormat;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import org.apache.lucene.index.DirectoryReader;
 import org.apache.lucene.index.DocValues;
 import org.apache.lucene.index.DocValuesType;
@@ -35,12 +38,16 @@ import org.opensearch.index.mapper.Uid;
 /** The latest commit of one shard, opened read-only. It stays readable after the node deletes its files. */
 public final class Snapshot {
     static final String SEQ_NO = "_seq_no";
+    /** Bytes on disk, with its index. */
+    private static final int SMALL_DOCUMENT = 2048;
     private static final int END = DocIdSetIterator.NO_MORE_DOCS;
 
     final DirectoryReader reader;
     private final Directory directory;
     private final SegmentInfos commit;
     private final FixedBitSet[] rows;
+    private final boolean[] smallDocuments;
+    private final Map<String, Boolean> dense = new ConcurrentHashMap<>();
 
     private Snapshot(Directory directory, DirectoryReader opened) throws IOException {
         this.directory = directory;
@@ -48,6 +55,19 @@ public final class Snapshot {
         // Without the wrapper, old versions and tombstones look live.
         reader = new SoftDeletesDirectoryReaderWrapper(opened, "__soft_deletes");
         rows = new FixedBitSet[reader.leaves().size()];
+        smallDocuments = new boolean[rows.length];
+        // Asked now: nothing later may look at the folder, from which the node deletes merged segments.
+        for (int segment = 0; segment < rows.length; segment++) {
+            smallDocuments[segment] = hasSmallDocuments(leaf(segment));
+        }
+    }
+
+    private static boolean hasSmallDocuments(LeafReader leaf) throws IOException {
+        try {
+            return Lucene.segmentReader(leaf).getSegmentInfo().sizeInBytes() < (long) SMALL_DOCUMENT * leaf.maxDoc();
+        } catch (NoSuchFileException mergedAlready) {
+            return false;
+        }
     }
 
     public static Snapshot open(String folder) throws IOException {
@@ -100,8 +120,8 @@ public final class Snapshot {
         return info.name + " " + HexFormat.of().formatHex(info.getId());
     }
 
-    public String idOf(int segment, int doc) throws IOException {
-        return Uid.decodeId(leaf(segment).storedFields().document(doc, Set.of("_id")).getBinaryValue("_id").bytes);
+    public String idOf(int doc) throws IOException {
+        return Uid.decodeId(reader.storedFields().document(doc, Set.of("_id")).getBinaryValue("_id").bytes);
     }
 
     public long[] rowWords(int segment) throws IOException {
@@ -115,6 +135,24 @@ public final class Snapshot {
                 || type == DocValuesType.SORTED_SET && Dictionary.fits(leaf(segment).getSortedSetDocValues(field));
     }
 
+    /**
+     * Those of the keywords that are had more cheaply from _source. Where that is read anyway, they are all with more
+     * than a few terms. Otherwise it takes a dictionary too large to keep, whose every term costs a block of 64.
+     */
+    public String[] cheaperFromSource(int segment, String[] fields, boolean sourceIsRead) throws IOException {
+        LeafReader leaf = leaf(segment);
+        boolean worthReading = sourceIsRead;
+        List<String> found = new ArrayList<>();
+        for (String field : fields) {
+            SortedSetDocValues terms = DocValues.getSortedSet(leaf, field);
+            if (terms.getValueCount() > Dictionary.FEW_TERMS) {
+                found.add(field);
+                worthReading = worthReading || (smallDocuments[segment] && !Dictionary.fits(terms));
+            }
+        }
+        return worthReading ? found.toArray(String[]::new) : new String[0];
+    }
+
     public long rowCount() throws IOException {
         long count = 0;
         for (int segment = 0; segment < rows.length; segment++) {
@@ -125,6 +163,11 @@ public final class Snapshot {
 
     LeafReader leaf(int segment) {
         return reader.leaves().get(segment).reader();
+    }
+
+    /** How many document numbers of the whole shard come before the segment's. */
+    public int docBase(int segment) {
+        return reader.leaves().get(segment).docBase;
     }
 
     /** The segment's live root documents. */
@@ -193,6 +236,14 @@ public final class Snapshot {
 
     /** Whether every row of the segment has a doc value in the field. */
     public boolean isDense(int segment, String field) throws IOException {
+        String key = segment + "/" + field;
+        if (!dense.containsKey(key)) {
+            dense.put(key, hasNoGap(segment, field));
+        }
+        return dense.get(key);
+    }
+
+    private boolean hasNoGap(int segment, String field) throws IOException {
         LeafReader leaf = leaf(segment);
         DocValuesType type = docValuesType(leaf, field);
         if (type != DocValuesType.SORTED_NUMERIC && type != DocValuesType.SORTED_SET) {

@@ -1,16 +1,16 @@
 package shardflight;
 
-import com.fasterxml.jackson.core.io.JsonStringEncoder;
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
 import java.util.Base64;
-import java.util.HashMap;
+import java.util.HexFormat;
 import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.StringJoiner;
 import org.apache.lucene.codecs.StoredFieldsReader;
 import org.apache.lucene.index.FieldInfo;
+import org.apache.lucene.index.LeafReader;
 import org.apache.lucene.index.StoredFieldVisitor;
 import org.opensearch.common.xcontent.XContentHelper;
 import org.opensearch.core.common.bytes.BytesArray;
@@ -25,24 +25,12 @@ import org.opensearch.index.mapper.Uid;
  */
 final class StoredReader extends StoredFieldVisitor {
     static final int COLUMNS = 4;
-    /** Each run of rows is read in sequence if its documents lie closer together than this gap. */
+    /** With Lucene's own decompressor, each run of rows is read in sequence if its documents lie closer together than this gap. */
     private static final int RUN = 16;
     private static final int DENSE_GAP = 16;
 
-    /** Rebuilds the _source of an index that stores none. */
-    interface Deriver {
-        BytesReference source(int doc) throws IOException;
-    }
-
-    boolean wantsSource;
-    boolean wantsId;
-    boolean wantsRouting;
-    Deriver deriver;
-    /** If set, the column of _source has only the documents that it leaves alone. */
-    MemberPicker picker;
-    /** The stored fields to read, each with whether it is binary. */
-    final Map<String, Boolean> wantedFields = new HashMap<>();
-
+    private final LeafReader leaf;
+    private final Wants wants;
     private final StoredFieldsReader random;
     private StoredFieldsReader sequential;
     private final Map<String, StringJoiner> fieldValues = new LinkedHashMap<>();
@@ -51,8 +39,15 @@ final class StoredReader extends StoredFieldVisitor {
     private Values routings;
     private byte[] source;
 
-    StoredReader(StoredFieldsReader reader) {
+    StoredReader(LeafReader leaf, StoredFieldsReader reader, Wants wants) {
+        this.leaf = leaf;
+        this.wants = wants;
         random = reader;
+        sequential = Lz4Chunks.install(reader) ? reader : null;
+    }
+
+    int memberColumns() {
+        return wants.picker == null ? 0 : wants.picker.columnCount();
     }
 
     /** Returns how many rows were read: fewer than asked where they hold more than `byteLimit`. */
@@ -60,11 +55,12 @@ final class StoredReader extends StoredFieldVisitor {
         for (int i = 0; i < COLUMNS; i++) {
             out[i].reset(rows, false);
         }
-        for (int i = 0; picker != null && i < picker.columnCount(); i++) {
+        for (int i = 0; i < memberColumns(); i++) {
             out[firstMemberColumn + i].reset(0, i % 2 == 1);
         }
-        boolean visits = (wantsSource && deriver == null) || wantsId || wantsRouting || !wantedFields.isEmpty();
-        if (!visits && !wantsSource) {
+        boolean visits = (wants.source && wants.deriver == null) || wants.id || wants.routing
+                || !wants.storedFields.isEmpty();
+        if (!visits && !wants.source) {
             return rows;
         }
         sources = out[0];
@@ -80,13 +76,13 @@ final class StoredReader extends StoredFieldVisitor {
             if (visits) {
                 reader.document(docs[row], this);
             }
-            if (wantsSource && deriver != null) {
-                source = BytesReference.toBytes(deriver.source(docs[row]));
+            if (wants.source && wants.deriver != null) {
+                source = BytesReference.toBytes(wants.deriver.deriveSource(leaf, docs[row]));
             }
-            if (wantsSource) {
+            if (wants.source) {
                 picked += addSource(row, out, firstMemberColumn);
             }
-            if (!wantedFields.isEmpty()) {
+            if (!wants.storedFields.isEmpty()) {
                 addFields(out[3]);
             }
             routings.endRow(row);
@@ -108,10 +104,10 @@ final class StoredReader extends StoredFieldVisitor {
     @Override
     public Status needsField(FieldInfo field) {
         boolean wanted = switch (field.name) {
-            case "_source" -> wantsSource && deriver == null;
-            case "_id" -> wantsId;
-            case "_routing" -> wantsRouting;
-            default -> wantedFields.containsKey(field.name);
+            case "_source" -> wants.source && wants.deriver == null;
+            case "_id" -> wants.id;
+            case "_routing" -> wants.routing;
+            default -> wants.storedFields.containsKey(field.name);
         };
         return wanted ? Status.YES : Status.NO;
     }
@@ -121,7 +117,7 @@ final class StoredReader extends StoredFieldVisitor {
         switch (field.name) {
             case "_source" -> source = value;
             case "_id" -> addText(ids, Uid.decodeId(value));
-            default -> stringField(field, wantedFields.get(field.name)
+            default -> stringField(field, wants.storedFields.get(field.name)
                     ? Base64.getEncoder().encodeToString(value) : new String(value, StandardCharsets.UTF_8));
         }
     }
@@ -165,7 +161,7 @@ final class StoredReader extends StoredFieldVisitor {
             json = asJson(BytesReference.toBytes(CompressorRegistry.uncompressIfNeeded(new BytesArray(source))));
         }
         source = null;
-        int picked = picker == null ? -1 : picker.pick(json, row, out, firstMemberColumn);
+        int picked = wants.picker == null ? -1 : wants.picker.pick(json, row, out, firstMemberColumn);
         if (picked < 0) {
             sources.addBytes(json, 0, json.length);
         }
@@ -198,8 +194,18 @@ final class StoredReader extends StoredFieldVisitor {
         addText(out, object.toString());
     }
 
+    /** Not with Jackson, whose package differs between the node's versions. */
     private static String quoted(String text) {
-        return '"' + new String(JsonStringEncoder.getInstance().quoteAsString(text)) + '"';
+        StringBuilder json = new StringBuilder(text.length() + 2).append('"');
+        for (int i = 0; i < text.length(); i++) {
+            char letter = text.charAt(i);
+            if (letter < ' ' || letter == '"' || letter == '\\') {
+                json.append('\\').append('u').append(HexFormat.of().toHexDigits(letter));
+            } else {
+                json.append(letter);
+            }
+        }
+        return json.append('"').toString();
     }
 
     private static void addText(Values out, String text) {

@@ -13,6 +13,8 @@ import org.apache.lucene.util.ArrayUtil;
 final class TermReader implements ColumnReader {
     /** One lookup costs about as much as reading this many terms in order. */
     private static final int TERMS_PER_LOOKUP = 16;
+    // One for all columns, so that it stays in the processor's cache.
+    private static final ThreadLocal<long[]> WIDE_ORDINALS = ThreadLocal.withInitial(() -> new long[0]);
 
     private final LeafReader leaf;
     private final String field;
@@ -59,7 +61,9 @@ final class TermReader implements ColumnReader {
         Dictionary dictionary = Dictionary.cached(cacheKey);
         if (dictionary == null && !triedLoading && rowsRead * TERMS_PER_LOOKUP >= terms.getValueCount()) {
             triedLoading = true;
-            dictionary = Dictionary.load(cacheKey, terms.termsEnum(), terms.getValueCount(), addresses);
+            if (Dictionary.fits(terms)) {
+                dictionary = Dictionary.load(cacheKey, terms.termsEnum(), terms.getValueCount(), addresses);
+            }
         }
         if (dictionary == null) {
             dictionary = lookUp(terms.termsEnum(), limit, out);
@@ -69,9 +73,10 @@ final class TermReader implements ColumnReader {
 
     /** The ordinals wait in byteEnds, from position 1, until `expand` replaces them. */
     private int readOrdinals(int[] docs, int rows, Values out) throws IOException {
-        single.read(docs, rows, out);
+        long[] numbers = ArrayUtil.growNoCopy(WIDE_ORDINALS.get(), rows);
+        WIDE_ORDINALS.set(numbers);
+        single.read(docs, rows, numbers, out);
         int[] ordinals = out.byteEnds = ArrayUtil.grow(out.byteEnds, out.count + 1);
-        long[] numbers = out.numbers;
         for (int i = 0, count = out.count; i < count; i++) {
             ordinals[i + 1] = (int) numbers[i];
         }

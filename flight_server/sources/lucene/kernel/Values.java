@@ -1,10 +1,16 @@
 package shardflight;
 
+import java.lang.invoke.MethodHandles;
+import java.lang.invoke.VarHandle;
 import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import org.apache.lucene.util.ArrayUtil;
 
 /** One column of a batch, laid out as Arrow lays it out: either 64-bit numbers or runs of bytes. */
 final class Values {
+    private static final VarHandle WORD = MethodHandles.byteArrayViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
+    private static final int TWO_WORDS = 16;
+
     /** Row i holds the values from rowEnds[i] to rowEnds[i + 1]; unused while each row holds one. */
     int[] rowEnds = new int[1];
     boolean oneEach;
@@ -27,20 +33,30 @@ final class Values {
     }
 
     void addNumber(long number) {
-        numbers = ArrayUtil.grow(numbers, count + 1);
+        if (count == numbers.length) {
+            numbers = ArrayUtil.grow(numbers, count + 1);
+        }
         numbers[count++] = number;
     }
 
     void addBytes(byte[] source, int offset, int length) {
         int start = reserve(length);
-        System.arraycopy(source, offset, bytes, start, length);
+        if (length <= TWO_WORDS && offset + TWO_WORDS <= source.length) {
+            WORD.set(bytes, start, (long) WORD.get(source, offset));
+            WORD.set(bytes, start + 8, (long) WORD.get(source, offset + 8));
+        } else {
+            System.arraycopy(source, offset, bytes, start, length);
+        }
     }
 
     /** Adds a value whose bytes the caller writes at the returned offset. */
     int reserve(int length) {
         int start = byteEnds[count];
-        byteEnds = ArrayUtil.grow(byteEnds, count + 2);
-        bytes = ArrayUtil.grow(bytes, Math.addExact(start, length));
+        // Storing an array costs the collector's barrier, even if it is the same one.
+        if (count + 2 > byteEnds.length || length > bytes.length - TWO_WORDS - start) {
+            byteEnds = ArrayUtil.grow(byteEnds, count + 2);
+            bytes = ArrayUtil.grow(bytes, Math.addExact(start + TWO_WORDS, length));
+        }
         byteEnds[++count] = start + length;
         return start;
     }
@@ -48,6 +64,35 @@ final class Values {
     void endRow(int row) {
         rowEnds[row + 1] = count;
         oneEach &= count == row + 1;
+    }
+
+    /** Puts the `moreRows` of `more` after these `rows`, with each of its numbers raised by `added`. */
+    void append(Values more, int rows, int moreRows, int added) {
+        if (!oneEach || !more.oneEach) {
+            rowEnds = ArrayUtil.grow(rowEnds, rows + moreRows + 1);
+            for (int row = 1; oneEach && row <= rows; row++) {
+                rowEnds[row] = row;
+            }
+            for (int row = 1; row <= moreRows; row++) {
+                rowEnds[rows + row] = count + (more.oneEach ? row : more.rowEnds[row]);
+            }
+            oneEach = false;
+        }
+        if (numeric) {
+            numbers = ArrayUtil.grow(numbers, count + more.count);
+            for (int i = 0; i < more.count; i++) {
+                numbers[count + i] = more.numbers[i] + added;
+            }
+        } else {
+            int start = byteEnds[count];
+            bytes = ArrayUtil.grow(bytes, Math.addExact(start, more.byteCount()));
+            System.arraycopy(more.bytes, 0, bytes, start, more.byteCount());
+            byteEnds = ArrayUtil.grow(byteEnds, count + more.count + 1);
+            for (int i = 1; i <= more.count; i++) {
+                byteEnds[count + i] = start + more.byteEnds[i];
+            }
+        }
+        count += more.count;
     }
 
     int byteCount() {

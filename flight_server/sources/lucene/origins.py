@@ -1,0 +1,72 @@
+"""Chooses, segment by segment, between doc values and _source for the columns that both hold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from flight_server.cluster.topology import Definition
+from flight_server.schema.columns import Column, Origin, separate_reads
+from flight_server.schema.kinds import TEXTS, Kind
+from flight_server.sources.fetches import Fetches
+
+
+def derives_source(definition: Definition) -> bool:
+    return b'"index.derived_source.enabled":"true"' in definition.settings
+
+
+def _reprints_source(definition: Definition) -> bool:
+    """Filtering _source, or taking vectors out of it, turns a keyword that was written as 1.50 into 1.5."""
+    return derives_source(definition) or any(
+        key in definition.mapping for key in (b'"_source":', b'"knn_vector"')
+    )
+
+
+class Origins:
+    """For one scan's columns. `java` is the kernel's Snapshot."""
+
+    def __init__(self, java: Any, index: str, definition: Definition, columns: Sequence[Column]) -> None:
+        self._java = java
+        self._index = index
+        self._columns = columns
+        either = [each for each in separate_reads(columns).values() if each.origin is Origin.EITHER]
+        self._doubtful = [each for each in either if _may_lack_values(each)]
+        is_as_sent = not _reprints_source(definition)
+        self._keywords = [each.mapped.path for each in either if each.mapped.kind in TEXTS and is_as_sent]
+        self._sorted: dict[frozenset[str], Fetches] = {}
+
+    def of(self, segment: int) -> Fetches:
+        lacking = (each for each in self._doubtful if not _is_indexed(self._java, segment, each))
+        from_source = frozenset(each.mapped.path for each in lacking)
+        fetches = self._with(from_source)
+        if not self._keywords:
+            return fetches
+        cheaper = self._java.cheaperFromSource(segment, self._keywords, fetches.needs_source)
+        return self._with(from_source.union(map(str, cheaper)))
+
+    def _with(self, from_source: frozenset[str]) -> Fetches:
+        if from_source not in self._sorted:
+            self._sorted[from_source] = Fetches.sort(
+                self._columns, self._index, lambda column: column.mapped.path not in from_source
+            )
+        return self._sorted[from_source]
+
+
+def is_quick(java: Any, segment: int, column: Column) -> bool:
+    """Whether the column can be had quickly, and without stored fields."""
+    if column.origin is Origin.DOC_VALUES and column.kind is Kind.STRING:
+        return bool(java.hasSmallDictionary(segment, column.mapped.path))
+    return column.origin is Origin.DOC_VALUES or (
+        column.origin is Origin.EITHER and _is_indexed(java, segment, column)
+    )
+
+
+def _may_lack_values(column: Column) -> bool:
+    return column.mapped.kind is Kind.VECTOR or column.mapped.may_be_unindexed
+
+
+def _is_indexed(java: Any, segment: int, column: Column) -> bool:
+    field = column.mapped
+    if field.kind is Kind.VECTOR:
+        return not field.may_be_unindexed and bool(java.hasFloatVectors(segment, field.path))
+    return not field.may_be_unindexed or bool(java.isDense(segment, field.path))
