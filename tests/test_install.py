@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from flight_server.demo.engine import CACHE_VARIABLE
+from flight_server.demo.process import free_port
 from tests.support.waiting import eventually, is_gone
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
@@ -37,7 +38,7 @@ def install(directory, *requirements):
 
 
 def check_demo(programs, cwd):
-    output = run(programs / "shardflight-server", "demo", "--once", cwd=cwd)
+    output = run(programs / "shardflight-server", "demo", "--once", "--port=0", "--rows=20000", cwd=cwd)
     assert re.search(r"from disk .* [\d,]+ rows/s", output)
     assert "Both gave the same rows" in output
 
@@ -78,7 +79,7 @@ def test_demo_from_a_wheel_asks_for_its_extra_and_then_runs(wheel, tmp_path):
     programs = install(tmp_path, wheel)
     assert "export" in run(programs / "shardflight", "--help", cwd=tmp_path)
     refused = subprocess.run(
-        [programs / "shardflight-server", "demo", "--once"],
+        [programs / "shardflight-server", "demo", "--once", "--port=0"],
         cwd=tmp_path,
         env=os.environ | {CACHE_VARIABLE: str(tmp_path / "empty-cache")},
         capture_output=True,
@@ -98,10 +99,10 @@ def test_demo_from_a_git_url(repository, tmp_path):
 
 
 @contextmanager
-def demo_until(text, log):
+def demo_until(text, log, *flags):
     """The demo in a process group of its own, as under a terminal, once it has printed `text`."""
     with log.open("w") as output:
-        command = [sys.executable, "-m", "flight_server", "demo"]
+        command = [sys.executable, "-m", "flight_server", "demo", *flags]
         demo = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT, start_new_session=True)
     try:
         eventually(lambda: text in log.read_text() or demo.poll() is not None, timeout=600)
@@ -124,13 +125,17 @@ def press_ctrl_c_and_find_nothing_left(demo, log):
 
 def test_ctrl_c_while_loading_leaves_nothing(tmp_path):
     log = tmp_path / "log"
-    with demo_until("Loading", log) as demo:
+    with demo_until("Loading", log, "--port=0") as demo:
         press_ctrl_c_and_find_nothing_left(demo, log)
 
 
 def test_the_snippet_works_and_ctrl_c_leaves_nothing(tmp_path):
-    log = tmp_path / "log"
-    with demo_until("Press Ctrl-C", log) as demo:
+    log, port = tmp_path / "log", free_port()
+    with demo_until("Press Ctrl-C", log, f"--port={port}", "--rows=2000") as demo:
+        assert "2,000 rows of" in log.read_text()
+        [commands] = re.findall(r"^export PATH.*?\n\n", log.read_text(), re.DOTALL | re.MULTILINE)
+        assert f"SHARDFLIGHT_URI=grpc://127.0.0.1:{port}\n" in commands
+        assert "timestamp" in run("sh", "-ec", f"PATH=/nowhere\n{commands}", cwd=tmp_path)
         [snippet] = re.findall(r"^import shardflight\n.*?\n\n", log.read_text(), re.DOTALL | re.MULTILINE)
         assert "for customer" in run(sys.executable, "-c", snippet, cwd=tmp_path)
         press_ctrl_c_and_find_nothing_left(demo, log)

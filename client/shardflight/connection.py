@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 import threading
 import time
 import weakref
@@ -32,6 +33,9 @@ _RELOAD_PAUSES = (0.05, 0.5)
 # gRPC takes this option as its time limit for connecting. Advertised addresses may lead nowhere.
 _CONNECT_LIMIT = "grpc.min_reconnect_backoff_ms"
 _CONNECT_MS = {"given": 10_000, "advertised": 2_000}
+# What gRPC says of a peer that speaks HTTP: after a reply, or of a connection that it could not set up.
+_HTTP_REPLY = re.compile(r"Received http2 header with status: 4")
+_HTTP_PEER = re.compile(r"failed to connect.*(Socket closed|http1|HTTP/2|wrong version number|ALPN)")
 
 _Result = TypeVar("_Result")
 
@@ -123,12 +127,15 @@ class Connection:
         """The error to raise for a failed call. One that the network caused names the address."""
         uri = uri or self.settings.uri
         translated = from_flight(error)
+        if is_transport_failure(error) and _HTTP_REPLY.match(str(translated)):
+            return type(translated)(f"{uri} answers in HTTP, not Flight ({translated}).{_as_cluster(uri)}")
         if not isinstance(translated, Unavailable) or not is_transport_failure(error):
             return translated
         self._channels.pop(uri, None)  # a failed channel refuses calls until its back-off ends
         if isinstance(translated, TimedOut):
             return TimedOut(f"{uri} did not answer in time; if it is only slow, raise the timeout.")
-        return Unavailable(f"No Shardflight server answers at {uri} ({translated}).")
+        hint = _as_cluster(uri) if uri == self.settings.uri and _HTTP_PEER.search(str(translated)) else ""
+        return Unavailable(f"No Shardflight server answers at {uri} ({translated}).{hint}")
 
     def call(
         self,
@@ -162,6 +169,11 @@ class Connection:
             return b"".join(result.body.to_pybytes() for result in results)
 
         return self.call(run, uri=uri, timeout=timeout)
+
+
+def _as_cluster(uri: str) -> str:
+    address = uri.partition("://")[2]
+    return f" If that is OpenSearch's own port, write http://{address} or https://{address}."
 
 
 def _in_background(work: Callable[[], _Result]) -> Future[_Result]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from functools import cache
 from itertools import accumulate
@@ -55,12 +56,25 @@ class Join(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     how: Literal["inner", "left"] = "inner"
 
     def __post_init__(self) -> None:
+        _check_query(self.query)
         if self.index is not None and (self.table is not None or not self.index.strip()):
             raise InvalidRequest("'join' needs the name of an index, or else a table.")
         if self.index is None and (self.query or self.where):
             raise InvalidRequest(
                 "The 'query' and 'where' of a join need its 'index'; filter a table yourself."
             )
+
+
+def _check_query(query: dict[str, Any] | None) -> None:
+    if query and "query" in query:
+        raise InvalidRequest(
+            "'query' takes what a search's body has under \"query\"; leave out the outer key, as in "
+            '{"match": {"message": "timeout"}}.'
+        )
+
+
+def search_bar_hint(text: str) -> str:
+    return f"For the syntax of a search bar, write {json.dumps({'query_string': {'query': text[:200]}})}."
 
 
 def table_too_large() -> InvalidRequest:
@@ -92,6 +106,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     accelerate: bool = True
 
     def __post_init__(self) -> None:
+        _check_query(self.query)
         if self.sql is None:
             if not (self.index or "").strip():
                 raise InvalidRequest("The request needs 'index' (an index, alias or pattern) or 'sql'.")
@@ -168,4 +183,7 @@ def _check_names(value: object, kind: msgspec.inspect.Type, place: str) -> None:
             for key, item in value.items():
                 if key not in fields:
                     raise InvalidRequest(f"Unknown key {key[:200]!r} in {place}.{suggest(key, fields)}")
+                if key == "query" and isinstance(item, str):
+                    hint = "Parse the JSON first." if item.lstrip().startswith("{") else search_bar_hint(item)
+                    raise InvalidRequest(f"'query' takes Query DSL as an object, not text. {hint}")
                 _check_names(item, fields[key], repr(key))

@@ -97,7 +97,7 @@ def test_doctor(run, node3, server3, rest_server3):
     [
         (["head", "{logs}", "-c", "byts"], 2, "'bytes'"),
         (["head", "{logs}", "-w", "bytes >"], 2, "error: "),
-        (["head", "{logs}", "-q", "not json"], 2, "--query needs"),
+        (["head", "{logs}", "-q", "service:cart"], 2, "query_string"),
         (["head", "{logs}", "-q", "@nowhere.json"], 2, "--query needs"),
         (["head", "{logs}", "-n", "-1"], 2, "limit"),
         (["head", "{logs}", "--uri", "ftp://127.0.0.1"], 2, "not valid"),

@@ -108,3 +108,9 @@ def test_threads_share_a_client(client, logs):
 def test_a_notebook_shows_the_schema_as_text(client, make_index3):
     shown = client.scan(make_index3({"<b>": "long"}).name)._repr_html_()
     assert "<tr><td>&lt;b&gt;</td><td>int64</td></tr>" in shown
+
+
+def test_grpc_to_the_clusters_own_port_suggests_its_address(node):
+    client = shardflight.connect(node.url.replace("http", "grpc"))
+    with client, pytest.raises(shardflight.ShardflightError, match=f"own port, write {node.url} "):
+        client.list()

@@ -102,6 +102,15 @@ def test_sql_vectors_and_an_empty_result(spark, server3, typed):
     assert nothing.count() == 0
 
 
+def test_a_time_without_a_zone_stays_local(spark, server3, typed):
+    time = "TIMESTAMP '2020-01-01 12:00:00'"
+    query = f'SELECT {time} AS "at", MAP {{n: {time}}} AS times FROM "{typed}" WHERE n = 3'
+    frame = shardflight.spark.read(spark, server3.uri, sql=query)
+    assert [kind for _, kind in frame.dtypes] == ["timestamp_ntz", "map<int,timestamp_ntz>"]
+    assert tuple(frame.first()) == (datetime(2020, 1, 1, 12), {3: datetime(2020, 1, 1, 12)})
+    shardflight.spark.release(frame)
+
+
 def test_retries_and_later_actions_read_one_snapshot_past_the_ttl(
     spark, node3, start_server, make_index3, tmp_path
 ):

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 import shapely
 
+import shardflight.spark
 from tests.external.conftest import external_client, external_root, external_server, files  # noqa: F401
 from tests.jvm.frames import request, rows
 
@@ -34,8 +35,11 @@ def test_parquets_types_are_read_and_compared_as_spark_does(spark, load, files, 
     columns["day"] = [date(2020, 1, 1), date(2020, 1, 2), None]
     columns["local"] = pa.array([1, 2, None], pa.timestamp("us"))
     pq.write_table(pa.table(columns), path := files.path("a.parquet"), row_group_size=1)
-    ours, theirs = load(files.define(), uri=external_server.uri), spark.read.parquet(str(path))
-    assert (ours.dtypes, rows(ours)) == (theirs.dtypes, rows(theirs))
+    ours, theirs = load(name := files.define(), uri=external_server.uri), spark.read.parquet(str(path))
+    without_jar = shardflight.spark.read(spark, external_server.uri, name)
+    for frame in ours, without_jar:
+        assert (frame.dtypes, rows(frame)) == (theirs.dtypes, rows(theirs))
+    shardflight.spark.release(without_jar)
     for condition in (
         "u8 > -1 AND u16 = 65535 AND u32 > 2147483648",
         "day > DATE '2020-01-01'",

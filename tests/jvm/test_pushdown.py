@@ -182,6 +182,8 @@ def test_top_n(spark, frames, clauses, pushed):
         ("f64, count(*) FROM {t} GROUP BY f64", False),
         ("instant, count(*) FROM {t} GROUP BY instant", False),
         ("sum(u64) FROM {t}", False),
+        ("count(DISTINCT c) FROM (SELECT 'x' AS c FROM {t} WHERE n > 9)", False),
+        ("flag, count(*), 1 + count(DISTINCT 1) FROM {t} GROUP BY flag", False),
         ("count(*) FROM {t} WHERE n * n < 900", False),
     ],
 )
@@ -223,6 +225,27 @@ def test_random_aggregates_and_orders_are_sparks_own(spark, frames, seed):
         on, off = (spark.sql(statement, t=each) for each in tables)
         assert answer(on) == answer(off), statement
         assert key in request(on), statement
+
+
+def test_the_guard_of_aggregates_needs_no_setting(spark):
+    rules = spark._jsparkSession.sessionState().optimizer().extendedOperatorOptimizationRules().toString()
+    # Once by the setting, and once from the class path.
+    assert rules.count("DistinctConstants") == (1 if spark.version.startswith("3.") else 2)
+
+
+def test_without_the_guard_no_count_is_pushed(spark, server3, typed):
+    unguarded = spark.newSession()
+    unguarded.conf.set("spark.sql.optimizer.excludedRules", "shardflight.spark.rules.DistinctConstants")
+    frame = unguarded.read.format("shardflight").option("uri", server3.uri).load(typed)
+    assert frame.selectExpr("count(DISTINCT 1)").first()[0] == 1
+    assert "sql" in request(frame.selectExpr("max(n)"))
+
+
+def test_a_schema_of_other_types_is_refused_for_aggregates_too(spark, server3, typed):
+    reader = spark.read.format("shardflight").option("uri", server3.uri)
+    assert "sql" in request(reader.schema("n int").load(typed).selectExpr("max(n)"))
+    with pytest.raises(Exception, match="expects 'n' to be string"):
+        reader.schema("n string").load(typed).selectExpr("max(n)").collect()
 
 
 def test_names_that_differ_only_in_case_and_a_sum_that_overflows(load, configure, make_index3):

@@ -6,6 +6,7 @@ import pytest
 
 import shardflight
 from flight_server.demo.server import Server, running_server
+from shardflight.cli.app import app
 from tests.support.http_proxy import HttpProxy
 from tests.support.indexes import unique_name
 
@@ -34,6 +35,14 @@ def faulty(proxied_server):
     proxy.reset()
     with shardflight.connect(server.uri) as client:
         yield proxy, client
+
+
+@pytest.fixture
+def load(server3, tmp_path, monkeypatch):
+    """`command("load", ...)` in this process, which is quicker. Errors are raised."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SHARDFLIGHT_URI", server3.uri)
+    return lambda *arguments: app(["load", *arguments], standalone_mode=False)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from shardflight.errors import InvalidRequest
 from tests.support.indexes import Indexes, unique_name
 from tests.support.nodes import VERSIONS
 from tests.write.stored import field_types, hits, sources, values
@@ -26,7 +27,8 @@ def test_several_csv_files_share_one_set_of_types(command, missing3, tmp_path):
 def test_a_bad_file_stops_the_load_before_any_row(command, missing3, tmp_path):
     (tmp_path / "a.csv").write_text("name,day\nx,2024-01-01\n")
     (tmp_path / "b.csv").write_text("name,day\nx,2024-13-01\n")
-    assert "b.csv: '2024-13-01'" in command("load", missing3.name, "a.csv", "b.csv", code=2).stderr
+    said = command("load", missing3.name, "a.csv", "b.csv", code=2).stderr
+    assert "b.csv: '2024-13-01'" in said and "give --type 'day=text'" in said
     assert missing3.node.http.head(f"/{missing3.name}").status_code == 404
 
 
@@ -64,6 +66,29 @@ def test_documents_are_stored_as_they_are_written(command, missing3, tmp_path):
     assert field_types(missing3) == {"k": "object", "n": "double", "x": "keyword"}
     stored = [missing3.node.http.get(f"/{missing3.name}/_source/{id}").text for id in (9007199254740993, 2)]
     assert stored == documents
+
+
+def test_create_gives_some_fields_and_the_files_the_others(load, client3, make_index3, tmp_path):
+    mappings = {"properties": {"place": {"type": "geo_point"}, "code": {"type": "keyword"}}}
+    definition = json.dumps({"mappings": mappings, "settings": {"number_of_shards": 2}})
+    (tmp_path / "index.json").write_text(definition)
+    (tmp_path / "a.csv").write_text('place,code,n\n"2,1",1.50,1\nPOINT (1 2),2,1.1\n')
+    place = {"lat": 2, "lon": 1}
+    documents = [{"place": place, "code": "1.50", "n": 1}, {"place": place, "code": "2", "n": 1.1}]
+    (tmp_path / "a.json").write_text(json.dumps(documents))
+    for file, given in (("a.csv", definition), ("a.json", "@index.json")):
+        index = make_index3.adopt(unique_name())
+        load(index.name, file, "--create", given)
+        assert field_types(index) == {"place": "geo_point", "code": "keyword", "n": "double"}
+        assert index.call("GET")[index.name]["settings"]["index"]["number_of_shards"] == "2"
+        found = client3.scan(index.name, columns=["code", "n"], where="ST_X(place) = 1", sort="n").to_table()
+        assert found.to_pydict() == {"code": ["1.50", "2"], "n": [1, 1.1]}
+
+
+def test_a_field_type_given_to_type_lists_the_valid_ones(load, tmp_path):
+    (tmp_path / "a.csv").write_text("lat\n1\n")
+    with pytest.raises(InvalidRequest, match=r"text, integer, number, boolean, date, json.*--create"):
+        load("a", "a.csv", "--type", "lat=geo_point")
 
 
 def test_search_hits_load_as_their_documents(command, missing3, tmp_path):

@@ -5,12 +5,14 @@ import random
 import socket
 import threading
 import time
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import shardflight
+from flight_server.execution.writing import retry_log
 from tests.support.http_proxy import Reply
 from tests.support.tcp_proxy import TcpProxy
 from tests.support.waiting import eventually
@@ -240,3 +242,27 @@ def test_no_server_is_a_plain_error():
         client = shardflight.connect(f"grpc://127.0.0.1:{closed.getsockname()[1]}")
         with client, pytest.raises(shardflight.Unavailable, match="No Shardflight server"):
             client.write("any", numbers(100))
+
+
+def test_the_cause_of_retries_is_logged_without_documents(faulty, proxied_server, make_index3):
+    proxy, client = faulty
+    index, server = make_index3(), proxied_server[1]
+    item = {"index": {"status": 503, "error": {"type": "of_an_item_exception", "reason": "source[s3cret]"}}}
+    proxy.rule(BULK, lambda request: Reply.of({"errors": True, "items": [item]}), times=1)
+    proxy.rule(BULK, lambda request: Reply.error(429, "of_a_request_exception", "source[s3cret]"), times=1)
+    assert client.write(index.name, pa.table({"word": ["s3cret"]})).written == 1
+    for cause in ("503 of_an_item_exception", "429 of_a_request_exception"):
+        assert server.log().count(f"Retrying a write to '{index.name}': {cause}.") == 1
+    assert "s3cret" not in server.log()
+
+
+def test_the_log_of_retries_is_bounded(monkeypatch, caplog):
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(retry_log, "time", clock)
+    monkeypatch.setattr(retry_log, "_quiet_until", {})
+    for number in range(1000):
+        retry_log.log_retry("a", f"cause {number // 10}", 1)
+    assert len(caplog.records) == len(set(caplog.messages)) == 20
+    clock.monotonic = lambda: 10
+    retry_log.log_retry("a", "cause 0", 1)
+    assert len(caplog.records) == 21

@@ -186,3 +186,26 @@ def test_large_integers_survive_a_read_a_write_and_a_read(client, make_index, mi
         {"_id": "2", "serial": -9223372036854775807, "code": "000123456789012345678901"},
         {"_id": "3", "serial": None, "code": None},
     ]
+
+
+def test_a_sum_of_integers_is_a_long_and_a_later_overflow_fails_its_row(client3, missing3):
+    sums = duckdb.sql("SELECT sum(n) AS total FROM (VALUES (9), (10), (100)) t(n) GROUP BY n")
+    client3.write(missing3.name, sums)
+    assert field_types(missing3) == {"total": "long"}
+    later = pa.array([2**63 - 1, 2**63, None, -(2**63), -(2**63) - 1], pa.decimal128(38, 0))
+    result = client3.write(missing3.name, pa.table({"total": later}), on_error="collect")
+    assert [(error.row, "does not fit a long" in error.reason) for error in result.errors] == [
+        (1, True),
+        (4, True),
+    ]
+    found = client3.scan(missing3.name, sort="total").to_table()["total"].to_pylist()
+    assert found == [-(2**63), 9, 10, 100, 2**63 - 1, None]
+
+
+def test_whole_decimals_past_a_long_keep_every_digit(client3, missing3):
+    kind = pa.decimal256(50, 0)
+    for n, value in enumerate((10**40, 7)):
+        columns = {"n": [n], "wide": pa.array([value], kind), "few": pa.array([[n]], pa.list_(kind))}
+        client3.write(missing3.name, pa.table(columns))
+    found = client3.scan(missing3.name, sort="n").to_table().to_pydict()
+    assert found == {"n": [0, 1], "wide": [str(10**40), "7"], "few": [[0], [1]]}

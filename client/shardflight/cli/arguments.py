@@ -11,17 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-import msgspec
 import pyarrow as pa
 from typer import Option, prompt
 
-from shardflight.cli.spatial import load_join, load_spatial
+from shardflight.cli.given import load_object, load_text
 from shardflight.client import DEFAULT_TIMEOUT, DEFAULT_URI, Client, connect
 from shardflight.definitions import KINDS
 from shardflight.errors import InvalidRequest, ShardflightError
 from shardflight.named import is_name
 from shardflight.options import ReadOptions, decode_schema
-from shardflight.request import Consistency, ReadPath, Values
+from shardflight.request import Consistency, ReadPath, Values, search_bar_hint
 from shardflight.scan import Scan
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
@@ -129,8 +128,8 @@ class Selection:
             query=query,
             sort=_names(self.sort),
             limit=self.limit,
-            spatial=None if self.spatial is None else load_spatial(*self.spatial),
-            join=None if self.join is None else load_join(self.join),
+            spatial=None if self.spatial is None else _load_spatial(*self.spatial),
+            join=None if self.join is None else load_object(self.join, "--join"),
             **options,
         )
 
@@ -185,12 +184,14 @@ def _names(given: list[str] | None) -> list[str] | None:
     return [name.strip() for text in given or () for name in text.split(",") if name.strip()] or None
 
 
+def _load_spatial(field: str, relation: str, geometry: str) -> dict[str, str]:
+    return {"field": field, "relation": relation.lower(), "geometry": load_text(geometry, "--spatial")}
+
+
 def _load_query(text: str) -> dict[str, Any]:
-    try:
-        raw = Path(text[1:]).read_text(encoding="utf-8-sig") if text.startswith("@") else text
-        query = msgspec.json.decode(raw, type=dict)
-    except (OSError, UnicodeError, msgspec.DecodeError) as error:
-        raise InvalidRequest(f"--query needs a JSON object, or @FILE with one: {error}.") from error
+    if not text.lstrip().startswith(("{", "@")):
+        raise InvalidRequest(f"--query needs a JSON object, or @FILE with one. {search_bar_hint(text)}")
+    query = load_object(text, "--query")
     # A whole search body, as it is copied from a console.
     if "query" in query and (others := sorted(query.keys() - {"query"})):
         raise InvalidRequest(

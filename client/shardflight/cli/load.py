@@ -14,11 +14,22 @@ from zoneinfo import available_timezones
 from typer import Argument, Option
 
 from shardflight.cli.arguments import Server
+from shardflight.cli.given import load_object
 from shardflight.cli.write_options import Writing, warn
 from shardflight.errors import InvalidRequest, suggest
-from shardflight.files.source import ColumnType, DateOrder, DecimalMark, File, FileFormat, TextOptions
+from shardflight.files.source import (
+    ColumnType,
+    DateOrder,
+    DecimalMark,
+    File,
+    FileFormat,
+    TextOptions,
+    Wording,
+)
 from shardflight.writing.account import WriteResult
 from shardflight.writing.write import WriteOptions
+
+_EXAMPLE = '{"mappings": {"properties": {"location": {"type": "geo_point"}}}}'
 
 
 def _text(text: str, *names: str, **settings: Any) -> Any:
@@ -49,7 +60,10 @@ class Parsing:
         for given in self.types or ():
             name, _, kind = given.rpartition("=")
             if not name or kind not in get_args(ColumnType):
-                raise InvalidRequest(f"--type needs COLUMN=TYPE.{suggest(kind, get_args(ColumnType))}")
+                raise InvalidRequest(
+                    f"--type needs COLUMN=TYPE, where TYPE is one of {', '.join(get_args(ColumnType))}. "
+                    f"For a field type of OpenSearch, give a mapping: --create '{_EXAMPLE}'."
+                )
             types[name] = kind
         return TextOptions(
             encoding=self.encoding,
@@ -77,22 +91,38 @@ def load(
     routing: Annotated[str | None, _key("Holds the routing. By default _routing.", "--routing")] = None,
     version: Annotated[str | None, _key("Holds external versions.", "--version")] = None,
     index_column: Annotated[str | None, _key("Holds each row's index; INDEX takes rows without.")] = None,
+    create: Annotated[
+        str | None,
+        Option(
+            metavar="JSON|@FILE",
+            help="The `mappings` and `settings` of a missing index. Other fields are mapped from the files.",
+            rich_help_panel="How to write",
+        ),
+    ] = None,
     resume: Annotated[
         str | None, Option(metavar="TOKEN", help="Go on where a load of the same files ended.")
     ] = None,
 ) -> None:
-    """Write Parquet, Arrow, NDJSON or CSV files into an index."""
+    """Write Parquet, Arrow, JSON, GeoJSON or CSV files into an index."""
     from shardflight.writing.loading import Load  # brings DuckDB, which other commands need not wait for
 
+    definition = None if create is None else _definition(create)
     with ExitStack() as stack:
         job = Load([file for path in paths for file in _files(path, stack)], file_format, parsing.options())
         client = stack.enter_context(server.connect())
 
         def write(options: WriteOptions) -> WriteResult:
             keys = WriteOptions(id=id_column, routing=routing, version=version, index_column=index_column)
-            return job.run(client, index, {**options, **keys, "resume": resume})
+            return job.run(client, index, {**options, **keys, "create": definition, "resume": resume})
 
         writing.run(write, place=lambda error: job.place(error.row), resumable=True)
+
+
+def _definition(given: str) -> dict[str, Any]:
+    definition = load_object(given, "--create")
+    if "properties" in definition:
+        raise InvalidRequest(f"--create needs 'properties' inside 'mappings', as in {_EXAMPLE}.")
+    return definition
 
 
 def _files(given: str, stack: ExitStack) -> Iterator[File]:
@@ -103,12 +133,16 @@ def _files(given: str, stack: ExitStack) -> Iterator[File]:
         members = sorted(member for member in path.iterdir() if not member.name.startswith(("_", ".")))
         if not members or any(member.is_dir() for member in members):
             raise InvalidRequest(f"The folder {given!r} is empty or holds other folders; name the files.")
-        yield from (File(os.path.abspath(member), str(member)) for member in members)
+        yield from (_file(member, str(member)) for member in members)
     elif given != "-" and path.is_file():
-        yield File(os.path.abspath(path), given)
+        yield _file(path, given)
     else:
         # A file is read more than once, and a pipe cannot be.
         spool = stack.enter_context(tempfile.NamedTemporaryFile(suffix="".join(path.suffixes)))  # noqa: SIM115
         shutil.copyfileobj(sys.stdin.buffer if given == "-" else stack.enter_context(path.open("rb")), spool)
         spool.flush()
-        yield File(spool.name, "standard input" if given == "-" else given)
+        yield _file(Path(spool.name), "standard input" if given == "-" else given)
+
+
+def _file(path: Path, name: str) -> File:
+    return File(os.path.abspath(path), name, wording=Wording.FLAGS)

@@ -5,9 +5,7 @@ The libraries at hand change values on the way: they round float32 and nanosecon
 
 from __future__ import annotations
 
-import base64
 import json
-import uuid
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +13,18 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from shardflight.arrow_types import GEOMETRY, JSON, UUID, extension_name, is_list
+from shardflight.files.text_columns import (
+    TEXT,
+    comma_lists,
+    concat,
+    escape,
+    keep,
+    literal,
+    offsets_of,
+    to_base64,
+    to_uuid,
+)
 
-# Large, because text can be many times the size of the batch that it comes from.
-_TEXT = pa.large_string()
-_ESCAPES = {"\\": "\\\\", '"': '\\"'} | {chr(code): json.dumps(chr(code))[1:-1] for code in range(32)}
 # Enough for the shortest spelling of any double. GEOS's own "full precision" stops at 16 places.
 _WKT_PLACES = 30
 # Spreadsheets skip leading blanks, and some take full-width signs too.
@@ -30,7 +36,7 @@ def json_lines(batch: pa.RecordBatch) -> pa.Buffer:
 
 
 def csv_header(schema: pa.Schema, *, guard_formulas: bool) -> pa.Buffer:
-    names = pa.array(schema.names, _TEXT)
+    names = pa.array(schema.names, TEXT)
     names = _guard(names) if guard_formulas else names
     return _write_csv([names.slice(position, 1) for position in range(len(names))])
 
@@ -56,22 +62,22 @@ def cell_text(field: pa.Field, values: pa.Array) -> pa.Array:
         import shapely
 
         shapes = shapely.from_wkb(_objects(values))
-        return pa.array(shapely.to_wkt(shapes, rounding_precision=_WKT_PLACES), _TEXT)
+        return pa.array(shapely.to_wkt(shapes, rounding_precision=_WKT_PLACES), TEXT)
     if pa.types.is_nested(kind):
         return _json(field, values)
     if pa.types.is_timestamp(kind):
         naive = _spelled(values.cast(pa.timestamp(kind.unit)))
-        return _join(pc.replace_substring(naive, " ", "T"), "Z" if kind.tz else "")
+        return concat(pc.replace_substring(naive, " ", "T"), "Z" if kind.tz else "")
     if pa.types.is_date(kind):
         return _spelled(values)
     if extension_name(field) == UUID:
-        return pa.array([item and str(uuid.UUID(bytes=item)) for item in _objects(values)], _TEXT)
+        return to_uuid(values)
     if kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind):
-        return pa.array([item and base64.b64encode(item) for item in _objects(values)], _TEXT)
+        return to_base64(values)
     if pa.types.is_interval(kind):
         spans = (span and "P{}M{}DT{:.9f}S".format(*span[:2], span[2] / 1e9) for span in values.to_pylist())
-        return pa.array(spans, _TEXT)
-    return values.cast(_TEXT)
+        return pa.array(spans, TEXT)
+    return values.cast(TEXT)
 
 
 def _json(field: pa.Field, values: pa.Array) -> pa.Array:
@@ -79,33 +85,30 @@ def _json(field: pa.Field, values: pa.Array) -> pa.Array:
     values = _plain(values)
     kind, extension = values.type, extension_name(field)
     if extension == JSON:
-        return pc.replace_substring_regex(values.cast(_TEXT), "[\r\n]", " ")
+        return pc.replace_substring_regex(values.cast(TEXT), "[\r\n]", " ")
     if extension == GEOMETRY:
         import shapely
 
-        return pa.array(shapely.to_geojson(shapely.from_wkb(_objects(values))), _TEXT)
+        return pa.array(shapely.to_geojson(shapely.from_wkb(_objects(values))), TEXT)
     if pa.types.is_struct(kind):
-        objects = _join(*_object_pieces(list(kind), values.flatten(), len(values)))
-        return pc.if_else(values.is_valid(), objects, None) if values.null_count else objects
+        return keep(concat(*_object_pieces(list(kind), values.flatten(), len(values))), values.is_valid())
     if pa.types.is_map(kind):
         entries = pa.list_(pa.struct([kind.key_field, kind.item_field]))
         return _json(field.with_type(entries), values.cast(entries))
     if is_list(kind):
         items = _or_null(_json(kind.value_field, values.flatten()))
         lengths = pc.list_value_length(values).fill_null(0).to_numpy()
-        offsets = np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
-        lists = pa.LargeListArray.from_arrays(offsets, items, mask=values.is_null())
-        return _join("[", pc.binary_join(lists, pa.scalar(",", _TEXT)), "]")
+        return concat("[", comma_lists(items, lengths, values), "]")
     if pa.types.is_floating(kind):
-        return pc.if_else(pc.is_finite(values), values.cast(_TEXT), None)
+        return pc.if_else(pc.is_finite(values), values.cast(TEXT), None)
     if _is_bare(kind):
-        return values.cast(_TEXT)
-    return _join('"', _escape(cell_text(field, values)), '"')
+        return values.cast(TEXT)
+    return concat('"', escape(cell_text(field, values)), '"')
 
 
 def _object_pieces(fields: list[pa.Field], columns: list[pa.Array], rows: int) -> list[str | pa.Array]:
     if not fields:
-        return [pa.repeat(pa.scalar("{}", _TEXT), rows)]
+        return [pa.repeat(literal("{}"), rows)]
     pieces: list[str | pa.Array] = []
     for field, values in zip(fields, columns, strict=True):
         key = json.dumps(field.name, ensure_ascii=False)
@@ -113,22 +116,11 @@ def _object_pieces(fields: list[pa.Field], columns: list[pa.Array], rows: int) -
     return [*pieces, "}"]
 
 
-def _escape(text: pa.Array) -> pa.Array:
-    if (data := text.buffers()[2]) is None:
-        return text
-    raw = np.frombuffer(data, np.uint8)
-    present = set(raw[(raw < 32) | (raw == ord('"')) | (raw == ord("\\"))].tobytes())
-    for character, escaped in _ESCAPES.items():
-        if ord(character) in present:
-            text = pc.replace_substring(text, character, escaped)
-    return text
-
-
 def _spelled(naive: pa.Array) -> pa.Array:
-    text = naive.cast(_TEXT)
+    text = naive.cast(TEXT)
     if pc.any(pc.starts_with(text, "<")).as_py():  # Arrow prints no year past 32767
         spelled = np.datetime_as_string(naive.to_numpy(zero_copy_only=False))
-        text = pa.array(spelled, _TEXT, mask=_objects(naive.is_null()))
+        text = pa.array(spelled, TEXT, mask=_objects(naive.is_null()))
     return text
 
 
@@ -152,25 +144,19 @@ def _or_null(text: pa.Array) -> pa.Array:
     return text.fill_null("null") if text.null_count else text
 
 
-def _join(*pieces: str | pa.Array) -> pa.Array:
-    operands = (pa.scalar(piece, _TEXT) if isinstance(piece, str) else piece for piece in (*pieces, ""))
-    return pc.binary_join_element_wise(*operands)
-
-
 def _guard(text: pa.Array) -> pa.Array:
     risky = pc.match_substring_regex(text, _FORMULA)
-    return pc.if_else(risky, _join("'", text), text) if pc.any(risky).as_py() else text
+    return pc.if_else(risky, concat("'", text), text) if pc.any(risky).as_py() else text
 
 
 def _lines(*pieces: str | pa.Array) -> pa.Buffer:
-    lines = _join(*pieces, "\n")
-    _, offsets, data = lines.buffers()
-    return data.slice(0, int(np.frombuffer(offsets, np.int64)[len(lines)]))
+    lines = concat(*pieces, "\n")
+    return lines.buffers()[2].slice(0, int(offsets_of(lines)[-1]))
 
 
 def _lone_column(values: pa.Array, *, bare: bool) -> pa.Buffer:
     """A null would be a blank line, and most readers skip those."""
-    return _lines(values.cast(_TEXT).fill_null('""')) if bare else _write_csv([values.fill_null("")])
+    return _lines(values.cast(TEXT).fill_null('""')) if bare else _write_csv([values.fill_null("")])
 
 
 def _write_csv(columns: list[pa.Array]) -> pa.Buffer:

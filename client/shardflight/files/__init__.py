@@ -1,1 +1,1 @@
-"""Files as people save them, as Arrow. It imports nothing else of the client's but its errors."""
+"""Files as people save them, as Arrow, and Arrow as text. Of the client it imports only its errors."""

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from shardflight.errors import InvalidRequest
 from shardflight.files import dates, numbers
-from shardflight.files.source import ColumnType, DateOrder, DecimalMark, TextOptions
+from shardflight.files.source import ColumnType, DateOrder, DecimalMark, TextOptions, Wording
 
 # Nulls among numbers, booleans and dates. In text they are text: NA is also Namibia.
 _NO_VALUE = pa.array(
@@ -149,14 +149,14 @@ def _decide(
         # The field is not text, and its own parser would take 1.234 for a little over one.
         raise InvalidRequest(
             f"{name!r} holds {first['marked']!r} beside {first['not comma']!r}, which is not a number; "
-            "mend it, or give --decimal point if that is the file's mark."
+            f"mend it, or give {options.wording.option('decimal', 'point')} if that is the file's mark."
         )
     if kind == "date":
         unit = pa.timestamp(survey.unit, "UTC")
         return Column(name, kind, unit, order=_order(survey, options, orders), timezone=options.timezone)
     if kind not in ("integer", "number"):
         return Column(name, kind, _PLAIN_TYPES[kind])
-    mark = options.decimal or _mark(survey, marks, commas)
+    mark = options.decimal or _mark(survey, marks, commas, options.wording)
     if mark == "comma" and "marked" in first and options.decimal is None:
         options.note(f"the numbers in {name!r}, such as {first['marked']!r}, are read with a decimal comma.")
     whole = kind == "integer" if survey.forced else f"fraction by {mark}" not in first
@@ -187,7 +187,7 @@ def _kind(survey: Survey, options: TextOptions) -> ColumnType:
     return "text"
 
 
-def _mark(survey: Survey, shown: set[DecimalMark], commas_separate: bool) -> DecimalMark:
+def _mark(survey: Survey, shown: set[DecimalMark], commas_separate: bool, wording: Wording) -> DecimalMark:
     example = survey.first.get("marked")
     if len(survey.marks) == 1:
         return survey.marks[0]
@@ -196,7 +196,8 @@ def _mark(survey: Survey, shown: set[DecimalMark], commas_separate: bool) -> Dec
     if example is None or (commas_separate and "," not in example):
         return "point"
     raise InvalidRequest(
-        f"{example!r} in {survey.name!r} may have decimals or thousands; give --decimal point or comma."
+        f"{example!r} in {survey.name!r} may have decimals or thousands; "
+        f"give {wording.option('decimal', 'point or comma')}."
     )
 
 
@@ -211,13 +212,14 @@ def _order(survey: Survey, options: TextOptions, shown: set[DateOrder]) -> DateO
     if len(own) > 1:
         raise InvalidRequest(
             f"{survey.name!r} has the day first in {first['dmy']!r} and the month first in {first['mdy']!r}; "
-            f"mend the file, or give --type '{survey.name}=text'."
+            f"mend the file, or give {options.wording.as_text(survey.name)}."
         )
     if own or len(shown) == 1:
         return (own or list(shown))[0]
     raise InvalidRequest(
         f"{first['needs order']!r} in {survey.name!r} does not show which number is the day; "
-        f"give --dates dmy, mdy or ymd, or --type '{survey.name}=text'."
+        f"give {options.wording.option('dates', 'dmy, mdy or ymd')}, "
+        f"or {options.wording.as_text(survey.name)}."
     )
 
 

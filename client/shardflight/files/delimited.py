@@ -22,7 +22,7 @@ TOTALS = re.compile(r"(grand |sub)?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE
 
 def open_csv(file: File, options: TextOptions) -> FileTable:
     note = options.note
-    options = replace(options, note=lambda message: note(f"{file.name}: {message}"))
+    options = replace(options, note=lambda message: note(f"{file.name}: {message}"), wording=file.wording)
     dialect = find_dialect(file, options)
     check_quotes(file, dialect, options)
     names = column_names(file, dialect, options)
@@ -40,7 +40,7 @@ def open_csv(file: File, options: TextOptions) -> FileTable:
     if unnamed - {0}:
         raise file.refusal(
             f"column {min(unnamed - {0}) + 1} holds values but has no name on line {dialect.lines_above}; "
-            "name it there, or give --header-line or --names."
+            f"name it there, or give {file.wording.option('header_line')} or {file.wording.option('names')}."
         )
     if unnamed:
         options.note(
@@ -84,7 +84,9 @@ def column_names(file: File, dialect: Dialect, options: TextOptions) -> list[str
     names = [name if name in exact else known.get(folded(name), name) for name in dialect.names]
     for name, count in Counter(names).items():
         if name and count > 1:
-            raise file.refusal(f"{count} columns are called {name!r}; rename them, or give --names.")
+            raise file.refusal(
+                f"{count} columns are called {name!r}; rename them, or give {file.wording.option('names')}."
+            )
     for name in options.types:
         if name not in names:
             raise file.refusal(f"it has no column {name!r}.{suggest(name, filter(None, names))}")
@@ -171,5 +173,5 @@ def _convert(file: File, column: Column, cells: pa.Array, first_row: int) -> pa.
         clock = " The clocks changed at that time." if "in timezone" in str(error) else ""
         raise file.refusal(
             f"{cells[0].as_py()[:80]!r} in {column.name!r}, in row {first_row + 1:,} below the header, "
-            f"is not a valid {column.kind}.{clock} Mend it, or give --type '{column.name}=text'."
+            f"is not a valid {column.kind}.{clock} Mend it, or give {file.wording.as_text(column.name)}."
         ) from None

@@ -154,7 +154,8 @@ def _header(file: File, records: list[_Record], width: int, options: TextOptions
         if len(values) > 1 and all(_NUMBER_OR_DATE.fullmatch(value.strip()) for value in values):
             raise file.refusal(
                 f"line {header.line} may be a row and not the header, as it holds {cell[:80]!r}. "
-                "Give --header-line, or --names for a file without a header."
+                f"Give {file.wording.option('header_line')}, or {file.wording.option('names')} for a file "
+                "without a header."
             )
     if at:
         title = " ".join(records[0].cells).strip()[:80]

@@ -73,7 +73,8 @@ def _spans(file: File, options: TextOptions) -> Iterator[pa.Array]:
         whole = text.read(MAX_WHOLE_CHARACTERS + 1)
     if len(whole) > MAX_WHOLE_CHARACTERS:
         raise file.refusal(
-            f"past {MAX_WHOLE_CHARACTERS >> 20} MiB, JSON needs a document a line; `jq -c '.[]'` converts it."
+            f"past {MAX_WHOLE_CHARACTERS >> 20} MiB, JSON needs a document a line; "
+            "`jq -c '.[]'` converts it, or `jq -c '.features[]'` if it is GeoJSON."
         )
     documents = object_texts(whole.rstrip())
     try:

@@ -6,6 +6,7 @@ import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import PurePath
 from typing import Literal
 
@@ -14,7 +15,7 @@ from pyarrow import fs
 
 from shardflight.errors import InvalidRequest
 
-FileFormat = Literal["parquet", "arrow", "ndjson", "csv"]
+FileFormat = Literal["parquet", "arrow", "ndjson", "geojson", "csv"]
 ColumnType = Literal["text", "integer", "number", "boolean", "date", "json"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal["point", "comma"]
@@ -23,6 +24,7 @@ _FORMATS: dict[FileFormat, tuple[str, ...]] = {
     "parquet": (".parquet", ".geoparquet", ".pq"),
     "arrow": (".arrow", ".arrows", ".feather"),
     "ndjson": (".ndjson", ".jsonl", ".json"),
+    "geojson": (".geojson", ".geojsonl"),
     "csv": (".csv", ".tsv", ".tab", ".psv", ".txt"),
 }
 _COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
@@ -30,6 +32,21 @@ _COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
 def compression_of(path: str) -> str | None:
     return _COMPRESSED.get(path[path.rfind(".") :].lower())
+
+
+class Wording(Enum):
+    """How a message names an option: as a key of a collection's definition, or as a flag of `load`."""
+
+    KEYS = auto()
+    FLAGS = auto()
+
+    def option(self, key: str, values: str = "") -> str:
+        if self is Wording.FLAGS:
+            return f"--{key.replace('_', '-')} {values}".rstrip()
+        return f"{key!r} as {values}" if values else repr(key)
+
+    def as_text(self, column: str) -> str:
+        return f"--type '{column}=text'" if self is Wording.FLAGS else f"'types' with {column!r} as text"
 
 
 @dataclass(frozen=True)
@@ -50,6 +67,8 @@ class TextOptions:
     keys: Sequence[str] = ()
     # Hears of whatever a reader decided that its user might not expect.
     note: Callable[[str], None] = lambda message: None
+    # For what judges columns without their file.
+    wording: Wording = Wording.KEYS
 
 
 @dataclass(frozen=True)
@@ -67,13 +86,17 @@ class File:
     path: str
     name: str
     filesystem: fs.FileSystem = field(default_factory=fs.LocalFileSystem)
+    wording: Wording = Wording.KEYS
 
     def format(self) -> FileFormat:
         suffixes = [suffix for suffix in PurePath(self.path.lower()).suffixes if suffix not in _COMPRESSED]
         for name, known in _FORMATS.items():
             if suffixes and suffixes[-1] in known:
                 return name
-        raise self.refusal("its name tells no format. Give --format, or save it as CSV, NDJSON or Parquet.")
+        raise self.refusal(
+            f"its name tells no format. Give {self.wording.option('format')}, "
+            "or save it as CSV, NDJSON or Parquet."
+        )
 
     def open_stream(self) -> pa.NativeFile:
         return self.filesystem.open_input_stream(self.path, compression_of(self.path))
@@ -104,7 +127,8 @@ class File:
 
     def not_text(self, encoding: str) -> InvalidRequest:
         return self.refusal(
-            f"it is not {encoding} text. Give its --encoding: Windows saves cp1252, and utf-16 as 'Unicode'."
+            f"it is not {encoding} text. Give its {self.wording.option('encoding')}: "
+            "Windows saves cp1252, and utf-16 as 'Unicode'."
         )
 
     def refusal(self, problem: str) -> InvalidRequest:

@@ -39,7 +39,11 @@ def read(
     hosts: Mapping[str, str] | None = None,
     user: str | None = None,
     password: str | None = None,
+    token: str | None = None,
+    api_key: str | None = None,
     ca: str | os.PathLike[str] | None = None,
+    cert: str | os.PathLike[str] | None = None,
+    key: str | os.PathLike[str] | None = None,
     timeout: float | None = DEFAULT_TIMEOUT,
     **options: Unpack[ScanOptions],
 ) -> DataFrame:
@@ -54,7 +58,17 @@ def read(
     request = build_request({"index": index, "sql": sql, **options})
     if not hasattr(spark, "_jsparkSession") or type(spark).__module__.startswith("pyspark.sql.connect"):
         raise InvalidRequest("Spark Connect cannot place tasks; use a classic session.")
-    client = connect(uri, user=user, password=password, ca=ca, timeout=timeout)
+    client = connect(
+        uri,
+        user=user,
+        password=password,
+        token=token,
+        api_key=api_key,
+        ca=ca,
+        cert=cert,
+        key=key,
+        timeout=timeout,
+    )
     try:
         if client._connection.is_private and not spark.sparkContext.master.startswith("local"):
             raise InvalidRequest(

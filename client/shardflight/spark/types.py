@@ -62,7 +62,9 @@ def _accepted(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(kind):
         return _accepted(kind.value_type)
     if pa.types.is_timestamp(kind):
-        return pa.timestamp("us", "UTC")
+        return pa.timestamp("us", kind.tz and "UTC")
+    if pa.types.is_fixed_size_binary(kind):
+        return pa.binary()
     return _REPLACED.get(kind, kind)
 
 
@@ -70,4 +72,8 @@ def _spark_type(kind: pa.DataType) -> Any:
     # Spark 3.4 reads nested types well, but its own translation refuses them.
     if pa.types.is_struct(kind):
         return types.StructType([types.StructField(member.name, _spark_type(member.type)) for member in kind])
+    if pa.types.is_map(kind):
+        return types.MapType(_spark_type(kind.key_type), _spark_type(kind.item_type))
+    if pa.types.is_timestamp(kind) and kind.tz is None:  # left to itself, Spark would take it for UTC
+        return types.TimestampNTZType()
     return types.ArrayType(_spark_type(kind.value_type)) if pa.types.is_list(kind) else from_arrow_type(kind)

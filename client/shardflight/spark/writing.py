@@ -35,14 +35,28 @@ def write(
     *,
     user: str | None = None,
     password: str | None = None,
+    token: str | None = None,
+    api_key: str | None = None,
     ca: str | os.PathLike[str] | None = None,
+    cert: str | os.PathLike[str] | None = None,
+    key: str | os.PathLike[str] | None = None,
     timeout: float | None = DEFAULT_TIMEOUT,
     **options: Unpack[StreamOptions],
 ) -> WriteResult:
     """Writes every partition, and returns their totals. A task that Spark runs again reuses its ids."""
     require("pyspark", extra="spark")
     request = build_write_request(index, options)
-    with connect(uri, user=user, password=password, ca=ca, timeout=timeout) as client:
+    with connect(
+        uri,
+        user=user,
+        password=password,
+        token=token,
+        api_key=api_key,
+        ca=ca,
+        cert=cert,
+        key=key,
+        timeout=timeout,
+    ) as client:
         connection = client._connection
         if connection.is_private and not frame.sparkSession.conf.get("spark.master", "").startswith("local"):
             raise InvalidRequest(

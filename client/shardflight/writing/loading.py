@@ -14,9 +14,10 @@ from shardflight.errors import InvalidRequest, NotFound, PermissionDenied
 from shardflight.files.columnar import open_arrow, open_parquet
 from shardflight.files.delimited import open_csv
 from shardflight.files.documents import open_json
+from shardflight.files.features import GEOMETRY, open_geojson, refuse_lone_collection
 from shardflight.files.source import ColumnType, File, FileFormat, FileTable, TextOptions
 from shardflight.files.structure import document_schema
-from shardflight.write_protocol import METADATA_COLUMNS, WriteRequest
+from shardflight.write_protocol import METADATA_COLUMNS, IndexDefinition, WriteRequest
 from shardflight.writing.account import WriteResult
 from shardflight.writing.copying import describe_index
 from shardflight.writing.json_rows import json_rows
@@ -34,6 +35,9 @@ _TEXT_FIELDS = {
     "version",
 }
 _JSON_FIELDS = {"object", "nested", "flat_object", "knn_vector"}
+_DOCUMENT_FORMATS = {"ndjson", "geojson"}
+# In an index with this mark, a write maps the columns that are new.
+_OWN_INDEX = {"shardflight": {"version": 1, "arrays": [], "order": []}}
 
 
 class Load:
@@ -44,7 +48,8 @@ class Load:
         self._formats = [file_format or file.format() for file in files]
         self._text = text
         self._first_rows: list[int] = []
-        if "ndjson" in self._formats and len(set(self._formats)) > 1:
+        self._has_documents = not _DOCUMENT_FORMATS.isdisjoint(self._formats)
+        if self._has_documents and not _DOCUMENT_FORMATS.issuperset(self._formats):
             raise InvalidRequest("JSON files and tables cannot share a load; load them one after the other.")
 
     def place(self, row: int) -> str:
@@ -53,13 +58,21 @@ class Load:
         return f"{self._files[at].name}, row {row - self._first_rows[at] + 1:,}"
 
     def run(self, client: Client, index: str, options: WriteOptions) -> WriteResult:
-        keys = ("id", "routing", "version", "index_column", "op")
+        keys = ("id", "routing", "version", "index_column", "op", "create")
         request = build_write_request(index, {key: options.get(key) for key in keys})
         fields = _existing_fields(client, index)
-        tables = self._open(request, fields or {})
-        if fields is None and "ndjson" in self._formats and request.op not in ("update", "delete"):
-            self._create_for_documents(client, request, tables)
+        given = request.create
+        if given is not None and fields and request.index_column is None:
+            self._text.note(f"{index!r} exists, so its mapping stands and --create is not used.")
+        tables = self._open(request, fields or _field_types(given.mappings if given else {}, ""))
         schema = self._common_schema(tables)
+        if fields is None and request.index_column is None and request.op not in ("update", "delete"):
+            # Dynamic mapping would go by the first document, and cut a later 1.5 to 1.
+            found = self._document_schema(tables) if self._has_documents else None
+            if given is not None:
+                _create(client, index, given)
+            if found:
+                client.write(index, pa.RecordBatchReader.from_batches(found, []))
         return client.write(
             index, pa.RecordBatchReader.from_batches(schema, self._rows(tables, schema)), **options
         )
@@ -69,12 +82,17 @@ class Load:
         known = {**dict.fromkeys([request.version] if request.version else []), **fields}
         known |= {"_id": "text", "_routing": "text"}
 
+        def open_documents(file: File, text: TextOptions) -> FileTable:
+            refuse_lone_collection(file, table := open_json(file, text))
+            return table
+
         def open_all(text: TextOptions) -> list[FileTable]:
             openers: dict[str, Callable[[File], FileTable]] = {
                 "parquet": open_parquet,
                 "arrow": open_arrow,
                 "csv": lambda file: open_csv(file, text),
-                "ndjson": lambda file: json_rows(file, open_json(file, text), request),
+                "ndjson": lambda file: json_rows(file, open_documents(file, text), request),
+                "geojson": lambda file: json_rows(file, open_geojson(file, text), request),
             }
             return [openers[name](file) for file, name in zip(self._files, self._formats, strict=True)]
 
@@ -87,16 +105,15 @@ class Load:
             )
         return tables
 
-    def _create_for_documents(self, client: Client, request: WriteRequest, tables: list[FileTable]) -> None:
-        """Dynamic mapping would go by the first document, and cut a later 1.5 to 1."""
-        if request.index_column is None:
-            try:
-                documents = (batch["_source"] for table in tables for batch in table.batches())
-                schema = document_schema(documents, self._text.note)
-            except pa.ArrowInvalid as error:
-                raise self._files[0].refusal(f"{error}.") from None
-            if schema:
-                client.write(request.index, pa.RecordBatchReader.from_batches(schema, []))
+    def _document_schema(self, tables: list[FileTable]) -> pa.Schema:
+        try:
+            documents = (batch["_source"] for table in tables for batch in table.batches())
+            schema = document_schema(documents, self._text.note)
+        except pa.ArrowInvalid as error:
+            raise self._files[0].refusal(f"{error}.") from None
+        if "geojson" in self._formats:  # even if no feature has a place yet
+            return pa.schema([*(field for field in schema if field.name != GEOMETRY.name), GEOMETRY])
+        return schema
 
     def _common_schema(self, tables: list[FileTable]) -> pa.Schema:
         first = set(tables[0].schema.names) - METADATA_COLUMNS
@@ -119,6 +136,14 @@ class Load:
                     columns = [_fitted(batch, field) for field in schema]
                 row += len(batch)
                 yield pa.record_batch(columns, schema=schema)
+
+
+def _create(client: Client, index: str, given: IndexDefinition) -> None:
+    """The fields that `given` leaves out are then mapped from the files, and not dynamically."""
+    meta = given.mappings.get("_meta", {})
+    mappings = given.mappings | {"_meta": _OWN_INDEX | meta if isinstance(meta, dict) else meta}
+    nothing = pa.RecordBatchReader.from_batches(pa.schema({"_source": pa.string()}), [])
+    client.write(index, nothing, create={"mappings": mappings, "settings": given.settings})
 
 
 def _fitted(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
@@ -152,8 +177,13 @@ def _existing_fields(client: Client, index: str) -> dict[str, ColumnType | None]
 
 def _field_types(mapping: Mapping[str, Any], prefix: str) -> dict[str, ColumnType | None]:
     types: dict[str, ColumnType | None] = {}
-    for name, field in mapping.get("properties", {}).items():
-        kind = field.get("type", "object")
+    properties = mapping.get("properties")
+    for name, field in properties.items() if isinstance(properties, dict) else ():
+        if not isinstance(field, dict):
+            raise InvalidRequest(
+                f'The mapping of {prefix + name!r} must be an object, as in {{"type": "long"}}.'
+            )
+        kind = str(field.get("type", "object"))
         types[prefix + name] = "text" if kind in _TEXT_FIELDS else "json" if kind in _JSON_FIELDS else None
         types |= _field_types(field, f"{prefix}{name}.")
     return types

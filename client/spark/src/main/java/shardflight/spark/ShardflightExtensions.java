@@ -13,6 +13,6 @@ public final class ShardflightExtensions implements SparkSessionExtensionsProvid
     public scala.runtime.BoxedUnit apply(SparkSessionExtensions extensions) {
         Functions.register(extensions);
         extensions.injectOptimizerRule(session -> new SpatialPushdown());
-        return scala.runtime.BoxedUnit.UNIT;
+        return new ShardflightGuards().apply(extensions);
     }
 }

@@ -4,15 +4,21 @@ import com.fasterxml.jackson.databind.node.ArrayNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Collections;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Locale;
 import java.util.Set;
+import java.util.WeakHashMap;
+import org.apache.arrow.vector.types.pojo.Field;
+import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.connector.expressions.Expression;
+import org.apache.spark.sql.connector.expressions.NamedReference;
 import org.apache.spark.sql.connector.expressions.NullOrdering;
 import org.apache.spark.sql.connector.expressions.SortDirection;
 import org.apache.spark.sql.connector.expressions.SortOrder;
 import org.apache.spark.sql.connector.expressions.aggregate.Aggregation;
+import org.apache.spark.sql.connector.expressions.aggregate.CountStar;
 import org.apache.spark.sql.connector.expressions.filter.Predicate;
 import org.apache.spark.sql.connector.read.Scan;
 import org.apache.spark.sql.connector.read.SupportsPushDownAggregates;
@@ -33,6 +39,8 @@ public final class Pushdown
                 SupportsPushDownTopN,
                 SupportsPushDownAggregates {
     private static final int MOST_SORT_KEYS = 32;
+    private static final Set<SparkSession> TRUSTED =
+            Collections.synchronizedSet(Collections.newSetFromMap(new WeakHashMap<>()));
 
     private final List<Predicate> pushed = new ArrayList<>();
     private final ObjectNode ordering = Json.object();
@@ -45,6 +53,11 @@ public final class Pushdown
         this.source = source;
         columns = schema;
         enabled = source.takesPushdown();
+    }
+
+    /** In any other session, a {@code count(*)} may stand for {@code count(DISTINCT 1)}. */
+    public static void trustCountsOf(SparkSession session) {
+        TRUSTED.add(session);
     }
 
     @Override
@@ -138,6 +151,13 @@ public final class Pushdown
         if (!enabled || !inSql || !source.options.flag("pushdown.aggregates", true)) {
             return null;
         }
+        if (!source.takesAggregates || !isAsServed()) {
+            return null;
+        }
+        if (Arrays.stream(aggregation.aggregateExpressions()).anyMatch(CountStar.class::isInstance)
+                && !TRUSTED.contains(SparkSession.active())) {
+            return null;
+        }
         Sql sql = source.sql();
         List<StructField> outputs = new ArrayList<>();
         Arrays.stream(aggregation.groupByExpressions()).forEach(key -> outputs.add(sql.group(key)));
@@ -175,6 +195,20 @@ public final class Pushdown
                                 ? ""
                                 : " GROUP BY " + String.join(", ", positions.subList(0, keys))));
         return new Read(source, request, schema, false);
+    }
+
+    /** Spark casts a pushed aggregate to a user's own schema, where a read of rows refuses that. */
+    private boolean isAsServed() {
+        return Arrays.stream(columns.fields())
+                .allMatch(
+                        column -> {
+                            Field field = source.sql().field(named(column.name()));
+                            return field == null || Types.fits(field, column.dataType());
+                        });
+    }
+
+    private static NamedReference named(String column) {
+        return () -> new String[] {column};
     }
 
     @Override

@@ -50,6 +50,7 @@ public final class Source {
     public final Options options;
     public final Connection connection;
     public final List<Field> fields;
+    public final boolean takesAggregates;
     private final List<Field> withMetadata;
     private final List<String> conditions;
     private final AtomicReference<String> kind;
@@ -59,14 +60,17 @@ public final class Source {
                 options,
                 options.connection().schema(options.readRequest()).getFields(),
                 List.of(),
-                new AtomicReference<>());
+                new AtomicReference<>(),
+                true);
     }
 
     private Source(
             Options options,
             List<Field> fields,
             List<String> conditions,
-            AtomicReference<String> kind) {
+            AtomicReference<String> kind,
+            boolean takesAggregates) {
+        this.takesAggregates = takesAggregates;
         this.kind = kind;
         this.options = options;
         this.connection = options.connection();
@@ -81,7 +85,12 @@ public final class Source {
         Options merged = options.with(more);
         boolean same = merged.readRequest().equals(options.readRequest());
         Source model = same ? this : new Source(merged);
-        return new Source(merged, model.fields, conditions, model.kind);
+        return new Source(merged, model.fields, conditions, model.kind, takesAggregates);
+    }
+
+    /** Whatever the options of a read say. */
+    public Source withoutAggregates() {
+        return new Source(options, fields, conditions, kind, false);
     }
 
     /** Null if the request would grow too long. */
@@ -90,7 +99,7 @@ public final class Source {
         more.add(condition);
         return more.stream().mapToInt(String::length).sum() > Sql.MOST_CHARACTERS
                 ? null
-                : new Source(options, fields, more, kind);
+                : new Source(options, fields, more, kind, takesAggregates);
     }
 
     /** Whether the rows are an index's, so that a filter or a limit can go into the request. */

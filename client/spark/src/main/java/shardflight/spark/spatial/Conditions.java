@@ -15,6 +15,7 @@ import org.apache.spark.sql.connector.expressions.NamedReference;
 import org.locationtech.jts.geom.Geometry;
 import shardflight.spark.read.Source;
 import shardflight.spark.read.Sql;
+import shardflight.spark.rules.Catalyst;
 import shardflight.spark.types.Types;
 
 /**

@@ -14,6 +14,7 @@ import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.DataTypes;
 import scala.Option;
 import scala.Tuple3;
+import shardflight.spark.rules.Catalyst;
 
 /** The ST_ functions of a session. */
 public final class Functions {

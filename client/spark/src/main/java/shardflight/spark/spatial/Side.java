@@ -14,6 +14,7 @@ import org.apache.spark.sql.catalyst.plans.logical.Project;
 import org.apache.spark.sql.execution.datasources.v2.DataSourceV2Relation;
 import shardflight.spark.read.SourceTable;
 import shardflight.spark.read.Source;
+import shardflight.spark.rules.Catalyst;
 
 /**
  * One input of a join: one of our tables beneath filters, and projections that only pick columns.

@@ -23,6 +23,7 @@ import org.apache.spark.sql.types.StructField;
 import org.apache.spark.sql.types.StructType;
 import shardflight.spark.flight.Json;
 import shardflight.spark.read.SourceTable;
+import shardflight.spark.rules.Catalyst;
 
 /**
  * Moves a relation to a constant into its table's request, and a join on a relation to the server.

@@ -1,4 +1,4 @@
-package shardflight.spark.spatial;
+package shardflight.spark.rules;
 
 import java.lang.reflect.Constructor;
 import java.util.ArrayList;
@@ -24,10 +24,10 @@ import scala.Option;
  * <p>Scala 2.12 and 2.13 compile {@code Seq} to different classes, so whatever takes or gives one
  * is called by reflection.
  */
-final class Catalyst {
+public final class Catalyst {
     private Catalyst() {}
 
-    static <T> List<T> list(Object seq, Class<T> kind) {
+    public static <T> List<T> list(Object seq, Class<T> kind) {
         List<T> items = new ArrayList<>();
         for (scala.collection.Iterator<?> each = ((scala.collection.Iterable<?>) seq).iterator();
                 each.hasNext(); ) {
@@ -36,7 +36,7 @@ final class Catalyst {
         return items;
     }
 
-    static Object seq(List<?> items) {
+    public static Object seq(List<?> items) {
         Object seq = scala.collection.immutable.Nil$.MODULE$;
         for (int position = items.size() - 1; position >= 0; position--) {
             seq = make(scala.collection.immutable.$colon$colon.class, items.get(position), seq);
@@ -45,7 +45,7 @@ final class Catalyst {
     }
 
     /** Calls a method that gives a Seq. */
-    static <T> List<T> get(Object node, String method, Class<T> kind) {
+    public static <T> List<T> get(Object node, String method, Class<T> kind) {
         try {
             return list(node.getClass().getMethod(method).invoke(node), kind);
         } catch (ReflectiveOperationException error) {
@@ -53,15 +53,15 @@ final class Catalyst {
         }
     }
 
-    static List<Expression> children(Expression expression) {
+    public static List<Expression> children(Expression expression) {
         return get(expression, "children", Expression.class);
     }
 
-    static List<Attribute> output(LogicalPlan plan) {
+    public static List<Attribute> output(LogicalPlan plan) {
         return get(plan, "output", Attribute.class);
     }
 
-    static <T> T make(Class<T> kind, Object... arguments) {
+    public static <T> T make(Class<T> kind, Object... arguments) {
         try {
             for (Constructor<?> constructor : kind.getConstructors()) {
                 if (constructor.getParameterCount() == arguments.length) {
@@ -75,7 +75,7 @@ final class Catalyst {
     }
 
     /** The relation with another table and output, and whatever else this Spark keeps in one. */
-    static DataSourceV2Relation relation(
+    public static DataSourceV2Relation relation(
             DataSourceV2Relation model, Table table, List<Attribute> output) {
         Object[] arguments = new Object[model.productArity()];
         Arrays.setAll(arguments, model::productElement);
@@ -85,7 +85,7 @@ final class Catalyst {
     }
 
     /** The expression under the name and the id of an attribute. */
-    static Alias standingFor(Attribute attribute, Expression value) {
+    public static Alias standingFor(Attribute attribute, Expression value) {
         Object none = seq(List.of());
         return make(
                 Alias.class,
@@ -98,17 +98,17 @@ final class Catalyst {
     }
 
     @SuppressWarnings("unchecked")
-    static <T extends TreeNode<T>> T mapChildren(T node, Function<T, T> change) {
+    public static <T extends TreeNode<T>> T mapChildren(T node, Function<T, T> change) {
         return ((TreeNode<T>) node).mapChildren(change::apply);
     }
 
-    static Expression substituted(Expression expression, Map<ExprId, Expression> values) {
+    public static Expression substituted(Expression expression, Map<ExprId, Expression> values) {
         return expression instanceof Attribute
                 ? values.getOrDefault(((Attribute) expression).exprId(), expression)
                 : mapChildren(expression, child -> substituted(child, values));
     }
 
-    static List<Expression> conjuncts(Expression condition) {
+    public static List<Expression> conjuncts(Expression condition) {
         List<Expression> found = new ArrayList<>();
         if (condition instanceof And) {
             children(condition).forEach(child -> found.addAll(conjuncts(child)));
@@ -118,7 +118,7 @@ final class Catalyst {
         return found;
     }
 
-    static LogicalPlan filtered(LogicalPlan plan, List<Expression> conditions) {
+    public static LogicalPlan filtered(LogicalPlan plan, List<Expression> conditions) {
         return conditions.stream()
                 .reduce(And::new)
                 .<LogicalPlan>map(all -> new Filter(all, plan))

@@ -1,0 +1,16 @@
+package shardflight.spark;
+
+import org.apache.spark.sql.SparkSessionExtensions;
+import org.apache.spark.sql.SparkSessionExtensionsProvider;
+import shardflight.spark.rules.DistinctConstants;
+
+/**
+ * The rules that keep pushdown exact. Spark finds them on the class path, but PySpark 3 does not.
+ */
+public final class ShardflightGuards implements SparkSessionExtensionsProvider {
+    @Override
+    public scala.runtime.BoxedUnit apply(SparkSessionExtensions extensions) {
+        extensions.injectOptimizerRule(DistinctConstants::new);
+        return scala.runtime.BoxedUnit.UNIT;
+    }
+}
