@@ -11,7 +11,7 @@ from benchmarks.harness import WrongResult, open_bench
 from flight_server.demo.engine import JDK_OF_VERSION, LATEST
 from flight_server.demo.process import LaunchError
 
-_READ_PATH = ["read", "shapes", "scaling", "workloads"]
+_READ_PATH = ["read", "shapes", "scaling"]
 
 
 def main() -> None:

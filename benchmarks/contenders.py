@@ -13,15 +13,19 @@ from benchmarks.datasets import Dataset
 from benchmarks.harness import Bench, Contender, Result
 from benchmarks.tuned_rest import as_sent
 
+_REST_WARM_UP_ROWS = 200_000
 _PATHS = {"local": "Shardflight, from disk", "rest": "Shardflight, over REST"}
 
 
 def product(bench: Bench, dataset: Dataset, read: str, **request: Any) -> Contender:
     """Planning is timed too: each run makes a new scan."""
     request["read"] = read
-    return Contender(
-        _PATHS[read], lambda: bench.client.scan(dataset.index, **request).to_table(), [bench.server.pid]
-    )
+
+    def table(**more: Any) -> pa.Table:
+        return bench.client.scan(dataset.index, **(more | request)).to_table()
+
+    warm_up = partial(table, limit=_REST_WARM_UP_ROWS) if read == "rest" else None
+    return Contender(_PATHS[read], table, [bench.server.pid], warm_up)
 
 
 def helpers_scan(bench: Bench, dataset: Dataset, schema: pa.Schema) -> Contender:

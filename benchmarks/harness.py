@@ -2,6 +2,7 @@
 
 import os
 import platform
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -20,6 +21,9 @@ from flight_server.demo.engine import install_engine
 from flight_server.demo.node import Node, running_nodes
 from flight_server.demo.server import Server, running_server
 
+_WARM_SECONDS = 5
+_SHORT_RUNS = 3
+
 
 class WrongResult(Exception):
     """A contender returned other data than was loaded, so its time means nothing."""
@@ -33,7 +37,7 @@ class Contender:
     pids: Sequence[int] = ()
     """Its servers or workers, whose memory is reported. The node's is not: its heap is fixed."""
     warm_up: Callable[[], object] | None = None
-    """By default, one whole read."""
+    """By default, whole reads for a few seconds."""
 
 
 @dataclass(frozen=True)
@@ -73,17 +77,43 @@ class Bench:
         return self.stack.enter_context(shardflight.connect(self.server.uri))
 
     def measure(self, contender: Contender, expected: pa.Table, repeat: int | None = None) -> Result:
-        """Warm up, then time `repeat` runs. Each must return the rows of `expected`, in any order."""
-        report.progress(contender.name)
-        (contender.warm_up or contender.read)()
-        runs = []
+        return self.measure_in_turn([contender], expected, repeat)[0]
+
+    def measure_in_turn(
+        self, contenders: Sequence[Contender], expected: pa.Table, repeat: int | None = None
+    ) -> list[Result]:
+        """Warm up, then time `repeat` rounds, so that a machine whose speed drifts slows all alike.
+
+        Each run must return the rows of `expected`, in any order.
+        """
+        are_short = [*map(_warm, contenders)]
+        runs: list[list[Usage]] = [[] for _ in contenders]
         for _ in range(self.repeat if repeat is None else repeat):
-            with metered(contender.pids) as usage:
-                table = contender.read()
-            check_rows(contender.name, table, expected)
-            del table
-            runs.append(usage)
-        return Result(contender.name, expected.num_rows, runs)
+            for contender, is_short, own in zip(contenders, are_short, runs, strict=True):
+                if is_short and len(contenders) > 1:
+                    contender.read()  # an idle server has closed its files
+                own += [_timed(contender, expected) for _ in range(_SHORT_RUNS if is_short else 1)]
+        return [Result(each.name, expected.num_rows, own) for each, own in zip(contenders, runs, strict=True)]
+
+
+def _timed(contender: Contender, expected: pa.Table) -> Usage:
+    with metered(contender.pids) as usage:
+        table = contender.read()
+    check_rows(contender.name, table, expected)
+    return usage
+
+
+def _warm(contender: Contender) -> bool:
+    """Whether its reads are short. After just one, a JVM would still be compiling during the timed runs."""
+    report.progress(contender.name)
+    if contender.warm_up is not None:
+        contender.warm_up()
+        return False
+    end, reads = time.monotonic() + _WARM_SECONDS, 0
+    while not reads or time.monotonic() < end:
+        contender.read()
+        reads += 1
+    return reads > _WARM_SECONDS
 
 
 @contextmanager

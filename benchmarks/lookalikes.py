@@ -1,4 +1,4 @@
-"""Generated indexes shaped like OpenSearch Benchmark's `nyc_taxis` and `big5`. None of their data is used."""
+"""Generated indexes shaped like OpenSearch Benchmark's `nyc_taxis` and `big5`, with none of their data."""
 
 from collections.abc import Callable, Sequence
 from itertools import count
@@ -103,6 +103,16 @@ def _events(numbers: Numbers, revision: int) -> pa.Table:
     )
 
 
+def _traces(numbers: Numbers, revision: int) -> pa.Table:
+    integers, _ = _draws(numbers, revision)
+    times = pa.array(1_672_531_200_000 + numbers, pa.timestamp("ms", "UTC"))
+    return pa.table({"timestamp": times, "trace": concat(integers(10**18), "-", integers(10**18))})
+
+
+def _documents(table: Callable[[Numbers, int], pa.Table]) -> Callable[[Numbers, int], pa.Array]:
+    return lambda numbers, revision: sample.json_objects(sample.json_values(table(numbers, revision)))
+
+
 def _ecs_mapping(kind: pa.DataType) -> dict[str, Any]:
     if pa.types.is_struct(kind):
         return {"properties": {member.name: _ecs_mapping(member.type) for member in kind}}
@@ -127,6 +137,12 @@ _EVENT = _ecs_mapping(pa.struct(_events(pa.array([0]).to_numpy(), 0).schema))
 EVENTS = Shape(
     "events",
     {"properties": {**_EVENT["properties"], "message": {"type": "text"}}},
-    lambda numbers, revision: sample.json_objects(sample.json_values(_events(numbers, revision))),
+    _documents(_events),
     _events,
+)
+TRACES = Shape(
+    "traces",
+    {"properties": {"timestamp": {"type": "date"}, "trace": {"type": "keyword"}}},
+    _documents(_traces),
+    _traces,
 )

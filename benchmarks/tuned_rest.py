@@ -9,9 +9,10 @@ import gc
 import http.client
 import multiprocessing
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count, islice
@@ -26,7 +27,7 @@ from benchmarks.harness import Bench, Contender, Result
 from flight_server.demo.process import LOOPBACK
 
 PAGE = 10_000
-_WARM_UP_PAGES = 10
+_TRIAL_PAGES = 10
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,19 @@ def measure_tuned_rest(
     query: Mapping[str, Any] | None = None,
     page: int = PAGE,
 ) -> Result:
-    """Time each way once, and the fastest as often as every other contender."""
+    with tuned_rest(bench, dataset, expected.schema, query, page) as contender:
+        return bench.measure(contender, expected)
+
+
+@contextmanager
+def tuned_rest(
+    bench: Bench,
+    dataset: Dataset,
+    schema: pa.Schema,
+    query: Mapping[str, Any] | None = None,
+    page: int = PAGE,
+) -> Iterator[Contender]:
+    """The way that is fastest over its first pages, once it is warm."""
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         workers = [
@@ -62,16 +75,23 @@ def measure_tuned_rest(
             shards = [worker.submit(read_shard, export, shard) for shard, worker in enumerate(workers)]
             return pa.Table.from_batches([batch for shard in shards for batch in shard.result()])
 
-        trials = []
-        for way, search in ways_to_ask(dataset, expected.schema).items():
-            search = {**search, "query": query or {"match_all": {}}, "size": page}
-            export = Export(bench.node.port, dataset.index, expected.schema, search, dataset.shape.repairs)
-            warm_up = partial(read, replace(export, max_pages=_WARM_UP_PAGES))
-            contender = Contender(f"tuned REST ({way})", partial(read, export), pids, warm_up)
-            trials.append((bench.measure(contender, expected, repeat=1), contender))
-        trial, fastest = max(trials, key=lambda pair: pair[0].rows_per_second)
-        more = bench.measure(fastest, expected, bench.repeat - 1).runs if bench.repeat > 1 else []
-        return replace(trial, runs=[*trial.runs, *more])
+        def first_pages(way: str) -> float:
+            began = time.perf_counter()
+            read(replace(exports[way], max_pages=_TRIAL_PAGES))
+            return time.perf_counter() - began
+
+        paging = {"query": query or {"match_all": {}}, "size": page}
+        exports = {
+            way: Export(bench.node.port, dataset.index, schema, search | paging, dataset.shape.repairs)
+            for way, search in ways_to_ask(dataset, schema).items()
+        }
+        ways = [*exports]
+        way = (
+            ways[0]
+            if len(ways) == 1
+            else min(ways, key=lambda each: min(first_pages(each), first_pages(each)))
+        )
+        yield Contender(f"tuned REST ({way})", partial(read, exports[way]), pids, partial(first_pages, way))
 
 
 def ways_to_ask(dataset: Dataset, schema: pa.Schema) -> dict[str, dict[str, Any]]:

@@ -1,9 +1,10 @@
 """Covering indexes, skipping indexes, views and proofs against `accelerate: false`, and what upkeep costs."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,8 +17,8 @@ import pyarrow.compute as pc
 import shardflight
 from benchmarks import datasets, report
 from benchmarks.ceiling import ceiling
-from benchmarks.harness import Bench, Contender, Result, WrongResult
-from benchmarks.tuned_rest import measure_tuned_rest
+from benchmarks.harness import Bench, Contender, WrongResult
+from benchmarks.tuned_rest import tuned_rest
 from flight_server.demo import sample
 from flight_server.demo.server import Server, running_server
 
@@ -40,24 +41,17 @@ class Run:
     def __post_init__(self) -> None:
         self.rows: list[list[str]] = []
 
-    def measure(self, name: str, scan: shardflight.Scan, expected: pa.Table) -> Result:
-        return self.bench.measure(Contender(name, scan.to_table), expected)
-
-    def compare(self, work: str, ours: Result, peer: Result, target: float | None) -> None:
-        ratio = peer.median.seconds / ours.median.seconds
-        times = [f"{each.median.seconds * 1000:,.0f}" for each in (ours, peer)]
-        verdict = report.verdict(f"{target:g}×", ratio >= target) if target else ""
-        self.rows.append([work, times[0], peer.name, times[1], f"{ratio:.2f}×", verdict])
-
-    def against_plain(self, work: str, expected: pa.Table, target: float, **request: Any) -> Result:
-        def scan(accelerate: bool) -> shardflight.Scan:
-            if "sql" in request:
-                return self.client.sql(request["sql"], accelerate=accelerate)
-            return self.client.scan(**request, accelerate=accelerate)
-
-        ours = self.measure(work, scan(True), expected)
-        self.compare(work, ours, self.measure("`accelerate: false`", scan(False), expected), target)
-        return ours
+    def compare(
+        self, work: str, scan: shardflight.Scan, expected: pa.Table, *peers: tuple[Contender, float]
+    ) -> None:
+        """Each peer comes with the least ratio to it."""
+        contenders = [Contender(work, scan.to_table), *(peer for peer, _ in peers)]
+        ours, *theirs = self.bench.measure_in_turn(contenders, expected)
+        for peer, (_, target) in zip(theirs, peers, strict=True):
+            ratio = peer.median.seconds / ours.median.seconds
+            times = [f"{each.median.seconds * 1000:,.0f}" for each in (ours, peer)]
+            verdict = report.verdict(f"{target:g}×", ratio >= target)
+            self.rows.append([work, times[0], peer.name, times[1], f"{ratio:.2f}×", verdict])
 
     @contextmanager
     def defined(self, kind: str, **keys: Any) -> Iterator[shardflight.DefinitionState]:
@@ -91,27 +85,33 @@ def run(bench: Bench) -> None:
     report.table(["", "MB", "first build, seconds", "after 1% more, seconds", "share", "target"], upkeep)
 
 
+def _plain(scan: Callable[..., shardflight.Scan]) -> Contender:
+    return Contender("`accelerate: false`", scan(accelerate=False).to_table)
+
+
 def _second_read(run: Run, dataset: datasets.Dataset) -> None:
     expected = dataset.expected.select(TEXTS_AND_NUMBERS)
     work = f"A second read of 8 columns, {dataset.documents:,} dynamically mapped documents"
-    ours = run.measure(work, run.client.scan(dataset.index, columns=TEXTS_AND_NUMBERS), expected)
-    run.compare(work, ours, measure_tuned_rest(run.bench, dataset, expected), 15)
+    with tuned_rest(run.bench, dataset, expected.schema) as peer:
+        run.compare(work, run.client.scan(dataset.index, columns=TEXTS_AND_NUMBERS), expected, (peer, 15))
 
 
 def _covering(run: Run, dataset: datasets.Dataset) -> None:
-    with run.defined("covering_index", index=dataset.index):
-        work = "Whole documents, covered"
-        ours = run.against_plain(work, dataset.expected, 5, index=dataset.index)
-        with ceiling(run.client.scan(dataset.index).to_table().combine_chunks()) as from_memory:
-            run.compare(work, ours, run.bench.measure(from_memory, dataset.expected), 0.6)
+    scan = partial(run.client.scan, dataset.index)
+    with (
+        run.defined("covering_index", index=dataset.index),
+        ceiling(scan().to_table().combine_chunks()) as from_memory,
+    ):
+        peers = (_plain(scan), 5), (from_memory, 0.6)
+        run.compare("Whole documents, covered", scan(), dataset.expected, *peers)
 
 
 def _needle(run: Run, dataset: datasets.Dataset) -> None:
     needle = dataset.expected["message"][dataset.live_rows // 3].as_py()
     expected = dataset.expected.filter(pc.field("message") == needle)
     with run.defined("skipping_index", index=dataset.index, columns={"message": "bloom"}):
-        work = "One exact value of a text field, by `bloom`"
-        run.against_plain(work, expected, 20, index=dataset.index, where=f"message = '{needle}'")
+        scan = partial(run.client.scan, dataset.index, where=f"message = '{needle}'")
+        run.compare("One exact value of a text field, by `bloom`", scan(), expected, (_plain(scan), 20))
 
 
 def _view(run: Run, dataset: datasets.Dataset) -> None:
@@ -120,7 +120,8 @@ def _view(run: Run, dataset: datasets.Dataset) -> None:
     sql = VIEW.format('"copy-*"')
     expected = pa.table(oracle.sql(VIEW.format(f"logs, range({COPIES})") + " ORDER BY 1"))
     with datasets.copies(run.bench.node, dataset, COPIES), run.defined("materialized_view", sql=sql):
-        run.against_plain(f"A view's query, {COPIES * dataset.live_rows:,} rows", expected, 20, sql=sql)
+        work, scan = f"A view's query, {COPIES * dataset.live_rows:,} rows", partial(run.client.sql, sql)
+        run.compare(work, scan(), expected, (_plain(scan), 20))
 
 
 def _upkeep(run: Run, dataset: datasets.Dataset) -> list[list[str]]:

@@ -70,7 +70,7 @@ def _engines(bench: Bench, dataset: Dataset, title: str, columns: Sequence[str])
         Contender("Polars, to a frame", Collected),
         Contender("DuckDB, to an Arrow table", through_duckdb),
     ]
-    peer, *others = results = [bench.measure(contender, expected) for contender in contenders]
+    peer, *others = results = bench.measure_in_turn(contenders, expected)
     rows = []
     for result in results:
         ratio = result.rows_per_second / peer.rows_per_second

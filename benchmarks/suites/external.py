@@ -62,12 +62,14 @@ def speed(bench: Bench, client: shardflight.Client, server: Server, folder: Path
         places = [("folder", str(own), str(own), None), ("S3", f"s3://{path}", path, store.system)]
         for place, uri, path, system in places:
             direct = partial(_direct, path, system, file_format, logs.schema)
-            peer = bench.measure(Contender(f"pyarrow.dataset, {file_format}, {place}", direct), logs)
             with _defined(client, uri=uri, format=file_format) as name:
-                read = client.scan(name).to_table
-                ours = bench.measure(
-                    Contender(f"Shardflight, {file_format}, {place}", read, [server.pid]), logs
-                )
+                contenders = [
+                    Contender(f"pyarrow.dataset, {file_format}, {place}", direct),
+                    Contender(
+                        f"Shardflight, {file_format}, {place}", client.scan(name).to_table, [server.pid]
+                    ),
+                ]
+                peer, ours = bench.measure_in_turn(contenders, logs)
             ratio = ours.rows_per_second / peer.rows_per_second
             rows.append(
                 [

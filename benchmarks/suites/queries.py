@@ -2,7 +2,7 @@
 
 import gc
 import http.client
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
@@ -16,7 +16,7 @@ from benchmarks import datasets, report
 from benchmarks.contenders import product
 from benchmarks.datasets import Dataset
 from benchmarks.harness import Bench, Contender, Result
-from benchmarks.tuned_rest import PAGE, Export, from_doc_values, from_source, measure_tuned_rest, ways_to_ask
+from benchmarks.tuned_rest import PAGE, Export, from_doc_values, from_source, tuned_rest, ways_to_ask
 from flight_server.demo.process import LOOPBACK
 from flight_server.demo.sample import EIGHT_COLUMNS
 
@@ -28,8 +28,7 @@ TENTH = 200_000
 GROUP_WIDTH = 20
 TOP = 100_000
 LATENCY_TARGET_MS = 20
-_LATENCY_RUNS = 31
-_WARM_UPS = 30
+_LATENCY_ROUNDS = 11
 
 
 def run(bench: Bench) -> None:
@@ -67,7 +66,15 @@ def _filter(bench: Bench, dataset: Dataset) -> tuple[Result, Result]:
     expected = dataset.expected.select(EIGHT_COLUMNS).filter(pc.field("bytes") < TENTH)
     ours = product(bench, dataset, "local", columns=list(EIGHT_COLUMNS), where=f"bytes < {TENTH}")
     query = {"bool": {"filter": {"range": {"bytes": {"lt": TENTH}}}}}
-    return bench.measure(ours, expected), measure_tuned_rest(bench, dataset, expected, query)
+    with tuned_rest(bench, dataset, expected.schema, query) as peer:
+        return _against_best(bench, ours, [peer], expected)
+
+
+def _against_best(
+    bench: Bench, ours: Contender, peers: Iterable[Contender], expected: pa.Table, repeat: int | None = None
+) -> tuple[Result, Result]:
+    own, *theirs = bench.measure_in_turn([ours, *peers], expected, repeat)
+    return own, min(theirs, key=lambda each: each.median.seconds)
 
 
 def _top(
@@ -77,23 +84,19 @@ def _top(
     expected = _ranked(table.sort_by([("bytes", "descending"), ("timestamp", "ascending")])[:count])
     is_short = count <= PAGE // 100
 
-    def measure(name: str, read: Callable[[], pa.Table]) -> Result:
-        def warm_up() -> None:
-            for _ in range(_WARM_UPS if is_short else 1):
-                read()
-
-        contender = Contender(name, lambda: _ranked(read()), warm_up=warm_up)
-        return bench.measure(contender, expected, _LATENCY_RUNS if is_short else None)
+    def ranking(name: str, read: Callable[[], pa.Table]) -> Contender:
+        return Contender(name, lambda: _ranked(read()))
 
     ours = product(bench, dataset, "local", columns=columns, sort=["bytes:desc", "timestamp"], limit=count)
     peers = (
-        measure(
+        ranking(
             f"`{'_search' if is_short else 'search_after'}` ({way})",
             partial(_search_after, search, Export(bench.node.port, dataset.index, table.schema, body), count),
         )
         for way, body in ways_to_ask(dataset, table.schema).items()
     )
-    return measure(ours.name, ours.read), min(peers, key=lambda each: each.median.seconds)
+    rounds = _LATENCY_ROUNDS if is_short else None
+    return _against_best(bench, ranking(ours.name, ours.read), peers, expected, rounds)
 
 
 def _ranked(table: pa.Table) -> pa.Table:
@@ -123,10 +126,10 @@ def _group_by(bench: Bench, dataset: Dataset, search: Search) -> tuple[Result, R
     )
     ours = Contender("Shardflight, from disk", lambda: bench.client.sql(sql, read="local").to_table())
     peers = (
-        bench.measure(Contender(f"composite, pages of {page:,}", partial(_composite, search, page)), expected)
+        Contender(f"composite, pages of {page:,}", partial(_composite, search, page))
         for page in (PAGE, 65_000)  # nearly the most buckets that a cluster allows
     )
-    return bench.measure(ours, expected), min(peers, key=lambda each: each.median.seconds)
+    return _against_best(bench, ours, peers, expected)
 
 
 def _composite(search: Search, page: int) -> pa.Table:

@@ -4,7 +4,7 @@ from benchmarks import datasets, report
 from benchmarks.ceiling import ceiling
 from benchmarks.contenders import helpers_scan, print_comparison, product
 from benchmarks.harness import Bench
-from benchmarks.tuned_rest import measure_tuned_rest
+from benchmarks.tuned_rest import tuned_rest
 from flight_server.demo.sample import EIGHT_COLUMNS
 
 # A title, the columns, and the least ratio of a read from disk to tuned REST.
@@ -20,17 +20,16 @@ CEILING_TARGET = 0.4
 def run(bench: Bench) -> None:
     dataset = datasets.load(bench.node, datasets.LOGS, bench.rows)
     report.paragraph(f"## Reading\n\n{dataset.describe(bench.node)}")
+    tenth = datasets.load(bench.node, datasets.LOGS, bench.rows // 10)
     fallbacks = []
     for title, columns, target in WORKLOADS:
         expected = dataset.expected.select(columns) if columns else dataset.expected
         request = {"columns": columns} if columns else {}
-        local = bench.measure(product(bench, dataset, "local", **request), expected)
-        rest = bench.measure(product(bench, dataset, "rest", **request), expected)
-        # After the product's REST path, so that the peer meets the warmer node.
-        tuned = measure_tuned_rest(bench, dataset, expected)
-        scan = bench.measure(helpers_scan(bench, dataset, expected.schema), expected, repeat=1)
-        with ceiling(expected) as from_memory:
-            top = bench.measure(from_memory, expected)
+        paths = [product(bench, dataset, path, **request) for path in ("local", "rest")]
+        with tuned_rest(bench, dataset, expected.schema) as peer, ceiling(expected) as from_memory:
+            top, local, rest, tuned = bench.measure_in_turn([from_memory, *paths, peer], expected)
+        few = tenth.expected.select(expected.column_names)
+        scan = bench.measure(helpers_scan(bench, tenth, few.schema), few, repeat=1)
         report.paragraph(f"### {title}")
         print_comparison(
             tuned, [(local, target), (rest, FALLBACK_TARGET), (tuned, None), (scan, None), (top, None)]

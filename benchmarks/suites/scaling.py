@@ -1,14 +1,15 @@
-"""One shard on two cores, a small index's first batch, ten times the rows, and a cold page cache."""
+"""One shard on two cores, a small index's first batch, ten times the rows, a new server, a cold cache."""
 
 import os
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 import psutil
+import pyarrow.compute as pc
 
 import shardflight
 from benchmarks import datasets, report
@@ -24,6 +25,7 @@ READS: dict[str, dict[str, Any]] = {"8 columns": {"columns": list(EIGHT_COLUMNS)
 TWO_CORES_TARGET = 1.6
 FIRST_BATCH_MS = 30
 FLAT = 1.25
+_FIRST_BATCHES = 100
 
 
 def run(bench: Bench) -> None:
@@ -31,6 +33,7 @@ def run(bench: Bench) -> None:
     _two_cores(bench, dataset)
     _first_batch(bench)
     _ten_times(bench, dataset)
+    _new_server(bench, dataset)
     _cold(bench, dataset)
 
 
@@ -39,10 +42,13 @@ def _two_cores(bench: Bench, dataset: datasets.Dataset) -> None:
         for name, request in READS.items():
             contender = product(bench, replace(dataset, copied_to=index), "local", **request)
             expected = dataset.expected.select(request.get("columns", dataset.expected.column_names))
-            seconds = []
-            for cores in (1, 2):
+            bench.measure(contender, expected, repeat=0)
+            warm = replace(contender, warm_up=lambda: None)
+            times: dict[int, list[float]] = {1: [], 2: []}
+            for cores in [*times] * bench.repeat:
                 with _confined(cores):
-                    seconds.append(bench.measure(contender, expected).median.seconds)
+                    times[cores].append(bench.measure(warm, expected, repeat=1).median.seconds)
+            seconds = [*map(statistics.median, times.values())]
             gain = seconds[0] / seconds[1]
             result = f"{gain:.2f}× ({seconds[1]:.2f} s against {seconds[0]:.2f} s)"
             work = f"One shard on two cores, against one: {name}"
@@ -69,47 +75,59 @@ def _confined(cores: int) -> Iterator[None]:
 
 def _first_batch(bench: Bench) -> None:
     small = datasets.load(bench.node, datasets.LOGS, 10_000)
-
-    def first_batch() -> None:
-        with bench.client.scan(small.index, read="local").to_reader() as reader:
-            reader.read_next_batch()
-
+    rounds = []
     with closing(Connection([bench.node.url])) as connection:
         discovery = Discovery(connection)
-        whole, replies = map(_median_ms, (first_batch, lambda: discovery.resolve(small.index)))
+        for _ in range(2 * _FIRST_BATCHES):  # the first half warms the node
+            began = time.perf_counter()
+            discovery.resolve(small.index)
+            answered = time.perf_counter()
+            with bench.client.scan(small.index, read="local").to_reader() as reader:
+                reader.read_next_batch()
+                rounds.append((time.perf_counter() - answered, answered - began))
+    whole, replies = (1000 * statistics.median(each) for each in zip(*rounds[_FIRST_BATCHES:], strict=True))
     result = f"{whole - replies:.0f} ms beyond the cluster's {replies:.0f} ms"
     work = f"Planning and the first batch of {small.documents:,} whole documents"
     bench.note_target(work, result, f"{FIRST_BATCH_MS} ms", whole - replies <= FIRST_BATCH_MS)
 
 
-def _median_ms(work: Callable[[], object]) -> float:
-    times = []
-    for _ in range(60):
-        began = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - began)
-    return 1000 * statistics.median(times[20:])
-
-
 def _ten_times(bench: Bench, dataset: datasets.Dataset) -> None:
-    """Each on a new server, which has read as many rows in all when it is measured."""
+    """Each on a new server."""
     results = []
-    for each, reads in ((datasets.load(bench.node, datasets.LOGS, bench.rows // 10), 10), (dataset, 1)):
+    for each in (datasets.load(bench.node, datasets.LOGS, bench.rows // 10), dataset):
         with (
             running_server(Server(bench.node.url, beside=bench.node)) as server,
             shardflight.connect(server.uri) as client,
         ):
-            scan = client.scan(each.index, read="local")
-            for _ in range(reads):
-                scan.to_table()
-            results.append(
-                bench.measure(Contender("whole documents", scan.to_table, [server.pid]), each.expected)
-            )
+            read = client.scan(each.index, read="local").to_table
+            results.append(bench.measure(Contender("whole documents", read, [server.pid]), each.expected))
     time_ratio = results[1].median.seconds / results[0].median.seconds
     few, many = (max(usage.server_bytes for usage in each.runs) for each in results)
     bench.note_target("Ten times the rows", f"{time_ratio:.1f}× the time", "11×", time_ratio <= 11)
     memory = f"{many / few:.2f}× the server's memory ({report.megabytes(many)} MB)"
     bench.note_target("Ten times the rows", memory, f"flat, within {FLAT}×", many <= FLAT * few)
+
+
+def _new_server(bench: Bench, dataset: datasets.Dataset) -> None:
+    eight, filtered = list(EIGHT_COLUMNS), dataset.expected.filter(pc.field("status") >= 500)
+    began = time.perf_counter()
+    with (
+        running_server(Server(bench.node.url, beside=bench.node)) as server,
+        shardflight.connect(server.uri) as client,
+    ):
+        rows = [["From its start until it is ready", f"{time.perf_counter() - began:.2f}"]]
+        for name, where, expected in (
+            ("Its first read, of 8 columns", None, dataset.expected),
+            ("The second", None, dataset.expected),
+            ("Its first read with a filter", "status >= 500", filtered),
+            ("The second", "status >= 500", filtered),
+        ):
+            with metered() as usage:
+                table = client.scan(dataset.index, columns=eight, where=where, read="local").to_table()
+            check_rows(name, table, expected.select(eight))
+            rows.append([name, f"{usage.seconds:.2f}"])
+    report.paragraph("## A new server")
+    report.table(["", "seconds"], rows)
 
 
 def _cold(bench: Bench, dataset: datasets.Dataset) -> None:

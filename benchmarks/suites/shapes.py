@@ -3,7 +3,7 @@
 from benchmarks import datasets, report
 from benchmarks.contenders import print_comparison, product
 from benchmarks.harness import Bench
-from benchmarks.tuned_rest import measure_tuned_rest
+from benchmarks.tuned_rest import tuned_rest
 
 # A title, the index, and the least ratio to tuned REST.
 SHAPES = [
@@ -16,9 +16,10 @@ def run(bench: Bench) -> None:
     report.paragraph("## Whole documents of other shapes")
     for title, shape, target in SHAPES:
         dataset = datasets.load(bench.node, shape, bench.rows // 4)
-        local = bench.measure(product(bench, dataset, "local", accelerate=False), dataset.expected)
+        with tuned_rest(bench, dataset, dataset.expected.schema) as peer:
+            ours = product(bench, dataset, "local", accelerate=False)
+            local, tuned = bench.measure_in_turn([ours, peer], dataset.expected)
         rest = bench.measure(product(bench, dataset, "rest"), dataset.expected, repeat=1)
-        tuned = measure_tuned_rest(bench, dataset, dataset.expected)
         report.paragraph(f"### {title}\n\n{dataset.describe(bench.node)}")
         print_comparison(tuned, [(local, target), (rest, None), (tuned, None)])
         if shape is datasets.DYNAMIC:

@@ -1,4 +1,4 @@
-"""Indexes shaped like nyc_taxis and big5, and a first read of an ECS-style index under constant indexing."""
+"""Like nyc_taxis and big5; an ECS-style index under constant indexing; a keyword whose values all differ."""
 
 import threading
 from collections.abc import Iterator
@@ -30,17 +30,29 @@ def run(bench: Bench) -> None:
         report.paragraph(f"### {title}: whole documents\n\n{dataset.describe(bench.node)}")
         print_comparison(tuned, [(local, None), (tuned, None)])
     _under_indexing(bench, events)
+    _distinct_keywords(bench)
+
+
+def _distinct_keywords(bench: Bench) -> None:
+    dataset = datasets.load(bench.node, lookalikes.TRACES, bench.rows)
+    bench.node.call("POST", f"/{dataset.index}/_forcemerge", max_num_segments=1)
+    datasets.settle(bench.node, dataset.index)
+    local = bench.measure(product(bench, dataset, "local"), dataset.expected)
+    tuned = measure_tuned_rest(bench, dataset, dataset.expected)
+    report.paragraph(f"### A time and a keyword whose values all differ\n\n{dataset.describe(bench.node)}")
+    print_comparison(tuned, [(local, None), (tuned, None)])
 
 
 def _under_indexing(bench: Bench, dataset: datasets.Dataset) -> None:
     """Each read must flush first. What the writer adds is read too, and dropped before the check."""
     expected = dataset.expected.drop_columns("message")
     last = expected["@timestamp"][-1]
+    stale_before = bench.server.metric("shardflight_fallbacks_total")
     with datasets.copies(bench.node, dataset) as [index], _indexing(bench, dataset, index):
 
         def first_read(values: Values) -> Result:
             def read() -> pa.Table:
-                scan = bench.client.scan(index, columns=["-message"], values=values, read="local")
+                scan = bench.client.scan(index, columns=["-message"], values=values)
                 return scan.to_table().filter(pc.field("@timestamp") <= last)
 
             return bench.measure(Contender(f"Shardflight, `{values}`", read, [bench.server.pid]), expected)
@@ -48,10 +60,11 @@ def _under_indexing(bench: Bench, dataset: datasets.Dataset) -> None:
         results = [first_read("exact"), first_read("indexed")]
         older = {"range": {"@timestamp": {"lte": last.value, "format": "epoch_millis"}}}
         tuned = measure_tuned_rest(bench, replace(dataset, copied_to=index), expected, older)
+    stale = bench.server.metric("shardflight_fallbacks_total") - stale_before
     report.paragraph(
         "### ECS-style keywords under constant indexing\n\nThe same index without `message`, while "
         f"{DOCUMENTS_A_SECOND:,} documents a second are added. Objects are read whole, so no read leaves a "
-        "proof for the next, and each is a first read."
+        f"proof for the next, and each is a first read. Reads of a shard that fell back to REST: {stale:.0f}."
     )
     print_comparison(tuned, [(each, None) for each in (*results, tuned)])
 
