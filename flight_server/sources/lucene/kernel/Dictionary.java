@@ -1,10 +1,9 @@
 package shardflight;
 
+import static org.apache.lucene.util.BitUtil.VH_LE_LONG;
+
 import java.io.IOException;
-import java.lang.invoke.MethodHandles;
-import java.lang.invoke.VarHandle;
 import java.net.InetAddress;
-import java.nio.ByteOrder;
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
 import java.util.Iterator;
@@ -20,7 +19,6 @@ final class Dictionary {
     /** Copying moves whole words, so both sides keep this many spare bytes. */
     static final int SLACK = 16;
     static final long CACHE_BYTES = Runtime.getRuntime().maxMemory() / 4;
-    private static final VarHandle WORD = MethodHandles.byteArrayViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
     /** Terms are fetched so many at a time, in a loop of its own, so that their cache misses overlap. */
     private static final int FETCHED = 256;
     /** So few stay in the processor's cache, and need no such loop. */
@@ -148,7 +146,7 @@ final class Dictionary {
             total += length;
         }
         for (int i = 0; i < size; i++) {
-            fetched[2 * i + 1] = (long) WORD.get(bytes, (int) (fetched[2 * i] >>> 32));
+            fetched[2 * i + 1] = (long) VH_LE_LONG.get(bytes, (int) (fetched[2 * i] >>> 32));
         }
         return total;
     }
@@ -160,8 +158,8 @@ final class Dictionary {
             int length = (int) fetched[2 * i];
             if (length <= SLACK) {
                 // Two words cost less than a call to arraycopy.
-                WORD.set(target, end, fetched[2 * i + 1]);
-                WORD.set(target, end + 8, (long) WORD.get(bytes, start + 8));
+                VH_LE_LONG.set(target, end, fetched[2 * i + 1]);
+                VH_LE_LONG.set(target, end + 8, (long) VH_LE_LONG.get(bytes, start + 8));
             } else {
                 System.arraycopy(bytes, start, target, end, length);
             }
@@ -178,8 +176,8 @@ final class Dictionary {
         }
         int end = targetEnds[from];
         for (int i = 0; i < size; i++) {
-            WORD.set(target, end, fetched[2 * i]);
-            WORD.set(target, end + 8, fetched[2 * i + 1]);
+            VH_LE_LONG.set(target, end, fetched[2 * i]);
+            VH_LE_LONG.set(target, end + 8, fetched[2 * i + 1]);
             end += (int) (fetched[2 * i + 1] >>> 56);
             targetEnds[from + 1 + i] = end;
         }
@@ -191,8 +189,8 @@ final class Dictionary {
         for (int i = from + 1; i <= from + size; i++) {
             int ordinal = targetEnds[i];
             long second = words[2 * ordinal + 1];
-            WORD.set(target, end, words[2 * ordinal]);
-            WORD.set(target, end + 8, second);
+            VH_LE_LONG.set(target, end, words[2 * ordinal]);
+            VH_LE_LONG.set(target, end + 8, second);
             end += (int) (second >>> 56);
             targetEnds[i] = end;
         }
@@ -201,8 +199,8 @@ final class Dictionary {
     private void moveToSlots() {
         slots = new long[2 * count];
         for (int i = 0; i < count; i++) {
-            slots[2 * i] = (long) WORD.get(bytes, ends[i]);
-            slots[2 * i + 1] = (long) WORD.get(bytes, ends[i] + 8) << 8 >>> 8 | (long) (ends[i + 1] - ends[i]) << 56;
+            slots[2 * i] = (long) VH_LE_LONG.get(bytes, ends[i]);
+            slots[2 * i + 1] = (long) VH_LE_LONG.get(bytes, ends[i] + 8) << 8 >>> 8 | (long) (ends[i + 1] - ends[i]) << 56;
         }
         ends = null;
         bytes = null;

@@ -1,9 +1,9 @@
 package shardflight;
 
+import static org.apache.lucene.util.BitUtil.VH_LE_LONG;
+import static org.apache.lucene.util.BitUtil.VH_LE_SHORT;
+
 import java.io.IOException;
-import java.lang.invoke.MethodHandles;
-import java.lang.invoke.VarHandle;
-import java.nio.ByteOrder;
 import org.apache.lucene.store.DataInput;
 import org.apache.lucene.util.ArrayUtil;
 
@@ -12,8 +12,6 @@ import org.apache.lucene.util.ArrayUtil;
  * few bytes long, so they are moved as whole words, which overshoot into spare room.
  */
 final class Lz4Window {
-    private static final VarHandle WORD = MethodHandles.byteArrayViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
-    private static final VarHandle SHORT = MethodHandles.byteArrayViewVarHandle(short[].class, ByteOrder.LITTLE_ENDIAN);
     private static final int SLACK = 32;
     private static final int GOES_ON = 15;
     private static final int SHORTEST_MATCH = 4;
@@ -61,8 +59,8 @@ final class Lz4Window {
             int token = source[from++] & 0xFF;
             int literals = token >>> 4;
             if (literals < GOES_ON) {
-                WORD.set(target, to, (long) WORD.get(source, from));
-                WORD.set(target, to + 8, (long) WORD.get(source, from + 8));
+                VH_LE_LONG.set(target, to, (long) VH_LE_LONG.get(source, from));
+                VH_LE_LONG.set(target, to + 8, (long) VH_LE_LONG.get(source, from + 8));
             } else {
                 int more;
                 do {
@@ -76,7 +74,7 @@ final class Lz4Window {
             if (to >= last) {
                 break;
             }
-            int distance = (short) SHORT.get(source, from) & 0xFFFF;
+            int distance = (short) VH_LE_SHORT.get(source, from) & 0xFFFF;
             from += 2;
             int length = token & GOES_ON;
             if (length == GOES_ON) {
@@ -89,10 +87,10 @@ final class Lz4Window {
             length += SHORTEST_MATCH;
             int match = to - distance;
             if (length <= SLACK && distance >= Long.BYTES) {
-                WORD.set(target, to, (long) WORD.get(target, match));
-                WORD.set(target, to + 8, (long) WORD.get(target, match + 8));
-                WORD.set(target, to + 16, (long) WORD.get(target, match + 16));
-                WORD.set(target, to + 24, (long) WORD.get(target, match + 24));
+                VH_LE_LONG.set(target, to, (long) VH_LE_LONG.get(target, match));
+                VH_LE_LONG.set(target, to + 8, (long) VH_LE_LONG.get(target, match + 8));
+                VH_LE_LONG.set(target, to + 16, (long) VH_LE_LONG.get(target, match + 16));
+                VH_LE_LONG.set(target, to + 24, (long) VH_LE_LONG.get(target, match + 24));
             } else {
                 repeat(target, match, to, length);
             }

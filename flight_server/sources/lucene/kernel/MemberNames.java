@@ -1,8 +1,7 @@
 package shardflight;
 
-import java.lang.invoke.MethodHandles;
-import java.lang.invoke.VarHandle;
-import java.nio.ByteOrder;
+import static org.apache.lucene.util.BitUtil.VH_LE_LONG;
+
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
 import java.util.Map;
@@ -10,7 +9,6 @@ import java.util.Map;
 /** The wanted members of one object, and how the last documents spelled its keys: the next most often does the same. */
 final class MemberNames {
     static final int UNWANTED = -1;
-    private static final VarHandle WORD = MethodHandles.byteArrayViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
     private static final int REMEMBERED = 64;
     private static final int WORDS = 3;
     private static final int LONGEST = WORDS * Long.BYTES;
@@ -47,7 +45,7 @@ final class MemberNames {
         }
         long differing = 0;
         for (int i = 0; i < WORDS; i++) {
-            differing |= ((long) WORD.get(json, at + i * Long.BYTES) ^ words[nth * WORDS + i]) & masks[nth * WORDS + i];
+            differing |= ((long) VH_LE_LONG.get(json, at + i * Long.BYTES) ^ words[nth * WORDS + i]) & masks[nth * WORDS + i];
         }
         return differing == 0 ? lengths[nth] : 0;
     }
@@ -62,7 +60,7 @@ final class MemberNames {
         }
         for (int i = 0; i < WORDS; i++) {
             int left = Math.max(0, length - i * Long.BYTES);
-            words[nth * WORDS + i] = (long) WORD.get(json, at + i * Long.BYTES);
+            words[nth * WORDS + i] = (long) VH_LE_LONG.get(json, at + i * Long.BYTES);
             masks[nth * WORDS + i] = left >= Long.BYTES ? -1 : (1L << left * Byte.SIZE) - 1;
         }
         lengths[nth] = length;

@@ -1,8 +1,7 @@
 package shardflight;
 
-import java.lang.invoke.MethodHandles;
-import java.lang.invoke.VarHandle;
-import java.nio.ByteOrder;
+import static org.apache.lucene.util.BitUtil.VH_LE_LONG;
+
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.Map;
@@ -13,7 +12,6 @@ import java.util.Map;
  * needs more than copying.
  */
 final class MemberPicker {
-    private static final VarHandle WORD = MethodHandles.byteArrayViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
     private static final long ONES = 0x0101010101010101L;
     private static final int ODD = -1;
     private static final byte[] EMPTIED = {'{', '}'};
@@ -184,7 +182,7 @@ final class MemberPicker {
         int at = from;
         while (at < json.length) {
             if (at + Long.BYTES <= json.length) {
-                long word = (long) WORD.get(json, at);
+                long word = (long) VH_LE_LONG.get(json, at);
                 long marks = zeroBytes(word ^ (ONES * '"')) | zeroBytes(word ^ (ONES * '\\'));
                 at += Long.numberOfTrailingZeros(marks) >>> 3;
                 if (marks == 0) {

@@ -1,9 +1,8 @@
 package shardflight;
 
+import static org.apache.lucene.util.BitUtil.VH_LE_LONG;
+
 import java.io.IOException;
-import java.lang.invoke.MethodHandles;
-import java.lang.invoke.VarHandle;
-import java.nio.ByteOrder;
 import java.util.Arrays;
 import org.apache.lucene.codecs.lucene90.IndexedDISI;
 import org.apache.lucene.index.LeafReader;
@@ -26,7 +25,6 @@ final class SingleValues {
         Cursor open() throws IOException;
     }
 
-    private static final VarHandle WORD = MethodHandles.byteArrayViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
     private static final int RUN_SHIFT = 14;
     private static final int FEWEST_ROWS = 64;
     private static final int WIDEST_GAP = 64;
@@ -151,7 +149,7 @@ final class SingleValues {
         long added = table == null ? base : 0;
         for (int i = from; i < to; i++) {
             int bit = skipped + (places[i] - first) * bits;
-            numbers[i] = ((long) WORD.get(packed, bit >> 3) >>> (bit & 7) & mask) * step + added;
+            numbers[i] = ((long) VH_LE_LONG.get(packed, bit >> 3) >>> (bit & 7) & mask) * step + added;
         }
         for (int i = from; table != null && i < to; i++) {
             numbers[i] = table[(int) numbers[i]];

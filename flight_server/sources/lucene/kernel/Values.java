@@ -1,14 +1,12 @@
 package shardflight;
 
-import java.lang.invoke.MethodHandles;
-import java.lang.invoke.VarHandle;
+import static org.apache.lucene.util.BitUtil.VH_LE_LONG;
+
 import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
 import org.apache.lucene.util.ArrayUtil;
 
 /** One column of a batch, laid out as Arrow lays it out: either 64-bit numbers or runs of bytes. */
 final class Values {
-    private static final VarHandle WORD = MethodHandles.byteArrayViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
     private static final int TWO_WORDS = 16;
 
     /** Row i holds the values from rowEnds[i] to rowEnds[i + 1]; unused while each row holds one. */
@@ -42,8 +40,8 @@ final class Values {
     void addBytes(byte[] source, int offset, int length) {
         int start = reserve(length);
         if (length <= TWO_WORDS && offset + TWO_WORDS <= source.length) {
-            WORD.set(bytes, start, (long) WORD.get(source, offset));
-            WORD.set(bytes, start + 8, (long) WORD.get(source, offset + 8));
+            VH_LE_LONG.set(bytes, start, (long) VH_LE_LONG.get(source, offset));
+            VH_LE_LONG.set(bytes, start + 8, (long) VH_LE_LONG.get(source, offset + 8));
         } else {
             System.arraycopy(source, offset, bytes, start, length);
         }
