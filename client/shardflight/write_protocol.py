@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -23,6 +24,12 @@ METADATA_COLUMNS = frozenset(
 PASSING_STATUSES = frozenset({429, 502, 503, 504})
 # Lucene takes terms of up to 32,766 bytes. Longer strings are still kept, in `_source`.
 KEYWORD_MAPPING = {"type": "keyword", "ignore_above": 8191}
+MARK_VERSION = 1
+
+
+def index_mark(arrays: Sequence[str] = (), order: Sequence[str] = ()) -> dict[str, Any]:
+    """For a mapping's `_meta`. In an index that has it, a write maps the columns that are new."""
+    return {"shardflight": {"version": MARK_VERSION, "arrays": [*arrays], "order": [*order]}}
 
 
 class IndexDefinition(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

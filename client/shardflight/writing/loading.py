@@ -17,7 +17,7 @@ from shardflight.files.documents import open_json
 from shardflight.files.features import GEOMETRY, open_geojson, refuse_lone_collection
 from shardflight.files.source import ColumnType, File, FileFormat, FileTable, TextOptions
 from shardflight.files.structure import document_schema
-from shardflight.write_protocol import METADATA_COLUMNS, IndexDefinition, WriteRequest
+from shardflight.write_protocol import METADATA_COLUMNS, IndexDefinition, WriteRequest, index_mark
 from shardflight.writing.account import WriteResult
 from shardflight.writing.copying import describe_index
 from shardflight.writing.json_rows import json_rows
@@ -36,8 +36,6 @@ _TEXT_FIELDS = {
 }
 _JSON_FIELDS = {"object", "nested", "flat_object", "knn_vector"}
 _DOCUMENT_FORMATS = {"ndjson", "geojson"}
-# In an index with this mark, a write maps the columns that are new.
-_OWN_INDEX = {"shardflight": {"version": 1, "arrays": [], "order": []}}
 
 
 class Load:
@@ -141,7 +139,7 @@ class Load:
 def _create(client: Client, index: str, given: IndexDefinition) -> None:
     """The fields that `given` leaves out are then mapped from the files, and not dynamically."""
     meta = given.mappings.get("_meta", {})
-    mappings = given.mappings | {"_meta": _OWN_INDEX | meta if isinstance(meta, dict) else meta}
+    mappings = given.mappings | {"_meta": index_mark() | meta if isinstance(meta, dict) else meta}
     nothing = pa.RecordBatchReader.from_batches(pa.schema({"_source": pa.string()}), [])
     client.write(index, nothing, create={"mappings": mappings, "settings": given.settings})
 

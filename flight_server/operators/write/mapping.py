@@ -23,7 +23,13 @@ from flight_server.operators.write.dates import TICKS_PER_SECOND
 from flight_server.operators.write.json_values import decoded
 from flight_server.schema.mapping import ancestors
 from shardflight.errors import InvalidRequest
-from shardflight.write_protocol import KEYWORD_MAPPING, METADATA_COLUMNS, IndexDefinition
+from shardflight.write_protocol import (
+    KEYWORD_MAPPING,
+    MARK_VERSION,
+    METADATA_COLUMNS,
+    IndexDefinition,
+    index_mark,
+)
 
 Json = dict[str, Any]
 
@@ -56,7 +62,7 @@ def define_index(sample: pa.RecordBatch, templates: Sequence[Json] = ()) -> Inde
     mapper = _Mapper()
     properties = mapper.properties(fields, [sample[field.name] for field in fields], ())
     order = list(dict.fromkeys(_paths(properties, "")))
-    meta = {"shardflight": {"version": 1, "arrays": mapper.arrays, "order": order}}
+    meta = index_mark(mapper.arrays, order)
     for template in templates:
         properties = {} if _decides_alone(template) else _without(properties, template.get("properties", {}))
         meta |= template.get("_meta", {})
@@ -74,7 +80,7 @@ def define_new_fields(sample: pa.RecordBatch, mappings: Json) -> Json | None:
     Dynamic mapping would cut their doubles to floats and their times to milliseconds.
     """
     known = mappings.get("_meta", {}).get("shardflight")
-    if not isinstance(known, dict) or known.get("version") != 1 or _decides_alone(mappings):
+    if not isinstance(known, dict) or known.get("version") != MARK_VERSION or _decides_alone(mappings):
         return None
     typed = [field.name for field in sample.schema if not pa.types.is_null(field.type)]
     wanted = define_index(sample.select(typed)).mappings
