@@ -119,9 +119,9 @@ class _BothSides(Resolver):
             raise InvalidRequest(f"Both tables have a column {name!r}; write {self.aliases[0]}.{name}.")
         return found[0] if found else None
 
-    def unknown(self, parts: Sequence[str]) -> InvalidRequest:
+    def unknown(self, parts: Sequence[str], hint: str = "") -> InvalidRequest:
         meant = self._meant(parts)
-        return self.sides[meant[0]].unknown(parts) if len(meant) == 1 else super().unknown(parts)
+        return self.sides[meant[0]].unknown(parts, hint) if len(meant) == 1 else super().unknown(parts, hint)
 
     def _meant(self, parts: Sequence[str]) -> list[int]:
         qualified = len(parts) > 1 and parts[0].lower() in self.aliases

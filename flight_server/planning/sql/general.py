@@ -12,12 +12,12 @@ from flight_server.operators.duck import SqlError
 from flight_server.operators.spatial.functions import MEMBERS
 from flight_server.planning.results import Pinned, Result, gathered, single
 from flight_server.planning.sql.parsing import Node, conjuncts, function_name, is_volatile, render
-from flight_server.planning.sql.references import Resolver, name_parts, quoting_hint
+from flight_server.planning.sql.references import Resolver, name_parts, quoting_hint, unknown_column
 from flight_server.planning.sql.search import refuse_stray_searches
 from flight_server.planning.sql.tables import Read, index_name, schema_of, statement_task
 from flight_server.planning.tasks import Task
 from flight_server.schema.mapping import IndexMapping
-from shardflight.errors import InvalidRequest, suggest
+from shardflight.errors import InvalidRequest
 
 _UNKNOWN_COLUMN = re.compile(r'(?:Referenced column|does not have a column named) "([^"]+)"')
 
@@ -73,8 +73,7 @@ class GeneralSelect:
             names += [each.alias for each in self._tree.find_all(exp.Alias)]
             if unknown[1] not in names:
                 uses = (each for each in self._tree.find_all(exp.Column) if each.name == unknown[1])
-                hints = suggest(unknown[1], names) + max(map(quoting_hint, uses), default="")
-                return InvalidRequest(f"There is no column {unknown[1][:200]!r}.{hints}")
+                return unknown_column(unknown[1], names, max(map(quoting_hint, uses), default=""))
         if MEMBERS in str(error) and (misspelled := self._unknown_geometry()) is not None:
             return misspelled
         return InvalidRequest(f"The SQL is invalid: {error}")
@@ -91,12 +90,12 @@ class GeneralSelect:
             meant = [each for each in self._resolvers.values() if each.is_named_in(parts)]
             if not meant and defined.intersection(map(str.lower, parts)):
                 continue
-            inner = parts[1:] if not meant and len(parts) > 1 and parts[0].lower() in self._aliases else parts
+            bare = parts[1:] if len(parts) > 1 and parts[0].lower() in self._aliases else parts
+            inner = parts if meant else bare
             meant = meant or [*self._resolvers.values()]
             if parts and meant and not any(each.find(inner) for each in meant):
-                name = ".".join(parts[1:] if len(parts) > 1 and parts[0].lower() in self._aliases else parts)
                 known = [path for each in meant for path in each.names.paths]
-                return InvalidRequest(f"There is no column {name[:200]!r}.{suggest(name, known)}")
+                return unknown_column(".".join(bare), known)
         return None
 
     def _take_conditions(self, table: exp.Table) -> Node | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from sqlglot import exp
@@ -46,7 +46,7 @@ class Resolver:
             found = self.find(parts)
             if found is None:
                 in_place = node if node.parent else tree  # the copy of the root has no parent
-                raise InvalidRequest(f"{self.unknown(parts)}{quoting_hint(in_place)}")
+                raise self.unknown(parts, quoting_hint(in_place))
             reference: Node = exp.column(found[0], quoted=True)
             for key in found[1]:
                 reference = exp.Dot(this=reference, expression=exp.to_identifier(key, quoted=True))
@@ -54,9 +54,9 @@ class Resolver:
 
         return tree.transform(change)
 
-    def unknown(self, parts: Sequence[str]) -> InvalidRequest:
+    def unknown(self, parts: Sequence[str], hint: str = "") -> InvalidRequest:
         name = ".".join(parts[1:] if self.is_named_in(parts) else parts)
-        return InvalidRequest(f"There is no column {name[:200]!r}.{suggest(name, self.names.paths)}")
+        return unknown_column(name, self.names.paths, hint)
 
     def _path(self, name: str) -> str | None:
         if name in self.names.paths:
@@ -76,6 +76,10 @@ class Resolver:
         for path in self.names.paths:
             paths[path.lower()].append(path)
         return paths
+
+
+def unknown_column(name: str, known: Iterable[str], hint: str = "") -> InvalidRequest:
+    return InvalidRequest(f"There is no column {name[:200]!r}.{suggest(name, known)}{hint}")
 
 
 def quoting_hint(node: Node) -> str:
