@@ -25,10 +25,7 @@ def run(bench: Bench) -> None:
     taxis = datasets.load(bench.node, lookalikes.TAXIS, bench.rows // 4)
     events = datasets.load(bench.node, lookalikes.EVENTS, bench.rows // 8)
     for title, dataset in (("Like `nyc_taxis`", taxis), ("Like `big5`", events)):
-        local = bench.measure(product(bench, dataset, "local"), dataset.expected)
-        tuned = measure_tuned_rest(bench, dataset, dataset.expected)
-        report.paragraph(f"### {title}: whole documents\n\n{dataset.describe(bench.node)}")
-        print_comparison(tuned, [(local, None), (tuned, None)])
+        _compare(bench, f"{title}: whole documents", dataset)
     _under_indexing(bench, events)
     _distinct_keywords(bench)
 
@@ -37,9 +34,13 @@ def _distinct_keywords(bench: Bench) -> None:
     dataset = datasets.load(bench.node, lookalikes.TRACES, bench.rows)
     bench.node.call("POST", f"/{dataset.index}/_forcemerge", max_num_segments=1)
     datasets.settle(bench.node, dataset.index)
+    _compare(bench, "A time and a keyword whose values all differ", dataset)
+
+
+def _compare(bench: Bench, title: str, dataset: datasets.Dataset) -> None:
     local = bench.measure(product(bench, dataset, "local"), dataset.expected)
     tuned = measure_tuned_rest(bench, dataset, dataset.expected)
-    report.paragraph(f"### A time and a keyword whose values all differ\n\n{dataset.describe(bench.node)}")
+    report.paragraph(f"### {title}\n\n{dataset.describe(bench.node)}")
     print_comparison(tuned, [(local, None), (tuned, None)])
 
 
