@@ -72,3 +72,8 @@ def _split(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     rows = max(1, batch.num_rows * BATCH_BYTES // size)
     for start in range(0, batch.num_rows, rows):
         yield from _split(batch.slice(start, rows))
+
+
+def empty_table(schema: pa.Schema) -> pa.Table:
+    """Returns no rows. `Schema.empty_table` raises for an extension type inside a struct or list."""
+    return pa.Table.from_batches([], schema)

@@ -57,7 +57,7 @@ def lazy_frame(source: Source) -> pl.LazyFrame:
                 if limit == 0:
                     return
 
-    return register_io_source(read, schema=pl.DataFrame(source.schema.empty_table()).schema)
+    return register_io_source(read, schema=pl.DataFrame(pa.Table.from_batches([], source.schema)).schema)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from sqlglot import exp
 
 from flight_server.operators.duck import TABLE, SqlError, internal_name, shared_database
+from flight_server.operators.slicing import empty_table
 from flight_server.operators.steps import Aggregate
 from flight_server.planning.outline import Scan
 from flight_server.planning.results import Pinned, Result, gathered, single
@@ -72,13 +73,13 @@ def _types_in(scan: Scan, expression: Node) -> str:
 
 def _types(expressions: Sequence[Node], grouped: int, paths: Sequence[str], inputs: pa.Schema) -> list[str]:
     columns = ", ".join(internal_sql(each, paths) for each in expressions)
-    with shared_database().session({TABLE: inputs.empty_table()}) as session:
+    with shared_database().session({TABLE: empty_table(inputs)}) as session:
         return [*map(str, session.sql(f"SELECT {columns} FROM {TABLE}{_by_positions(grouped)}").types)]
 
 
 def travelling_schema(sql: str, inputs: pa.Schema) -> pa.Schema:
     """Of partial results, which must come back from Arrow as they were. A sum fits in its decimal."""
-    with shared_database().session({TABLE: inputs.empty_table()}) as session:
+    with shared_database().session({TABLE: empty_table(inputs)}) as session:
         sent = session.sql(sql)
         table = sent.limit(0).to_arrow_table()
         for before, after in zip(sent.types, session.from_arrow(table).types, strict=True):

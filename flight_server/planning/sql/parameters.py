@@ -9,6 +9,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from flight_server.operators.duck import TABLE, evaluate
+from flight_server.operators.slicing import empty_table
 from flight_server.planning.external.table import FilesMapping
 from flight_server.planning.sql.parsing import Node, function_name, parse_unbound
 from flight_server.planning.sql.references import Resolver, internal_sql, paths_in
@@ -67,7 +68,7 @@ class Parameters:
                     kind = schema.field(0).type
                 else:
                     sql = f"SELECT {internal_sql(resolved, paths)} FROM {TABLE}"
-                    kind = evaluate(sql, schema.empty_table()).schema.field(0).type
+                    kind = evaluate(sql, empty_table(schema)).schema.field(0).type
                 return _bindable(kind)
         return pa.string()
 

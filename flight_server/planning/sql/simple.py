@@ -8,6 +8,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from flight_server.operators.duck import TABLE, SqlError, evaluate, internal_name, with_own_names
+from flight_server.operators.slicing import empty_table
 from flight_server.operators.steps import Project, Skip, Step
 from flight_server.planning.results import Pinned, Result, gathered, rows_of, single
 from flight_server.planning.sql.aggregates import partially_aggregated
@@ -19,6 +20,7 @@ from flight_server.planning.views.matching import View
 from flight_server.schema.mapping import IndexMapping
 from shardflight.errors import InvalidRequest
 from shardflight.request import SortKey
+from shardflight.write_protocol import empty_batch
 
 _CLAUSES = {"expressions", "from_", "where", "group", "having", "order", "limit", "offset", "distinct"}
 _INTRICATE = (exp.Subquery, exp.Columns, exp.PositionalColumn, exp.Window, exp.Collate, exp.Pivot)
@@ -113,7 +115,7 @@ class SimpleSelect:
         if computed and not _are_scalar(expressions, read.scan.schema(used or ["_seq_no"])):
             return None
         names = paths_in(*self._items)
-        empty = pa.RecordBatch.from_pylist([], schema=inputs)
+        empty = empty_batch(inputs)
         steps: list[Step] = [Skip(offset), project] if offset else [project]
         wanted = limit and min(limit + (offset or 0), 2**63 - 1)
         result = rows_of(read, names, sort, wanted, steps, project.projected(empty).schema)
@@ -237,7 +239,7 @@ def _are_scalar(expressions: Sequence[str], schema: pa.Schema) -> bool:
     """DuckDB allows no aggregate, window or unnest in a WHERE."""
     tests = " AND ".join(f"({each}) IS NULL" for each in expressions)
     try:
-        evaluate(f"SELECT 1 FROM {TABLE} WHERE {tests}", schema.empty_table())
+        evaluate(f"SELECT 1 FROM {TABLE} WHERE {tests}", empty_table(schema))
     except SqlError:
         return False
     return True

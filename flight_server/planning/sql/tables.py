@@ -9,6 +9,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from flight_server.operators.duck import shared_database
+from flight_server.operators.slicing import empty_table
 from flight_server.operators.spatial.inputs import with_crs84
 from flight_server.planning.sql.parsing import Node
 from flight_server.planning.tasks import Statement, Task
@@ -64,9 +65,7 @@ def index_name(table: exp.Table) -> str:
 
 def schema_of(sql: str, tables: Mapping[str, pa.Schema]) -> pa.Schema:
     """Also refuses a statement that DuckDB cannot bind."""
-    with shared_database().session(
-        {name: schema.empty_table() for name, schema in tables.items()}
-    ) as session:
+    with shared_database().session({name: empty_table(schema) for name, schema in tables.items()}) as session:
         relation = session.sql(sql)
         types = relation.limit(0).to_arrow_table().schema
         return named(pa.schema([*map(with_crs84, types)]), relation.columns)

@@ -43,7 +43,7 @@ class Summariser:
         self.column = column
         self._summary = summary
         self._counts = rows.counts(BLOCK).tolist()
-        self._waiting = pa.array([], column.arrow_field.type)
+        self._waiting = pa.nulls(0, column.arrow_field.type)
         self._blocks: list[dict[str, Any]] = []
         self.schema = pa.schema(
             {
