@@ -13,10 +13,13 @@ import pyarrow as pa
 import pyarrow.csv
 import pytest
 
+from shardflight.errors import InvalidRequest
 from shardflight.export.text import csv_header, csv_lines, json_lines
+from shardflight.files.exports import DESCRIPTION, Description, open_export
+from shardflight.files.source import File, TextOptions
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-CHARACTERS = 'ab "\\,\n\r\t\x00\x1f\x7fé日🙂\u2028'
+CHARACTERS = "ab='- \"\\,\n\r\t\x00\x1f\x7fé日🙂\u2028"
 
 
 def draw_text(chance):
@@ -128,7 +131,7 @@ def test_values_that_other_writers_change():
             "single": 0.1,
             "infinite": None,
             "nanos": "1970-01-01T00:00:00.000000001Z",
-            "far": "36536598-01-28T21:54:06.976Z",
+            "far": "+36536598-01-28T21:54:06.976Z",
             "json": {"a": 1.5},
             "decimal": 1.25,
             "day": "2024-02-29",
@@ -136,7 +139,7 @@ def test_values_that_other_writers_change():
             "choice": "x",
             "nothing": None,
             "uuids": ["00010203-0405-0607-0809-0a0b0c0d0e0f", None],
-            "far day": "56728-02-22",
+            "far day": "+56728-02-22",
             "duration": -5,
             "span": "P1M2DT0.000000005S",
             "shape": {"type": "Point", "coordinates": [0.1234567890123456, -2]},
@@ -161,3 +164,90 @@ def test_a_null_in_a_lone_column_is_no_blank_line_that_readers_skip(values, read
     batch = pa.record_batch({"v": values})
     text = b"v\n" + bytes(csv_lines(batch, guard_formulas=True))
     assert pyarrow.csv.read_csv(io.BytesIO(text))["v"].to_pylist() == read
+
+
+def spelled(batch, name, *, described=True, guard=True):
+    if described:
+        text = Description(schema=batch.schema.serialize().to_pybytes(), guarded=guard).encode()
+        batch = batch.append_column(DESCRIPTION, pa.array([text] + [None] * (len(batch) - 1)))
+    if name == "ndjson":
+        return bytes(json_lines(batch))
+    return bytes(csv_header(batch.schema, guard_formulas=guard)) + bytes(
+        csv_lines(batch, guard_formulas=guard)
+    )
+
+
+def read_back(tmp_path, content, name, **options):
+    (path := tmp_path / "moved").write_bytes(content)
+    export = open_export(File(str(path), "moved"), name, TextOptions(**options))
+    return export and pa.Table.from_batches(export.table.batches(), export.table.schema)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_columns_read_back_as_they_were(seed, tmp_path):
+    chance = random.Random(seed)
+    kind, draw = draw_type(chance, 3)
+    ids = [f"{draw_text(chance)}{n}" for n in range(40)]
+    batch = pa.record_batch({"_id": ids, "-v": pa.array([draw()[0] for _ in ids], kind)})
+    for name, guard in (("ndjson", False), ("csv", True), ("csv", False)):
+        assert read_back(tmp_path, spelled(batch, name, guard=guard), name) == pa.table(batch)
+
+
+@pytest.mark.parametrize("name", ["ndjson", "csv"])
+def test_far_years_digits_and_large_rows_read_back(tmp_path, name):
+    batch = pa.record_batch(
+        {
+            "_id": ["1", "2", "x" * (9 << 20)],
+            "t": pa.array([-63_549_360_000_000, 253_402_318_799_000, None], pa.timestamp("ms", "UTC")),
+            "_unmapped": pa.array(['{"a":12345678901234567.890}', None, '{"b":"\\ud800"}'], pa.json_()),
+        }
+    )
+    content = spelled(batch, name)
+    assert b"-0044-03-15T00:00:00.000Z" in content
+    assert b"+10000-01-01T04:59:59.000Z" in content
+    assert read_back(tmp_path, content, name).equals(pa.table(batch))
+
+
+@pytest.mark.parametrize("guard", [True, False])
+def test_a_csv_file_without_a_description_is_known_by_its_spelling(tmp_path, guard):
+    batch = pa.record_batch(
+        {
+            "_id": ["-abc", "'=1", "7"],
+            "phone": ["+49 30 1234", "", None],
+            "code": ["12", "13", "14"],
+            "n": [-1, None, 2**63 - 1],
+            "x": [0.1, 1e300, 2.0],
+            "t": pa.array([0, None, -(10**14)], pa.timestamp("ms", "UTC")),
+        }
+    )
+    assert read_back(tmp_path, spelled(batch, "csv", described=False, guard=guard), "csv") == pa.table(batch)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"_id,a\n1,'=x\n", b'"_id","n"\n"a","5"\n', b'"_id","a"\n"a",NA\n', b'"_id","a"\n"a"\n', b'"a"\n"b"\n'],
+)
+def test_other_programs_csv_is_not_taken_for_an_export(tmp_path, content):
+    assert read_back(tmp_path, content, "csv") is None
+
+
+def test_an_undescribed_list_needs_its_type(tmp_path):
+    content = b'"_id","tags"\n"1","[""a""]"\n'
+    with pytest.raises(InvalidRequest, match="'tags' may hold lists"):
+        read_back(tmp_path, content, "csv")
+    assert read_back(tmp_path, content, "csv", types={"tags": "json"})["tags"].type == pa.json_()
+
+
+@pytest.mark.parametrize("name", ["ndjson", "csv"])
+def test_an_export_that_was_changed_is_refused(tmp_path, name):
+    content = spelled(pa.record_batch({"_id": ["a", "b"], "n": [1234, 5]}), name)
+    other = spelled(pa.record_batch({"_id": ["c"], "n": [0.5]}), name)
+    for changed, cause in (
+        (content + other, "end to end|changed"),
+        (content.replace(b"1234", b"12.5"), "changed"),
+        (content.replace(b'"n"', b'"m"'), "changed"),
+        (content.replace(b"shardflight-1:", b"shardflight-1:AAAA"), "damaged"),
+        (content.replace(b"shardflight-1:", b"shardflight-2:"), "newer"),
+    ):
+        with pytest.raises(InvalidRequest, match=cause):
+            read_back(tmp_path, changed, name)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from shardflight.arrow_types import GEOMETRY, JSON, UUID, extension_name, is_list
+from shardflight.files.export_values import guard
 from shardflight.files.text_columns import (
     TEXT,
     comma_lists,
@@ -27,8 +28,8 @@ from shardflight.files.text_columns import (
 
 # Enough for the shortest spelling of any double. GEOS's own "full precision" stops at 16 places.
 _WKT_PLACES = 30
-# Spreadsheets skip leading blanks, and some take full-width signs too.
-_FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"
+_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_PLAIN_SECONDS = range(-62_167_219_200, 253_402_300_800)  # of the years 0 to 9999
 
 
 def json_lines(batch: pa.RecordBatch) -> pa.Buffer:
@@ -37,8 +38,13 @@ def json_lines(batch: pa.RecordBatch) -> pa.Buffer:
 
 def csv_header(schema: pa.Schema, *, guard_formulas: bool) -> pa.Buffer:
     names = pa.array(schema.names, TEXT)
-    names = _guard(names) if guard_formulas else names
-    return _write_csv([names.slice(position, 1) for position in range(len(names))])
+    names = guard(names) if guard_formulas else names
+    header = _write_csv([names.slice(position, 1) for position in range(len(names))])
+    if (
+        not guard_formulas and schema.names[0] == "_id"
+    ):  # tells our own readers that there is no guard to undo
+        return pa.py_buffer(header.to_pybytes().replace(b'"_id"', b"_id", 1))
+    return header
 
 
 def csv_lines(batch: pa.RecordBatch, *, guard_formulas: bool) -> pa.Buffer:
@@ -48,7 +54,7 @@ def csv_lines(batch: pa.RecordBatch, *, guard_formulas: bool) -> pa.Buffer:
             columns.append(values)
         else:
             text = cell_text(field, values)
-            columns.append(_guard(text) if guard_formulas else text)
+            columns.append(guard(text) if guard_formulas else text)
     if len(columns) == 1 and columns[0].null_count:
         return _lone_column(columns[0], bare=_is_bare(batch.schema[0].type))
     return _write_csv(columns)
@@ -117,11 +123,20 @@ def _object_pieces(fields: list[pa.Field], columns: list[pa.Array], rows: int) -
 
 
 def _spelled(naive: pa.Array) -> pa.Array:
-    text = naive.cast(TEXT)
-    if pc.any(pc.starts_with(text, "<")).as_py():  # Arrow prints no year past 32767
-        spelled = np.datetime_as_string(naive.to_numpy(zero_copy_only=False))
-        text = pa.array(spelled, TEXT, mask=_objects(naive.is_null()))
-    return text
+    """ISO 8601 gives a sign to the years outside 0 to 9999, and at least four digits."""
+    if pa.types.is_date(naive.type):
+        ticks, rate = naive.cast(pa.timestamp("ms"), safe=False).view(pa.int64()), 1000
+    else:
+        ticks, rate = naive.view(pa.int64()), _TICKS_PER_SECOND[naive.type.unit]
+    span = pc.min_max(ticks).as_py()
+    if span["min"] is None or (
+        span["min"] // rate in _PLAIN_SECONDS and span["max"] // rate in _PLAIN_SECONDS
+    ):
+        return naive.cast(TEXT)
+    spelled = np.datetime_as_string(naive.to_numpy(zero_copy_only=False))
+    text = pa.array(spelled, TEXT, mask=_objects(naive.is_null()))
+    text = pc.replace_substring_regex(text, r"^-(\d{3}-)", r"-0\1")
+    return pc.replace_substring_regex(text, r"^(\d{5,}-)", r"+\1")
 
 
 def _is_bare(kind: pa.DataType) -> bool:
@@ -142,11 +157,6 @@ def _objects(values: pa.Array) -> pa.Array:
 
 def _or_null(text: pa.Array) -> pa.Array:
     return text.fill_null("null") if text.null_count else text
-
-
-def _guard(text: pa.Array) -> pa.Array:
-    risky = pc.match_substring_regex(text, _FORMULA)
-    return pc.if_else(risky, concat("'", text), text) if pc.any(risky).as_py() else text
 
 
 def _lines(*pieces: str | pa.Array) -> pa.Buffer:

@@ -1,0 +1,193 @@
+"""Recognises Shardflight's own exports, and reads them back with the types that they were written from."""
+
+from __future__ import annotations
+
+import base64
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardflight.files.columnar import open_arrow, open_parquet
+from shardflight.files.export_csv import csv_cells, csv_header, spelled_schema
+from shardflight.files.export_values import from_cells, from_json_objects, unguard
+from shardflight.files.source import File, FileFormat, FileTable, TextOptions
+from shardflight.write_protocol import IndexDefinition
+
+__all__ = ["DESCRIPTION", "Description", "Export", "open_export", "unguard"]
+
+# The key in a Parquet or Arrow schema's metadata, and the last column of NDJSON and CSV.
+DESCRIPTION = "_export"
+_PREFIX = "shardflight-1:"
+_MAX_DESCRIPTION_BYTES = 64 << 20
+_CHUNK_CHARACTERS = 4 << 20
+_REMEDY = f"Export it again, or remove {DESCRIPTION!r} from it to load it as any other file."
+
+_Batches = Callable[[], Iterator[pa.RecordBatch]]
+
+
+class Description(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a file's rows do not tell: their types, and the index that they came from."""
+
+    schema: bytes  # Arrow IPC; it includes the columns of `constants`
+    guarded: bool = False
+    constants: dict[str, str | None] = {}  # the cells of columns that only the folders' names hold
+    definition: IndexDefinition | None = None
+
+    def encode(self) -> str:
+        """Compressed, since a large mapping would pass the limit that CSV readers set for a cell."""
+        return _PREFIX + base64.b64encode(zlib.compress(msgspec.json.encode(self))).decode()
+
+    @property
+    def columns(self) -> pa.Schema:
+        return pa.ipc.read_schema(pa.py_buffer(self.schema))
+
+
+@dataclass(frozen=True)
+class Export:
+    """An exported file that was checked. `definition` is that of the index which it came from."""
+
+    table: FileTable
+    definition: IndexDefinition | None = None
+    described: bool = True
+
+
+def open_export(file: File, file_format: FileFormat, options: TextOptions) -> Export | None:
+    """Returns None for a file that some other program wrote."""
+    if file_format in ("parquet", "arrow"):
+        return _open_columnar(file, (open_parquet if file_format == "parquet" else open_arrow)(file))
+    if file_format == "ndjson":
+        return _open_ndjson(file, options)
+    return _open_csv(file, options) if file_format == "csv" else None
+
+
+def _open_columnar(file: File, table: FileTable) -> Export | None:
+    text = (table.schema.metadata or {}).get(DESCRIPTION.encode(), b"").decode(errors="replace")
+    if not _is_description(text):
+        return None
+    description = _decode(file, text)
+    # Other programs pass a schema's metadata on, also to a table whose columns they have changed.
+    if table.schema.names != [
+        name for name in description.columns.names if name not in description.constants
+    ]:
+        return None
+    return Export(_with_constants(table, description), description.definition)
+
+
+def _open_ndjson(file: File, options: TextOptions) -> Export | None:
+    with file.open_text(options.encoding) as text:
+        first = text.readline() if text.read(1) == "{" else ""
+    try:
+        found = msgspec.json.decode("{" + first, type=dict[str, msgspec.Raw]).get(DESCRIPTION)
+        encoded = msgspec.json.decode(found or b"null")
+    except (msgspec.DecodeError, RecursionError):
+        return None
+    if not _is_description(encoded):
+        return None
+    description = _decode(file, encoded)
+    fields = [field for field in description.columns if field.name not in description.constants]
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with file.open_text(options.encoding) as text:
+            while lines := text.readlines(_CHUNK_CHARACTERS):
+                members = [*fields, pa.field(DESCRIPTION, pa.string())]
+                *columns, descriptions = from_json_objects(members, "".join(lines).encode())
+                _check_one_export(file, descriptions, encoded)
+                yield pa.record_batch(columns, schema=pa.schema(fields))
+
+    return Export(_with_constants(_checked(file, fields, batches), description), description.definition)
+
+
+def _open_csv(file: File, options: TextOptions) -> Export | None:
+    if (header := csv_header(file, options)) is None:
+        return None
+    cells = csv_cells(file, header.names, options)
+    filled = (batch[DESCRIPTION].drop_null() for batch in cells()) if DESCRIPTION in header.names else ()
+    # A spreadsheet may have sorted the first row elsewhere.
+    encoded = next((each[0].as_py() for each in filled if len(each)), None)
+    if _is_description(encoded):
+        description = _decode(file, encoded)
+        fields = [field for field in description.columns if field.name not in description.constants]
+        guarded = description.guarded
+        names = unguard(pa.array(header.names)).to_pylist() if guarded else header.names
+        if names != [*(field.name for field in fields), DESCRIPTION]:
+            raise file.refusal(f"its columns were changed after it was exported. {_REMEDY}")
+    elif encoded is None and (spelled := spelled_schema(file, header, cells, options)) is not None:
+        description, guarded = None, header.guarded
+        fields = [field for field in spelled if field.name != DESCRIPTION]
+    else:
+        return None
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for batch in cells():
+            if description is not None:
+                _check_one_export(file, batch[DESCRIPTION], encoded)
+            texts = [batch[at] for at, name in enumerate(header.names) if name != DESCRIPTION]
+            columns = map(from_cells, fields, map(unguard, texts) if guarded else texts)
+            yield pa.record_batch([*columns], schema=pa.schema(fields))
+
+    table = _checked(file, fields, batches)
+    if description is None:
+        return Export(table, described=False)
+    return Export(_with_constants(table, description), description.definition)
+
+
+def _is_description(text: object) -> bool:
+    return isinstance(text, str) and text.startswith("shardflight-")
+
+
+def _decode(file: File, text: str) -> Description:
+    if not text.startswith(_PREFIX):
+        raise file.refusal("a newer Shardflight exported it; upgrade this one to read it.")
+    try:
+        packed = base64.b64decode(text.removeprefix(_PREFIX))
+        plain = zlib.decompressobj().decompress(packed, _MAX_DESCRIPTION_BYTES)
+        description = msgspec.json.decode(plain, type=Description)
+        description.columns.serialize()
+    except (ValueError, OSError, zlib.error, msgspec.DecodeError):
+        raise file.refusal(f"its {DESCRIPTION!r} is damaged. {_REMEDY}") from None
+    return description
+
+
+def _check_one_export(file: File, descriptions: pa.Array, expected: str) -> None:
+    if pc.any(pc.not_equal(descriptions, expected)).as_py():
+        raise file.refusal("it joins several exported files end to end; give them as separate files.")
+
+
+def _checked(file: File, fields: list[pa.Field], batches: _Batches) -> FileTable:
+    def named() -> Iterator[pa.RecordBatch]:
+        try:
+            yield from batches()
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            cause = str(error)[:300].rstrip(".")
+            raise file.refusal(f"it was cut short or changed after its export ({cause}). {_REMEDY}") from None
+
+    for _ in named():
+        pass
+    return FileTable(pa.schema(fields), named)
+
+
+def _with_constants(table: FileTable, description: Description) -> FileTable:
+    if not description.constants:
+        return table
+    stored = table.schema
+    schema = pa.schema(
+        field if field.name in description.constants else stored.field(field.name)
+        for field in description.columns
+    )
+    values = {
+        name: from_cells(schema.field(name), pa.array([cell], pa.string()))[0]
+        for name, cell in description.constants.items()
+    }
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for batch in table.batches():
+            columns = [
+                pa.repeat(values[it], len(batch)) if it in values else batch[it] for it in schema.names
+            ]
+            yield pa.record_batch(columns, schema=schema)
+
+    return FileTable(schema, batches)
