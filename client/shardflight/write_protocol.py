@@ -15,11 +15,16 @@ from shardflight.errors import InvalidRequest
 
 Operation = Literal["index", "create", "update", "upsert", "delete"]
 OnError = Literal["fail", "collect"]
+Duplicates = Literal["fail", "last"]
+Reserved = Literal["fail", "drop", "rename"]
 
 # Columns that describe a row. They never become fields of its document.
 METADATA_COLUMNS = frozenset(
     {"_id", "_index", "_routing", "_seq_no", "_primary_term", "_version", "_score", "_source", "_error"}
 )
+UNMAPPED = "_unmapped"
+# The column that a file of failed rows adds.
+FAILURE = pa.field("_error", pa.struct({"row": pa.int64(), "status": pa.int32(), "reason": pa.string()}))
 # Statuses of rows that failed through no fault of their own, so that another try may succeed.
 PASSING_STATUSES = frozenset({429, 502, 503, 504})
 # Lucene takes terms of up to 32,766 bytes. Longer strings are still kept, in `_source`.
@@ -28,7 +33,7 @@ MARK_VERSION = 1
 
 
 def index_mark(arrays: Sequence[str] = (), order: Sequence[str] = ()) -> dict[str, Any]:
-    """For a mapping's `_meta`. In an index that has it, a write maps the columns that are new."""
+    """For a mapping's `_meta`: which fields are lists, and the order of the columns."""
     return {"shardflight": {"version": MARK_VERSION, "arrays": [*arrays], "order": [*order]}}
 
 
@@ -58,11 +63,19 @@ class WriteRequest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     refresh: bool = False
     on_error: OnError = "fail"
     create: IndexDefinition | None = None
+    coerce: bool = False
+    duplicates: Duplicates | None = None
+    reserved: Reserved = "fail"
+    if_unchanged: bool = False
+    skip_nulls: bool = False
+    ignore_case: bool = False
+    dry_run: bool = False
     concurrency: Annotated[int, msgspec.Meta(ge=1, le=32)] = 4
     retry_seconds: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 60.0
     progress: bool = False
     id_prefix: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]{12}\Z")] | None = None
     first_row: Annotated[int, msgspec.Meta(ge=0, le=2**47)] = 0
+    job: Annotated[str, msgspec.Meta(min_length=12, max_length=64)] | None = None
 
     def __post_init__(self) -> None:
         if not self.index and self.index_column is None:
@@ -71,6 +84,17 @@ class WriteRequest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
             raise InvalidRequest(f"OpenSearch takes external versions for index and delete, not {self.op}.")
         if self.pipeline is not None and self.op not in ("index", "create"):
             raise InvalidRequest(f"A pipeline applies to index and create, not to {self.op}; leave it out.")
+        if self.if_unchanged and (self.op in ("create", "upsert") or self.version is not None):
+            raise InvalidRequest("'if_unchanged' applies to index, update and delete, without 'version'.")
+        if self.job is not None and self.id_prefix is None:
+            raise InvalidRequest("Each stream of a 'job' needs an 'id_prefix' of its own.")
+
+    @property
+    def refuses_duplicates(self) -> bool:
+        """The other operations, and versions, say themselves what two rows with one id mean."""
+        if self.duplicates is None:
+            return self.op == "index" and self.version is None
+        return self.duplicates == "fail"
 
 
 class RowError(msgspec.Struct, frozen=True, gc=False):
@@ -95,6 +119,12 @@ class WriteReport(msgspec.Struct):
     done: bool = False
     stopped: str | None = None
     unknown: int = 0
+
+
+def is_failure_column(field: pa.Field) -> bool:
+    """Whether it is the `_error` of a file of failed rows, and so none of the caller's data."""
+    members = {member.name for member in field.type} if pa.types.is_struct(field.type) else None
+    return field.name == FAILURE.name and members == set(FAILURE.type.names)
 
 
 def empty_batch(schema: pa.Schema) -> pa.RecordBatch:

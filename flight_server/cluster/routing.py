@@ -17,6 +17,11 @@ class ShardLayout:
     routing_shards: int
     partition_size: int = 1
 
+    @classmethod
+    def of_new_index(cls, shards: int) -> ShardLayout:
+        """By default an index can be split up to 1,024 shards, and at least once."""
+        return cls(shards, shards << max(1, 10 - (shards - 1).bit_length()))
+
     def shard_of(self, id_hashes: NDArray[np.int32], routing_hashes: NDArray[np.int32]) -> NDArray[np.int32]:
         """Where a row has no routing, its routing hash is its id's."""
         # The sum wraps at 32 bits, as it does in Java.

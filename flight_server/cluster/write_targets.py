@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+import secrets
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Literal
 
@@ -46,8 +47,24 @@ class WriteTarget:
         return str(self.settings.get("index.translog.durability")).lower() == "async"
 
 
+def resolve_date_math(connection: Connection, name: str) -> str:
+    """The name that an expression such as `<logs-{now/d}>` stands for now. Any other name is itself."""
+    if not (name.startswith("<") and name.endswith(">")):
+        return name
+    # No call resolves a name that may not exist yet, but the refusal of one that cannot exist does.
+    tail = f"-{secrets.token_hex(8)}"
+    try:
+        connection.send("GET", f"/{segment(name[:-1] + tail + '>')}/_settings")
+    except Missing as refusal:
+        if found := re.search(rf"'([^'<]+){tail}'", str(refusal)):
+            return found[1]
+    raise InvalidRequest(f"The cluster does not resolve {name[:300]!r} to one name; give the name itself.")
+
+
 def find_target(connection: Connection, name: str) -> WriteTarget | None:
     """None if nothing has that name."""
+    if not name:
+        raise InvalidRequest("The row names no index: the column that should is null or empty.")
     if _NOT_IN_NAMES.search(name) or not 0 < len(name.encode()) <= 255:
         raise InvalidRequest(
             f"{name[:300]!r} is not the name of one index, alias or data stream. A name has 1 to 255 bytes, "
@@ -136,7 +153,7 @@ def _merged(older: Json, newer: Json) -> Json:
 
 
 def template_mappings(connection: Connection, name: str) -> list[Json]:
-    """The mappings that the cluster's templates would give a new index."""
+    """The mappings that the cluster's templates would give a new index. Later ones win."""
     try:
         simulated = connection.json("POST", f"/_index_template/_simulate_index/{segment(name)}")
         if "template" in simulated:
@@ -144,7 +161,8 @@ def template_mappings(connection: Connection, name: str) -> list[Json]:
         legacy = connection.json("GET", "/_template").values()
     except (Forbidden, Missing, BadRequest):
         return []
-    return [it["mappings"] for it in legacy if any(fnmatchcase(name, glob) for glob in it["index_patterns"])]
+    matching = [it for it in legacy if any(fnmatchcase(name, glob) for glob in it["index_patterns"])]
+    return [it["mappings"] for it in sorted(matching, key=lambda it: it.get("order", 0))]
 
 
 def create_index(connection: Connection, name: str, definition: IndexDefinition) -> bool:
@@ -163,10 +181,14 @@ def create_index(connection: Connection, name: str, definition: IndexDefinition)
     return True
 
 
-def add_fields(connection: Connection, target: WriteTarget, mappings: Json) -> None:
-    """If the account may not, or another writer has mapped them otherwise, the cluster decides."""
+def add_fields(connection: Connection, target: WriteTarget, mappings: Json) -> WriteTarget:
+    """The target afterwards. It lacks the fields if the account may not, or another writer was first."""
+    path = f"/{segment(target.index)}/_mapping"
     with suppress(Forbidden, BadRequest):
-        connection.json("PUT", f"/{segment(target.index)}/_mapping", body=mappings)
+        connection.json("PUT", path, body=mappings)
+    with suppress(Forbidden):
+        return replace(target, mappings=connection.json("GET", path)[target.index]["mappings"])
+    return target
 
 
 def delete_index(connection: Connection, target: WriteTarget) -> None:

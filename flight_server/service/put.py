@@ -33,9 +33,7 @@ def handle_put(
     def publish(report: WriteReport) -> None:
         writer.write(pa.py_buffer(msgspec.json.encode(report)))
 
-    stream = WriteStream(
-        runtime.connection, runtime.definitions, request, reader.schema, publish, context.is_cancelled
-    )
+    stream = WriteStream(runtime, request, reader.schema, publish, context.is_cancelled)
     try:
         stream.run(_batches(reader))
     except ShardflightError:
@@ -58,8 +56,7 @@ def ingest(
     reports: list[WriteReport] = []
     # Made first, so that a schema which cannot be written replaces nothing.
     stream = WriteStream(
-        connection,
-        runtime.definitions,
+        runtime,
         convert_body({"index": index}, WriteRequest),
         reader.schema,
         reports.append,

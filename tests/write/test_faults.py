@@ -60,7 +60,7 @@ def test_retries_keep_the_order_of_an_ids_writes(faulty, make_index3, op):
     index = make_index3(shards=2)
     happened = inject_chaos(proxy, seed=7)
     table = pa.table({"_id": [n % 200 for n in range(2000)], "n": range(2000)})
-    assert client.write(index.name, table, op=op, concurrency=8).written == 2000
+    assert client.write(index.name, table, op=op, concurrency=8, duplicates="last").written == 2000
     assert (values(index), len(set(happened))) == (list(range(1800, 2000)), 5)
 
 

@@ -23,7 +23,7 @@ from shardflight.files.columnar import open_arrow, open_parquet
 from shardflight.files.source import File
 from shardflight.plan import read_each
 from shardflight.writing import copying
-from tests.write.stored import field_types, numbers, sources, values
+from tests.write.stored import numbers, sources, values
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "ndjson", "arrows"])
@@ -92,6 +92,7 @@ REFUSED = {
     "pandas periods": (pd.DataFrame({"a": pd.period_range("2024-01", periods=1, freq="M")}), {}),
     "Duplicate column": (pd.DataFrame([[1, 2]], columns=["a", "a"]), {}),
     "too large": (pd.DataFrame({"a": [2**70]}), {}),
+    "row labels have gaps": (pd.DataFrame({"_id": ["a", "b"]}).iloc[1:], {}),
     "resume token": (ONE, {"resume": 5}),
     "cannot be made": (ONE, {"failed_rows": "no/folder.ndjson"}),
     "UUIDs in 'u'": (
@@ -127,10 +128,15 @@ def test_later_columns_read_back_as_they_were_written(client3, missing3):
     assert [list(it.items()) for it in client3.scan(missing3.name).to_table().to_pylist()] == [[*row.items()]]
 
 
-def test_another_index_keeps_its_dynamic_mapping(client3, make_index3):
-    index = make_index3({"n": "long"})
-    client3.write(index.name, pa.table({"n": [1], "s": ["a"]}))
-    assert field_types(index) == {"n": "long", "s": "text"}
+def test_whole_labels_are_dropped_only_if_they_count_the_rows(client3, missing3):
+    frame = pd.DataFrame({"n": [1, 2]}, [2023, 2024])
+    client3.write(missing3.name, frame, id="n")
+    client3.write(missing3.name, pa.table(frame + 2), id="n")
+    client3.write(missing3.name, pa.table(pd.DataFrame({"n": [5, 6, 7]}).iloc[[1, 2, 0]]), id="n")
+    client3.write(missing3.name, pd.DataFrame({"n": [8]}).set_index("n", drop=False), id="n")
+    client3.write(missing3.name, pd.DataFrame({"n": [9]}, pd.RangeIndex(4, 5, name="n")), id="n")
+    labels = {int(id): source.get("index") for id, source in sources(missing3).items()}
+    assert labels == {1: 2023, 2: 2024, 3: 2023, 4: 2024, 5: None, 6: None, 7: None, 8: None, 9: 4}
 
 
 def test_a_failing_callback_keeps_the_account(client3, missing3):

@@ -62,7 +62,7 @@ def test_routing_and_external_versions(client, make_index):
 def test_the_last_write_of_an_id_wins(client3, make_index3):
     index = make_index3(shards=3)
     table = pa.table({"_id": [n % 50 for n in range(5000)], "n": range(5000)})
-    client3.write(index.name, table.to_reader(max_chunksize=70))
+    client3.write(index.name, table.to_reader(max_chunksize=70), duplicates="last")
     assert values(index) == list(range(4950, 5000))
 
 

@@ -17,7 +17,7 @@ import pytest
 import shapely
 
 import shardflight
-from tests.write.stored import field_types, sources
+from tests.write.stored import field_types, sources, values
 
 GEOMETRY = {"ARROW:extension:name": "geoarrow.wkb"}
 CHARACTERS = 'ab "\\/\n\r\t\x00\x1f\x7fé東😀\u2028{}[],:'
@@ -106,16 +106,15 @@ def test_types_that_opensearch_lacks_follow_the_stated_rules(client3, missing3):
         "price": (pa.array([Decimal("-0.05")], pa.decimal128(9, 2)), -0.05),
         "wide": (
             pa.array([Decimal("1234567890123456789.01")], pa.decimal128(38, 2)),
-            "1234567890123456789.01",
+            1234567890123456789.01,
         ),
         "category": (pa.array(["a"]).dictionary_encode(), "a"),
-        "nan": (pa.array([math.nan]), None),
         "naive": (pa.array([moment]), utc),
         "zoned": (pa.array([utc], pa.timestamp("us", "Asia/Tokyo")), utc),
         "born": (pa.array([dt.datetime(1950, 1, 1)]), dt.datetime(1950, 1, 1, tzinfo=dt.UTC)),
         "day": (pa.array([moment.date()]), dt.datetime(2024, 1, 31, tzinfo=dt.UTC)),
         "time": (pa.array([moment.time()]), "10:20:30.123456"),
-        "duration": (pa.array([1500], pa.duration("ms")), 1500),
+        "duration": (pa.array([1500], pa.duration("ms")), 1_500_000_000),
         "uuid": (pa.array([uuid.UUID(int=5).bytes], pa.uuid()), str(uuid.UUID(int=5))),
         "unsigned": (pa.array([2**32 - 1], pa.uint32()), 2**32 - 1),
         "view": (pa.array(["a long enough string"], pa.string_view()), "a long enough string"),
@@ -204,8 +203,9 @@ def test_a_sum_of_integers_is_a_long_and_a_later_overflow_fails_its_row(client3,
 
 def test_whole_decimals_past_a_long_keep_every_digit(client3, missing3):
     kind = pa.decimal256(50, 0)
-    for n, value in enumerate((10**40, 7)):
+    for n, value in enumerate((10**40 + 1, 7)):
         columns = {"n": [n], "wide": pa.array([value], kind), "few": pa.array([[n]], pa.list_(kind))}
         client3.write(missing3.name, pa.table(columns))
     found = client3.scan(missing3.name, sort="n").to_table().to_pydict()
-    assert found == {"n": [0, 1], "wide": [str(10**40), "7"], "few": [[0], [1]]}
+    assert found == {"n": [0, 1], "wide": [1e40, 7], "few": [[0], [1]]}
+    assert values(missing3, "wide") == [7, 10**40 + 1]

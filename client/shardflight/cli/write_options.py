@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from rich.console import Console
 from typer import Option
@@ -13,7 +13,7 @@ from typer import Option
 from shardflight.cli.arguments import AsJson
 from shardflight.cli.terminal import print_json, tell
 from shardflight.errors import DataError
-from shardflight.write_protocol import OnError, Operation, RowError
+from shardflight.write_protocol import Duplicates, OnError, Operation, Reserved, RowError
 from shardflight.writing.account import WriteError, WriteResult
 from shardflight.writing.write import WriteOptions
 
@@ -35,6 +35,13 @@ class Writing:
     refresh: Annotated[bool, _option("Make the rows searchable at the end.", "--refresh")] = False
     on_error: Annotated[OnError, _option("`collect` goes on past rows that fail.")] = "fail"
     failed_rows: Annotated[Path | None, _option("Save failed rows as .parquet, .ndjson or .arrows.")] = None
+    coerce: Annotated[bool, _option("Write values that their fields would cut or round.", "--coerce")] = False
+    duplicates: Annotated[Duplicates | None, _option("`last` lets a row replace one with its id.")] = None
+    reserved: Annotated[Reserved | None, _option("What to do with a column such as _score.")] = None
+    if_unchanged: Annotated[
+        bool, _option("Fail a row whose _seq_no is no longer its document's.", "--if-unchanged")
+    ] = False
+    skip_nulls: Annotated[bool, _option("Leave nulls out of updates.", "--skip-nulls")] = False
     concurrency: Annotated[int, _option("Bulk requests in flight to each node.")] = 4
     retry_seconds: Annotated[float, _option("How long to retry while nothing is written.")] = 60.0
     as_json: AsJson = False
@@ -60,6 +67,9 @@ class Writing:
                 retry_seconds=self.retry_seconds,
                 on_progress=lambda written, failed: status.update(f"{written:,} written, {failed:,} failed"),
             )
+            # Only what was given, so that a command can have defaults of its own.
+            keys = ("coerce", "duplicates", "reserved", "if_unchanged", "skip_nulls")
+            options.update(cast(WriteOptions, {key: it for key in keys if (it := getattr(self, key))}))
             try:
                 result = write(options)
             except WriteError as error:

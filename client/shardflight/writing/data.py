@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from shardflight.errors import InvalidRequest
@@ -14,7 +14,7 @@ from shardflight.scan import Scan
 
 _MESSAGE_BYTES = 2 << 20
 # What pandas calls row labels that have no name.
-_UNNAMED_LABELS = re.compile(r"__index_level_\d+__")
+_UNNAMED_LABELS = "__index_level_0__"
 
 
 def open_data(data: Any) -> pa.RecordBatchReader:
@@ -42,13 +42,32 @@ def _exportable(data: Any) -> Any:
         raise InvalidRequest(
             f"The column {objects[0]!r} holds Python objects; convert them to text or numbers."
         )
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        counts = [it for it in data.schema.names if it == _UNNAMED_LABELS and _is_count(data[it])]
+        return data.drop_columns(counts) if counts else data
     if not _is_frame(data, "pandas"):
         return data
-    # Evenly spaced labels, as set_index("id") often makes, are otherwise exported as metadata alone.
-    labels = True if data.index.name is not None and data.index.name not in data.columns else None
+    labels = data.index
+    if labels.names == [None]:
+        is_data = not (labels.dtype.kind in "iu" and _is_count(pa.array(labels)))
+        if is_data and labels.dtype.kind in "iu" and "_id" in data.columns:
+            raise InvalidRequest(
+                "The frame's row labels have gaps, as after a filter, and would become a field of the "
+                "documents. Drop them with reset_index(drop=True), or name them with rename_axis."
+            )
+    else:
+        is_data = not (labels.name in data.columns and labels.equals(data.set_index(labels.name).index))
+    # Left to itself, pandas exports evenly spaced labels as metadata alone.
     if _is_frame(data, "geopandas", "GeoDataFrame"):
-        return data.to_arrow(index=labels)
-    return pa.Table.from_pandas(data, preserve_index=labels)
+        return data.to_arrow(index=is_data)
+    return pa.Table.from_pandas(data, preserve_index=is_data)
+
+
+def _is_count(labels: pa.Array | pa.ChunkedArray) -> bool:
+    """Whether they number the rows from 0, in any order, as they do after a sort. Any others may be data."""
+    if not pa.types.is_integer(labels.type) or labels.null_count:
+        return False
+    return np.array_equal(np.sort(np.asarray(labels), kind="stable"), np.arange(len(labels)))
 
 
 def _is_frame(data: Any, module: str, name: str = "DataFrame") -> bool:
@@ -56,26 +75,20 @@ def _is_frame(data: Any, module: str, name: str = "DataFrame") -> bool:
 
 
 def sent_schema(schema: pa.Schema) -> pa.Schema:
-    fields = [_without_views(field) for field in schema if not _is_row_number(field)]
+    fields = [_without_views(field) for field in schema]
     if "index" not in schema.names:  # the name that reset_index gives
-        fields = [it.with_name("index") if it.name == "__index_level_0__" else it for it in fields]
+        fields = [it.with_name("index") if it.name == _UNNAMED_LABELS else it for it in fields]
     return pa.schema(fields)
-
-
-def _is_row_number(field: pa.Field) -> bool:
-    """As a filter or a sort leaves behind. Other labels, such as times, are data."""
-    return bool(_UNNAMED_LABELS.fullmatch(field.name)) and pa.types.is_integer(field.type)
 
 
 def messages(reader: pa.RecordBatchReader, skip: int) -> Iterator[pa.RecordBatch]:
     """The rows after the first `skip`, in the `sent_schema`."""
     schema = sent_schema(reader.schema)
-    kept = [at for at, field in enumerate(reader.schema) if not _is_row_number(field)]
     for batch in reader:
         first, skip = min(skip, len(batch)), max(0, skip - len(batch))
         step = max(1, len(batch) * _MESSAGE_BYTES // max(1, batch.nbytes))
         for start in range(first, len(batch), step):
-            part = batch.select(kept).slice(start, step).rename_columns(schema.names)
+            part = batch.slice(start, step).rename_columns(schema.names)
             yield part if part.schema.equals(schema) else part.cast(schema)
     if skip:
         raise InvalidRequest(

@@ -15,7 +15,15 @@ import pyarrow as pa
 
 from shardflight.errors import InvalidRequest
 from shardflight.export.formats import Arrow, Format, Ndjson, Parquet
-from shardflight.write_protocol import RowError, WriteRequest, empty_batch, generated_ids, take_rows
+from shardflight.write_protocol import (
+    FAILURE,
+    RowError,
+    WriteRequest,
+    empty_batch,
+    generated_ids,
+    is_failure_column,
+    take_rows,
+)
 
 _FORMATS: dict[str, Format] = {
     ".parquet": Parquet(),
@@ -23,7 +31,6 @@ _FORMATS: dict[str, Format] = {
     ".ndjson": Ndjson(),
     ".jsonl": Ndjson(),
 }
-_ERROR = pa.field("_error", pa.struct({"row": pa.int64(), "status": pa.int32(), "reason": pa.string()}))
 
 
 class FailedRows:
@@ -36,9 +43,17 @@ class FailedRows:
         self._format = _FORMATS[self._path.suffix.lower()]
         # A row that may be written keeps its generated id, so that another try cannot duplicate it.
         self._id_prefix = None if request.id or "_id" in schema.names else request.id_prefix
-        self._kept = [at for at, name in enumerate(schema.names) if name != _ERROR.name]
+        renames = request.reserved == "rename"
+        self._kept = [
+            at
+            for at, it in enumerate(schema)
+            if it.name != FAILURE.name or (renames and not is_failure_column(it))
+        ]
+        kept = [
+            it.with_name("_error_") if it.name == FAILURE.name else it for it in map(schema.field, self._kept)
+        ]
         ids = [pa.field("_id", pa.string())] if self._id_prefix else []
-        self._schema = pa.schema([*ids, *map(schema.field, self._kept), _ERROR])
+        self._schema = pa.schema([*ids, *kept, FAILURE])
         self._held: deque[tuple[int, pa.RecordBatch]] = deque()
         self._count = 0
         if isinstance(self._format, Ndjson) and (
@@ -86,7 +101,7 @@ class FailedRows:
         for first, batch in self._held if errors else ():
             low, high = np.searchsorted(numbers, [first, first + len(batch)])
             if low < high:
-                causes = pa.array([(it.row, it.status, it.reason) for it in errors[low:high]], _ERROR.type)
+                causes = pa.array([(it.row, it.status, it.reason) for it in errors[low:high]], FAILURE.type)
                 ids = [generated_ids(self._id_prefix, numbers[low:high])] if self._id_prefix else []
                 rows = take_rows(batch.select(self._kept), numbers[low:high] - first)
                 self._count += len(rows)

@@ -13,7 +13,15 @@ import pyarrow as pa
 from shardflight.connection import Connection
 from shardflight.errors import InvalidRequest, Unavailable
 from shardflight.request import convert_body
-from shardflight.write_protocol import OnError, Operation, RowError, WriteReport, WriteRequest
+from shardflight.write_protocol import (
+    Duplicates,
+    OnError,
+    Operation,
+    Reserved,
+    RowError,
+    WriteReport,
+    WriteRequest,
+)
 from shardflight.writing.account import Position, WriteError, WriteResult
 from shardflight.writing.call import PutCall
 from shardflight.writing.data import messages, open_data, sent_schema
@@ -32,6 +40,13 @@ class StreamOptions(TypedDict, total=False):
     refresh: bool | None
     on_error: OnError | None
     create: Mapping[str, Any] | None
+    coerce: bool | None
+    duplicates: Duplicates | None
+    reserved: Reserved | None
+    if_unchanged: bool | None
+    skip_nulls: bool | None
+    ignore_case: bool | None
+    dry_run: bool | None
     concurrency: int | None
     retry_seconds: float | None
 

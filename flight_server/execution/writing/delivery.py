@@ -91,7 +91,10 @@ class Delivery:
         request = channel.request
         # Sending such a row twice gives a conflict, where any other is merely applied again.
         self._conflicts = (
-            request.op == "create" or request.version is not None or target.kind == "data_stream"
+            request.op == "create"
+            or request.version is not None
+            or request.if_unchanged
+            or target.kind == "data_stream"
         )
         # Rows that an attempt may have applied without saying so.
         self._doubtful = np.zeros(len(rows), bool)

@@ -5,19 +5,25 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from dataclasses import replace
+from functools import reduce
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from flight_server.cluster import write_targets
 from flight_server.cluster.connection import Refusal
+from flight_server.cluster.routing import ShardLayout
 from flight_server.cluster.write_targets import WriteTarget
 from flight_server.execution.definitions import Definitions
 from flight_server.execution.writing.delivery import Channel, Patience
-from flight_server.operators.write.mapping import define_index, define_new_fields
+from flight_server.operators.write.bulk_lines import BulkEncoder
+from flight_server.operators.write.mapping import define_index, define_new_fields, expected_mappings
+from flight_server.operators.write.new_fields import merged
 from shardflight.collection import ExternalCollection
 from shardflight.definitions import MaterializedView
 from shardflight.errors import InvalidRequest, NotFound, PermissionDenied, ShardflightError, Unavailable
+from shardflight.write_protocol import IndexDefinition
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +35,8 @@ _Result = TypeVar("_Result")
 
 
 class Targets:
-    def __init__(self, channel: Channel, definitions: Definitions) -> None:
+    def __init__(self, channel: Channel, definitions: Definitions, encoder: BulkEncoder) -> None:
+        self._encoder = encoder
         self._definitions = definitions
         self._channel = channel
         self._found: dict[str, WriteTarget] = {}
@@ -66,19 +73,56 @@ class Targets:
 
     def _find_or_create(self, name: str, sample: pa.RecordBatch) -> WriteTarget:
         connection, request = self._channel.connection, self._channel.request
-        if (target := write_targets.find_target(connection, name)) is not None:
-            if request.op != "delete" and (fields := define_new_fields(sample, target.mappings)):
-                write_targets.add_fields(connection, target, fields)
-            return target
-        if request.op in ("update", "delete"):
+        name = write_targets.resolve_date_math(connection, name)
+        target = write_targets.find_target(connection, name) or self._create(name, sample)
+        # Twice, since another writer may map one of the fields in between, which fails them all.
+        for _ in range(2):
+            fields = self._encoder.fields(sample, target.mappings)
+            if fields is None or (new := define_new_fields(fields, target.mappings)) is None:
+                break
+            if request.dry_run:
+                target = replace(target, mappings=merged(target.mappings, new))
+            else:
+                target = write_targets.add_fields(connection, target, new)
+        # Without members, the account may not see the mapping, and nothing is known.
+        if fields is not None and target.members:
+            target = replace(target, mappings=expected_mappings(fields, target.mappings))
+        if str(target.settings.get("index.mapping.ignore_malformed")).lower() == "true":
+            target = replace(target, mappings=_ignoring_malformed(target.mappings))
+        return target
+
+    def _create(self, name: str, sample: pa.RecordBatch) -> WriteTarget:
+        connection, request = self._channel.connection, self._channel.request
+        if request.op in ("update", "delete") or request.if_unchanged:
             raise NotFound(f"There is no index, alias or data stream named {name!r} to {request.op} rows in.")
         if isinstance(self._definitions.last_known(name), MaterializedView | ExternalCollection):
             raise InvalidRequest(
                 f"{name!r} is a view or a collection, which an index would hide; write to another name."
             )
-        definition = request.create or define_index(sample, write_targets.template_mappings(connection, name))
+        template: dict[str, Any] = reduce(merged, write_targets.template_mappings(connection, name), {})
+        fields = self._encoder.fields(sample, template)
+        definition = request.create or (
+            IndexDefinition() if fields is None else define_index(fields, template)
+        )
+        if request.dry_run:
+            return _imagined(name, merged(template, definition.mappings), definition.settings)
         if write_targets.create_index(connection, name, definition):
             logger.info("Created the index %r.", name)
         if (target := write_targets.find_target(connection, name)) is None:
             raise Unavailable(f"The index {name!r} was created, but cannot be found.")
         return target
+
+
+def _imagined(name: str, mappings: dict[str, Any], settings: dict[str, Any]) -> WriteTarget:
+    """The index that a dry run would have created."""
+    given = (settings.get("index", {}) | settings).get(
+        "number_of_shards", settings.get("index.number_of_shards")
+    )
+    layout = ShardLayout.of_new_index(int(given) if str(given).isdecimal() and int(given) else 1)
+    return WriteTarget(name, name, members=frozenset({name}), mappings=mappings, layout=layout)
+
+
+def _ignoring_malformed(mapping: dict[str, Any]) -> dict[str, Any]:
+    """With the index's setting in each field that has none of its own."""
+    members = {name: _ignoring_malformed(it) for name, it in mapping.get("properties", {}).items()}
+    return {"ignore_malformed": True} | mapping | ({"properties": members} if members else {})

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable
 from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from shardflight.errors import InvalidRequest
 
 JSON, GEOMETRY, UUID, BOOL8 = "arrow.json", "geoarrow.wkb", "arrow.uuid", "arrow.bool8"
 
@@ -36,14 +40,22 @@ def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, lists) and not pa.types.is_map(kind)
 
 
+def check_names(names: Iterable[str], place: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InvalidRequest(f"The name {name!r} occurs {count} times in {place}; rename all but one.")
+
+
 def decimal_field_type(values: pa.Array) -> str:
-    """The narrowest field type that keeps every digit. Engines give any sum of integers 38 digits."""
+    """The field type that comes nearest to the values. Engines give any sum of integers 38 digits."""
     kind = values.type
     if kind.scale <= 0 and kind.precision - kind.scale <= 18:
         return "long"
-    if kind.scale == 0 and not beyond_long(values).true_count:
-        return "long"
-    return "double" if kind.precision <= 15 else "keyword"
+    if kind.scale == 0:
+        for name, (least, most) in {"long": (-(2**63), 2**63 - 1), "unsigned_long": (0, 2**64 - 1)}.items():
+            if all(least <= (end.as_py() or 0) <= most for end in pc.min_max(values).values()):
+                return name
+    return "double"
 
 
 def beyond_long(values: pa.Array) -> pa.Array:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,25 +13,32 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from flight_server.cluster.write_targets import WriteTarget
-from flight_server.operators.write.arrow_types import UUID, is_bytes, is_text, unwrap
-from flight_server.operators.write.dates import decimal_text
+from flight_server.operators.write.arrow_types import check_names, is_text, unwrap
+from flight_server.operators.write.field_names import named_as_fields
+from flight_server.operators.write.index_names import IndexPattern, is_pattern
 from flight_server.operators.write.json_values import JsonEncoder, Place, decoded
-from flight_server.operators.write.mapping import check_names, define_index
+from flight_server.operators.write.keys import field_columns, key_column, key_text
+from flight_server.operators.write.mapping import define_index
 from flight_server.operators.write.text import where
-from shardflight.errors import InvalidRequest, suggest
-from shardflight.files.text_columns import TEXT, concat, escape, keep, literal, to_uuid
-from shardflight.write_protocol import METADATA_COLUMNS, WriteRequest, empty_batch, generated_ids
+from shardflight.errors import InvalidRequest
+from shardflight.files.text_columns import TEXT, concat, escape, keep, literal
+from shardflight.write_protocol import UNMAPPED, WriteRequest, empty_batch, generated_ids
 
 MAX_ID_BYTES = 512
 MAX_ROUTING_BYTES = 4096
+_CONDITIONS = ("_seq_no", "_primary_term")
 
 
 @dataclass(frozen=True)
 class EncodedRows:
-    """`rows` has the columns row, id, routing and lines, and leaves out the positions in `faults`."""
+    """`rows` has the columns row, id, routing and lines. It leaves out the positions in the other two.
+
+    `faults` are rows that cannot be written, and `changes` those that would not read back the same.
+    """
 
     rows: pa.RecordBatch
     faults: dict[int, str]
+    changes: dict[int, str]
 
 
 class BulkEncoder:
@@ -38,28 +47,51 @@ class BulkEncoder:
     def __init__(self, request: WriteRequest, schema: pa.Schema) -> None:
         check_names(schema.names, "the table")
         self._request = request
-        self._id = _key_column(schema, "id", request.id, default="_id")
-        self._routing = _key_column(schema, "routing", request.routing, default="_routing")
-        self._index = _key_column(schema, "index_column", request.index_column)
-        self._version = _key_column(schema, "version", request.version)
+        self._id = key_column(schema, "id", request.id, default="_id")
+        self._routing = key_column(schema, "routing", request.routing, default="_routing")
+        self._index = key_column(schema, "index_column", request.index_column)
+        self._version = key_column(schema, "version", request.version)
+        self._pattern = IndexPattern(name, schema) if is_pattern(name := request.index or "") else None
         self._id_prefix = request.id_prefix or secrets.token_urlsafe(9)
         self.generates_ids = self._id is None
+        self.names_targets = self._index is not None or self._pattern is not None
         if self.generates_ids and (request.op not in ("index", "create") or self._version):
             need = "An external version" if self._version else f"The operation {request.op}"
             raise InvalidRequest(f"{need} needs ids; name their column with 'id'.")
         if self._version is not None and not pa.types.is_integer(unwrap(self._version)[1]):
             raise InvalidRequest(f"The version column {request.version!r} must hold integers; cast it.")
+        self._conditions = _CONDITIONS if request.if_unchanged else ()
+        if self._conditions and (
+            self.generates_ids or not all(_has(schema, it, pa.types.is_integer) for it in _CONDITIONS)
+        ):
+            raise InvalidRequest(
+                "'if_unchanged' needs ids, and integers in the columns _seq_no and _primary_term; read them "
+                "with the rows."
+            )
         self._has_source = "_source" in schema.names
-        if self._has_source and not is_text(unwrap(schema.field("_source"))[1]):
+        if self._has_source and not _has(schema, "_source", is_text):
             raise InvalidRequest("The column '_source' must hold each document as JSON text.")
-        self._fields = [field for field in schema if field.name not in METADATA_COLUMNS]
-        if request.op != "delete":
-            keys = (request.id, request.routing, request.version, request.index_column)
-            if self._has_source and (beside := [it.name for it in self._fields if it.name not in keys]):
-                raise InvalidRequest(
-                    f"'_source' is the whole document, so {beside[0]!r} would be lost; drop one of them."
-                )
-            define_index(empty_batch(schema))
+        self._has_origins = _has(schema, "_index", is_text) and request.index_column != "_index"
+        keys = [it.name for it in (self._id, self._routing, self._index, self._version) if it is not None]
+        keys += [*self._conditions, *(self._pattern.columns if self._pattern else ())]
+        self._fields = field_columns(schema, request, keys)
+        beside = [name for name in self._fields if name not in keys]
+        if self._has_source and beside and request.op != "delete":
+            raise InvalidRequest(
+                f"'_source' is the whole document, so {beside[0]!r} would be lost; drop one of them."
+            )
+        self._has_unmapped = _has(schema, UNMAPPED, lambda it: is_text(it) or pa.types.is_null(it))
+        if self._has_unmapped:
+            del self._fields[UNMAPPED]
+        if (fields := self.fields(empty_batch(schema), {})) is not None:
+            define_index(fields)
+
+    def fields(self, batch: pa.RecordBatch, mappings: dict[str, Any]) -> pa.RecordBatch | None:
+        """The columns that become fields, under the index's names. None if the write has none."""
+        if self._has_source or self._request.op == "delete":
+            return None
+        fields = batch.select(list(self._fields)).rename_columns(list(self._fields.values()))
+        return named_as_fields(fields, mappings, ignore_case=self._request.ignore_case)
 
     def action(self, target: WriteTarget) -> str:
         """The bulk action. A data stream takes new rows only through create."""
@@ -69,27 +101,39 @@ class BulkEncoder:
 
     def ids(self, batch: pa.RecordBatch, first_row: int) -> pa.Array:
         if self._id is not None:
-            return _key_text(self._id, batch)
+            return key_text(self._id, batch)
         return generated_ids(self._id_prefix, np.arange(first_row, first_row + len(batch))).cast(TEXT)
 
+    def routings(self, batch: pa.RecordBatch) -> pa.Array | None:
+        return None if self._routing is None else key_text(self._routing, batch)
+
+    def origins(self, batch: pa.RecordBatch) -> pa.Array | None:
+        """The index that each row was read from."""
+        return key_text(batch.schema.field("_index"), batch) if self._has_origins else None
+
     def index_names(self, batch: pa.RecordBatch) -> pa.Array | None:
-        """Each row's target, if it comes from a column."""
-        return (
-            None
-            if self._index is None
-            else _key_text(self._index, batch).fill_null(self._request.index or "")
-        )
+        """Each row's target, if it comes from its columns. A row that has none gets the empty name."""
+        names = [] if self._index is None else [key_text(self._index, batch)]
+        if self._pattern is not None:
+            return pc.coalesce(*names, self._pattern.names(batch), literal(""))
+        return names[0].fill_null(self._request.index or "") if names else None
 
     def encode(
-        self, batch: pa.RecordBatch, numbers: NDArray[np.int64], ids: pa.Array, target: WriteTarget
+        self,
+        batch: pa.RecordBatch,
+        numbers: NDArray[np.int64],
+        ids: pa.Array,
+        routings: pa.Array | None,
+        target: WriteTarget,
     ) -> EncodedRows:
+        request = self._request
         faults = _faults(
             _has_bytes(ids, MAX_ID_BYTES), f"The id is null, empty or over {MAX_ID_BYTES} bytes."
         )
         parts = [f'{{"{self.action(target)}":{{"_id":"', ids if self.generates_ids else escape(ids), '"']
-        routings = pa.nulls(len(batch), TEXT)
-        if self._routing is not None:
-            routings = _key_text(self._routing, batch)
+        if routings is None:
+            routings = pa.nulls(len(batch), TEXT)
+        else:
             usable = _has_bytes(routings, MAX_ROUTING_BYTES)
             fits = pc.or_(usable, pc.equal(routings.fill_null(""), literal("")))
             faults |= _faults(fits, f"The routing is over {MAX_ROUTING_BYTES} bytes.")
@@ -102,53 +146,46 @@ class BulkEncoder:
             faults |= _faults(valid, "The version is null, negative or over 63 bits.")
             parts += [',"version_type":"external","version":', versions.cast(TEXT)]
             columns["version"] = versions
-        encoder = JsonEncoder(write_nulls=self._request.op in ("update", "upsert"))
-        parts += self._body(encoder, batch, target)
-        rows = pa.record_batch(columns | {"lines": concat(*parts, skip_nulls=True)})
-        if faults := encoder.faults | faults:
-            rows = rows.take(np.setdiff1d(np.arange(len(rows)), list(faults)))
-        return EncodedRows(rows, faults)
-
-    def _body(self, encoder: JsonEncoder, batch: pa.RecordBatch, target: WriteTarget) -> list[pa.Array | str]:
-        op = self._request.op
-        if op == "delete":
-            return ["}}\n"]
-        partial = op in ("update", "upsert")
-        root = Place("", target.mappings, np.arange(len(batch)))
-        if self._has_source:
-            documents = [encoder.whole_documents(batch["_source"], root.child("_source"), embedded=partial)]
+        for least, name in enumerate(self._conditions):
+            counts = decoded(batch[name]).cast(pa.int64(), safe=False)
+            valid = pc.greater_equal(counts, least).fill_null(False)
+            faults |= _faults(valid, f"The row's {name} is null or below {least}.")
+            parts += [f',"if{name}":', counts.cast(TEXT)]
+        partial = request.op in ("update", "upsert")
+        encoder = JsonEncoder(partial=partial, skip_nulls=request.skip_nulls, coerce=request.coerce)
+        if request.op == "delete":
+            parts.append("}}\n")
+        elif partial:
+            # The cluster refuses to retry a conditional update.
+            parts.append('}}\n{"doc":' if self._conditions else ',"retry_on_conflict":10}}\n{"doc":')
+            parts += self._documents(encoder, batch, target, embedded=True)
+            parts.append(',"doc_as_upsert":true}\n' if request.op == "upsert" else "}\n")
         else:
-            documents = encoder.object_parts(
-                self._fields, [batch[field.name] for field in self._fields], root
-            )
-        if not partial:
-            return ["}}\n", *documents, "\n"]
-        closing = ',"doc_as_upsert":true}\n' if op == "upsert" else "}\n"
-        return [',"retry_on_conflict":10}}\n{"doc":', *documents, closing]
+            parts += ["}}\n", *self._documents(encoder, batch, target, embedded=False), "\n"]
+        rows = pa.record_batch(columns | {"lines": concat(*parts, skip_nulls=True)})
+        faults = encoder.faults | faults
+        changes = {at: reason for at, reason in encoder.changes.items() if at not in faults}
+        if faults or changes:
+            rows = rows.take(np.setdiff1d(np.arange(len(rows)), [*faults, *changes]))
+        return EncodedRows(rows, faults, changes)
+
+    def _documents(
+        self, encoder: JsonEncoder, batch: pa.RecordBatch, target: WriteTarget, *, embedded: bool
+    ) -> list[pa.Array | str]:
+        root = Place("", target.mappings, np.arange(len(batch)))
+        if (fields := self.fields(batch, target.mappings)) is None:
+            documents = encoder.whole_documents(batch["_source"], root.child("_source"), embedded=embedded)
+            encoder.check_documents(documents, root)
+            return [documents]
+        parts = encoder.object_parts(list(fields.schema), fields.columns, root)
+        if not self._has_unmapped or batch[UNMAPPED].null_count == len(batch):
+            return parts
+        documents = concat(*parts, skip_nulls=True)
+        return [encoder.with_unmapped(documents, batch[UNMAPPED], fields.schema.names, root.child(UNMAPPED))]
 
 
-def _key_column(schema: pa.Schema, key: str, name: str | None, default: str | None = None) -> pa.Field | None:
-    if name is None:
-        if default not in schema.names:
-            return None
-        name = default
-    if name not in schema.names:
-        raise InvalidRequest(f"{key!r} names no column: {name!r}.{suggest(name or '', schema.names)}")
-    field = schema.field(name)
-    extension, kind = unwrap(field)
-    plain = (pa.types.is_integer, pa.types.is_decimal, pa.types.is_date, pa.types.is_null, is_text)
-    if not (any(check(kind) for check in plain) or (extension == UUID and is_bytes(kind))):
-        raise InvalidRequest(
-            f"The column {name!r} is {kind}, which has no one spelling as {key!r}; cast it to string."
-        )
-    return field
-
-
-def _key_text(field: pa.Field, batch: pa.RecordBatch) -> pa.Array:
-    values = decoded(batch[field.name])
-    if is_bytes(values.type):
-        return to_uuid(values)
-    return decimal_text(values) if pa.types.is_decimal(values.type) else values.cast(TEXT)
+def _has(schema: pa.Schema, name: str, is_wanted: Callable[[pa.DataType], bool]) -> bool:
+    return name in schema.names and is_wanted(unwrap(schema.field(name))[1])
 
 
 def _has_bytes(texts: pa.Array, most: int) -> pa.Array:

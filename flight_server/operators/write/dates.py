@@ -9,14 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardflight.errors import InvalidRequest
 from shardflight.files.text_columns import TEXT, bytes_of, concat, fixed_width, keep, literal
 
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 _DEFAULT_FORMAT = "strict_date_optional_time"
 _NAMED_PATTERNS = {
-    "date": "yyyy-MM-dd",
-    "year_month_day": "yyyy-MM-dd",
     "year_month": "yyyy-MM",
     "year": "yyyy",
     "basic_date": "yyyyMMdd",
@@ -36,21 +35,34 @@ _UTC = {"X": "Z", "XX": "Z", "XXX": "Z", "Z": "+0000", "xx": "+0000", "xxx": "+0
 _ORIGIN = "0000-01-01 00:00:00.000000000"
 _TOKEN = re.compile(r"'[^']*'|([A-Za-z])\1*|.")
 _FIRST_SECOND, _LAST_SECOND = -62_167_219_200, 253_402_300_799  # of the years 0 to 9999
+_CYCLE_SECONDS = 146_097 * 86_400  # the calendar repeats every 400 years
 
 _Speller = Callable[[pa.Array], pa.Array]
 
 
 def encode_dates(values: pa.Array, formats: str | None) -> pa.Array:
     """Each value takes the first format that loses nothing. Failing that it is ISO 8601, to be refused."""
-    if pa.types.is_date(values.type):
-        values = values.cast(pa.timestamp("ms"), safe=False)
-    values = values.view(pa.timestamp(values.type.unit))  # UTC, whatever zone it is shown in
+    values = _instants(values)
     spellers = [_speller(name.removeprefix("strict_")) for name in (formats or _DEFAULT_FORMAT).split("||")]
     texts = pa.nulls(len(values), TEXT)
-    for speller in [*filter(None, spellers), _iso, _epoch_millis]:
+    for speller in [*filter(None, spellers), _iso]:
         if texts.null_count > values.null_count:
             texts = speller(values) if texts.null_count == len(texts) else pc.coalesce(texts, speller(values))
     return texts
+
+
+def format_dates(values: pa.Array, pattern: str) -> pa.Array:
+    """In UTC, without quotes, and whatever the pattern leaves out."""
+    if (tokens := _tokens(pattern.replace("YYYY", "yyyy"))) is None:
+        raise InvalidRequest(f"The date format {pattern!r} is not made of yyyy, MM, dd, HH, mm and ss.")
+    return _formatted(_in_full(_instants(values)), tokens)
+
+
+def _instants(values: pa.Array) -> pa.Array:
+    """Timestamps in UTC, whatever zone they are shown in."""
+    if pa.types.is_date(values.type):
+        values = values.cast(pa.timestamp("ms"), safe=False)
+    return values.view(pa.timestamp(values.type.unit))
 
 
 def _speller(name: str) -> _Speller | None:
@@ -58,9 +70,17 @@ def _speller(name: str) -> _Speller | None:
         return _iso
     if name in ("epoch_millis", "epoch_second"):
         return _epoch_millis if name == "epoch_millis" else _epoch_seconds
-    tokens = [match[0] for match in _TOKEN.finditer(_NAMED_PATTERNS.get(name, name))]
-    known = all(it in _SPANS or it in _UTC or re.fullmatch(r"'[\w ]+'|[-/.:, ]", it) for it in tokens)
-    return (lambda values: _by_pattern(values, tokens)) if known else None
+    if name in ("date", "year_month_day"):
+        return _day
+    tokens = _tokens(_NAMED_PATTERNS.get(name, name))
+    return None if tokens is None else lambda values: _by_pattern(values, tokens)
+
+
+def _tokens(pattern: str) -> list[str] | None:
+    """None if the pattern has a letter that is not spelled here."""
+    tokens = [match[0] for match in _TOKEN.finditer(pattern)]
+    known = all(it in _SPANS or it in _UTC or re.fullmatch(r"'[\w ]+'|[-/.:, _]", it) for it in tokens)
+    return tokens if any(it in _SPANS for it in tokens) and known else None
 
 
 def _plain(values: pa.Array) -> pa.Array:
@@ -76,7 +96,10 @@ def _plain(values: pa.Array) -> pa.Array:
 def _iso(values: pa.Array) -> pa.Array:
     texts = _plain(values)
     if texts.null_count:
-        return concat('"', pc.binary_replace_slice(texts, 10, 11, "T"), 'Z"')
+        texts = pc.binary_replace_slice(texts, 10, 11, "T")
+        return concat(
+            '"', texts if texts.null_count == values.null_count else pc.coalesce(texts, _far(values)), 'Z"'
+        )
     # All have one width, so they are the rows of a matrix.
     plain = bytes_of(texts).reshape(len(texts), -1)
     quoted = np.full((len(texts), plain.shape[1] + 3), ord('"'), np.uint8)
@@ -85,16 +108,42 @@ def _iso(values: pa.Array) -> pa.Array:
     return fixed_width(quoted.tobytes(), quoted.shape[1])
 
 
-def _by_pattern(values: pa.Array, tokens: list[str]) -> pa.Array:
-    fraction = "." if values.type.unit == "s" else ""
-    full = pc.utf8_rpad(concat(_plain(values), fraction), len(_ORIGIN), "0")
+def _far(values: pa.Array) -> pa.Array:
+    """ISO 8601's signed years, which Arrow does not print."""
+    cycle = _CYCLE_SECONDS * TICKS_PER_SECOND[values.type.unit]
+    cycles, ticks = np.divmod(np.asarray(values.view(pa.int64()).fill_null(0)), cycle)
+    near = pa.array(ticks, values.type)
+    years = np.asarray(pc.year(near)) + 400 * cycles
+    signs = pc.if_else(years < 0, literal("-"), literal("+"))
+    digits = pc.utf8_lpad(pa.array(np.abs(years)).cast(TEXT), 4, "0")
+    rest = pc.utf8_slice_codeunits(pc.binary_replace_slice(near.cast(TEXT), 10, 11, "T"), 4)
+    return keep(concat(signs, digits, rest), values.is_valid())
+
+
+def _day(values: pa.Array) -> pa.Array:
+    per_day = 86_400 * TICKS_PER_SECOND[values.type.unit]
+    midnight = np.asarray(values.view(pa.int64()).fill_null(0)) % per_day == 0
+    time = len('T00:00:00Z"') + {"s": 0, "ms": 4, "us": 7, "ns": 10}[values.type.unit]
+    return keep(pc.binary_replace_slice(_iso(values), -time, -1, ""), pa.array(midnight))
+
+
+def _in_full(values: pa.Array) -> pa.Array:
+    return pc.utf8_rpad(concat(_plain(values), "." if values.type.unit == "s" else ""), len(_ORIGIN), "0")
+
+
+def _formatted(full: pa.Array, tokens: list[str], quote: str = "") -> pa.Array:
     parts = [
         pc.utf8_slice_codeunits(full, *_SPANS[it]) if it in _SPANS else _UTC.get(it, it.strip("'"))
         for it in tokens
     ]
-    end = max((_SPANS[it][1] for it in tokens if it in _SPANS), default=0)
+    return concat(quote, *parts, quote)
+
+
+def _by_pattern(values: pa.Array, tokens: list[str]) -> pa.Array:
+    full = _in_full(values)
+    end = max(_SPANS[it][1] for it in tokens if it in _SPANS)
     lossless = pc.equal(pc.utf8_slice_codeunits(full, end), literal(_ORIGIN[end:]))
-    return keep(concat('"', *parts, '"'), lossless.fill_null(False))
+    return keep(_formatted(full, tokens, '"'), lossless.fill_null(False))
 
 
 def _epoch_millis(values: pa.Array) -> pa.Array:

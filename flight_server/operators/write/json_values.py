@@ -20,14 +20,24 @@ from flight_server.operators.write.arrow_types import (
     JSON,
     UUID,
     beyond_long,
-    decimal_field_type,
     is_bytes,
     is_list,
     is_text,
     unwrap,
 )
+from flight_server.operators.write.changes import (
+    DATE_FIELDS,
+    INTEGER_FIELDS,
+    NUMBER_FIELDS,
+    TEXT_FIELDS,
+    changes,
+    unreadable_dates,
+)
 from flight_server.operators.write.dates import decimal_text, encode_dates
+from flight_server.operators.write.durations import DEFAULT_UNIT, SECONDS, in_unit
+from flight_server.operators.write.json_changes import json_changes
 from flight_server.operators.write.text import to_numbers, where
+from flight_server.operators.write.unmapped import merge_unmapped
 from shardflight.files.text_columns import (
     TEXT,
     bytes_of,
@@ -40,7 +50,8 @@ from shardflight.files.text_columns import (
     to_uuid,
 )
 
-_NUMERIC_FIELDS = {"long", "integer", "unsigned_long", "double", "float", "scaled_float"}
+_GEOMETRY_FIELDS = ("geo_point", "geo_shape")
+_NO_UNIT = "is a duration, and its field's mapping has no meta.unit to convert it to"
 _BEYOND_LONG = "does not fit a long; cast the column to string or double, and write it to a new index"
 _PAST_A_POLE = (
     "has a latitude far beyond 90, where no spatial query would find it. Write longitude first; if it is in "
@@ -60,17 +71,23 @@ class Place:
         mapping = self.mapping
         for step in name.split("."):
             mapping = mapping.get("properties", {}).get(step, {})
-        if self.mapping.get("type") == "date_range":
-            mapping = self.mapping
+        if (kind := self.mapping.get("type", "")).endswith("_range"):
+            mapping = self.mapping | {"type": kind.removesuffix("_range")}
         return Place(f"{self.path}.{name}" if self.path else name, mapping, self.rows)
 
 
 class JsonEncoder:
-    """Encodes one batch. A value that JSON cannot hold puts its row, with the reason, in `faults`."""
+    """Encodes one batch. A value that JSON cannot hold puts its row, with the reason, in `faults`.
 
-    def __init__(self, *, write_nulls: bool) -> None:
+    One that its field would change puts it in `changes`, unless the write may coerce.
+    """
+
+    def __init__(self, *, partial: bool, skip_nulls: bool, coerce: bool) -> None:
         self.faults: dict[int, str] = {}
-        self._write_nulls = write_nulls
+        self.changes: dict[int, str] = {}
+        self._partial = partial
+        self._write_nulls = partial and not skip_nulls
+        self._coerce = coerce
 
     def object_parts(
         self, fields: Sequence[pa.Field], columns: Sequence[pa.Array], place: Place
@@ -109,25 +126,52 @@ class JsonEncoder:
         self._fail(place, pc.invert(is_object), "is not a JSON object")
         return self._json(texts, place) if embedded or (bytes_of(texts) == 0x0A).any() else texts
 
+    def check_documents(self, objects: pa.Array, place: Place) -> None:
+        """Notes the members of JSON objects that their fields would change."""
+        for path, positions, problem in () if self._coerce else json_changes(objects, place.mapping):
+            self._note_change(path, place.rows[positions], problem)
+
+    def with_unmapped(
+        self, documents: pa.Array, extras: pa.Array, columns: Sequence[str], place: Place
+    ) -> pa.Array:
+        texts = pc.ascii_trim_whitespace(decoded(extras).cast(TEXT))
+        texts = keep(texts, pc.not_equal(texts, "null").fill_null(True))
+        self._fail(place, pc.invert(pc.starts_with(texts, "{")), "is not a JSON object")
+        texts = self._json(texts, place)
+        usable = pa.array(~np.isin(place.rows, list(self.faults)))
+        merged = merge_unmapped(documents, keep(texts, usable), columns)
+        self._fail(place, merged.is_null(), "is not valid JSON")
+        return merged
+
     def _unquoted(self, field: pa.Field, values: pa.Array, place: Place) -> tuple[str, pa.Array]:
         """The quote is left to the caller, who can add it in a pass that it makes anyway."""
         extension, kind = unwrap(field)
         values = decoded(values)
         if values.null_count == len(values):
             return "", pa.nulls(len(values), TEXT)
+        if is_text(kind) and extension == JSON:
+            texts = self._json(values.cast(TEXT), place)
+            if place.mapping.get("type", "object") != "object" or "properties" in place.mapping:
+                holder = Place("", {"properties": {place.path: place.mapping}}, place.rows)
+                key = msgspec.json.encode(place.path).decode()
+                self.check_documents(concat(f"{{{key}:", texts, "}"), holder)
+            return "", texts
+        if is_bytes(kind) and (extension == GEOMETRY or place.mapping.get("type") in _GEOMETRY_FIELDS):
+            return "", self._geometry(values, place)
+        if pa.types.is_duration(kind):
+            return "", self._durations(values, place)
+        if not (pa.types.is_nested(kind) or extension == UUID):
+            self._check(values, place)
         if is_text(kind):
-            texts = values.cast(TEXT)
-            return ("", self._json(texts, place)) if extension == JSON else ('"', escape(texts))
+            return '"', escape(values.cast(TEXT))
         if is_bytes(kind):
-            if extension == GEOMETRY:
-                return "", self._geometry(values, place)
             return '"', to_uuid(values) if extension == UUID else to_base64(values)
         if pa.types.is_integer(kind):
             return "", to_numbers(values)
         if pa.types.is_floating(kind):
             return "", self._floats(values, place)
         if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-            return "", encode_dates(values, place.mapping.get("format"))
+            return "", self._dates(values, place)
         if pa.types.is_decimal(kind):
             return self._decimals(values, place)
         if pa.types.is_struct(kind):
@@ -137,8 +181,6 @@ class JsonEncoder:
             return "", self._map(values, place)
         if is_list(kind):
             return "", self._list(values, place)
-        if pa.types.is_duration(kind):
-            return "", values.view(pa.int64()).cast(TEXT)
         return '"' if pa.types.is_time(kind) else "", values.cast(kind).cast(TEXT)
 
     def _decimals(self, values: pa.Array, place: Place) -> tuple[str, pa.Array]:
@@ -146,16 +188,49 @@ class JsonEncoder:
         if mapped == "long" and values.type.scale == 0:
             # Under ignore_malformed the cluster would take the row, and the value would read as null.
             self._fail(place, beyond_long(values), _BEYOND_LONG)
-        numeric = mapped in _NUMERIC_FIELDS or (
-            mapped != "keyword" and decimal_field_type(values) != "keyword"
-        )
-        return "" if numeric else '"', decimal_text(values)
+        texts = decimal_text(values)
+        if mapped in TEXT_FIELDS:
+            return '"', texts
+        if mapped in INTEGER_FIELDS and values.type.scale > 0:
+            # With a point, the cluster would take even a whole number through a double.
+            texts = pc.replace_substring_regex(texts, r"\.0+$", "")
+        if self._partial and values.type.precision > 15:
+            # An update prints the document anew, with its numbers as doubles and its strings as they are.
+            long = pc.greater(pc.binary_length(pc.ascii_trim(texts, "-0")), 16)
+            texts = pc.if_else(pc.and_(long, pc.match_substring(texts, ".")), concat('"', texts, '"'), texts)
+        return "", texts
+
+    def _dates(self, values: pa.Array, place: Place) -> pa.Array:
+        mapping = place.mapping
+        texts = encode_dates(values, mapping.get("format"))
+        lenient = str(mapping.get("ignore_malformed")).lower() == "true"
+        if lenient and mapping.get("type") in DATE_FIELDS and "format" in mapping:
+            refused = unreadable_dates(pc.ascii_trim(texts, '"'), mapping)
+            self._change(place, refused, "does not fit its field's format, and would be ignored")
+        return texts
+
+    def _durations(self, values: pa.Array, place: Place) -> pa.Array:
+        unit = place.mapping.get("meta", {}).get("unit")
+        if unit not in SECONDS and place.mapping.get("type") in NUMBER_FIELDS | DATE_FIELDS:
+            self._change(place, values.is_valid(), _NO_UNIT)
+            return to_numbers(values.view(pa.int64()))
+        whole, others = in_unit(values, unit if unit in SECONDS else DEFAULT_UNIT)
+        self._check(whole, place)
+        if others.null_count == len(others):
+            return to_numbers(whole)
+        self._check(others, place)
+        return pc.coalesce(to_numbers(whole), to_numbers(others))
 
     def _floats(self, values: pa.Array, place: Place) -> pa.Array:
         if pa.types.is_float16(values.type):
             values = values.cast(pa.float32())
         self._fail(place, pc.is_inf(values), "is infinite, which OpenSearch cannot store; make it null")
-        return keep(to_numbers(values), pc.is_finite(values).fill_null(True))
+        self._change(place, pc.is_nan(values), "is NaN, which OpenSearch can store only as null")
+        texts = keep(to_numbers(values), pc.is_finite(values).fill_null(True))
+        if place.mapping.get("type") not in INTEGER_FIELDS:
+            return texts
+        whole = pc.and_(pc.equal(pc.trunc(values), values), pc.less(pc.abs(values), 2.0**63))
+        return pc.if_else(whole, to_numbers(pc.if_else(whole, values, None).cast(pa.int64())), texts)
 
     def _list(self, values: pa.Array, place: Place) -> pa.Array:
         lengths = np.asarray(pc.list_value_length(values).fill_null(0))
@@ -180,6 +255,7 @@ class JsonEncoder:
         self._fail(place, pc.and_(texts.is_null(), values.is_valid()), "is not valid WKB")
         past_a_pole = (np.abs(shapely.bounds(shapes)[:, 1::2]) > MOST_LATITUDE).any(axis=1)
         self._fail(place, pa.array(past_a_pole), _PAST_A_POLE)
+        self._change(place, pa.array(shapely.has_m(shapes)), "has measures, which GeoJSON leaves out")
         return texts
 
     def _json(self, texts: pa.Array, place: Place) -> pa.Array:
@@ -187,6 +263,21 @@ class JsonEncoder:
         broken = evaluate(f"SELECT NOT json_valid(c0) FROM {TABLE}", pa.table({"text": texts}))
         self._fail(place, broken.column(0).combine_chunks(), "is not valid JSON")
         return pc.replace_substring(texts, "\n", " ")
+
+    def _check(self, values: pa.Array, place: Place) -> None:
+        for mask, problem in () if self._coerce else changes(values, place.mapping):
+            self._change(place, mask, problem)
+
+    def _change(self, place: Place, mask: pa.Array, problem: str) -> None:
+        if not self._coerce and mask.true_count:
+            self._note_change(place.path, place.rows[where(mask)], problem)
+
+    def _note_change(self, path: str, rows: NDArray[np.int64], problem: str) -> None:
+        reason = (
+            f"The value of {path!r} {problem}. Convert it, write to an index with another mapping, or set "
+            "'coerce' (--coerce) to write it all the same."
+        )
+        self.changes = dict.fromkeys(rows.tolist(), reason) | self.changes
 
     def _fail(self, place: Place, mask: pa.Array, problem: str) -> None:
         reason = f"The value of {place.path!r} {problem}."

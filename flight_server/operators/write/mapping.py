@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ from flight_server.operators.write.arrow_types import (
     GEOMETRY,
     JSON,
     UUID,
+    check_names,
     decimal_field_type,
     is_bytes,
     is_list,
@@ -20,13 +21,13 @@ from flight_server.operators.write.arrow_types import (
     unwrap,
 )
 from flight_server.operators.write.dates import TICKS_PER_SECOND
+from flight_server.operators.write.durations import DEFAULT_UNIT
 from flight_server.operators.write.json_values import decoded
-from flight_server.schema.mapping import ancestors
+from flight_server.operators.write.new_fields import missing_fields, with_dynamic_fields
 from shardflight.errors import InvalidRequest
 from shardflight.write_protocol import (
     KEYWORD_MAPPING,
     MARK_VERSION,
-    METADATA_COLUMNS,
     IndexDefinition,
     index_mark,
 )
@@ -49,22 +50,20 @@ _FIELD_TYPES = {
 }
 _DEFAULT_LIMITS = {"total_fields": 1000, "nested_fields": 50}
 _MAX_DEPTH = 40
+# The format keeps times of day out, and the mark makes the field read as a date.
+DAY_MAPPING = {"type": "date", "format": "strict_date", "meta": {"shardflight": "date"}}
 
 
-def define_index(sample: pa.RecordBatch, templates: Sequence[Json] = ()) -> IndexDefinition:
-    """The mapping for the sample's schema. Fields that the cluster's templates provide for are left to them.
+def define_index(sample: pa.RecordBatch, template: Json | None = None) -> IndexDefinition:
+    """The mapping for the sample's columns. Fields that the cluster's template provides for are left to it.
 
     Raises InvalidRequest for a column that no field can hold.
     """
-    if "_source" in sample.schema.names:
-        return IndexDefinition()
-    fields = [field for field in sample.schema if field.name not in METADATA_COLUMNS]
     mapper = _Mapper()
-    properties = mapper.properties(fields, [sample[field.name] for field in fields], ())
-    order = list(dict.fromkeys(_paths(properties, "")))
-    meta = index_mark(mapper.arrays, order)
-    for template in templates:
-        properties = {} if _decides_alone(template) else _without(properties, template.get("properties", {}))
+    properties = mapper.properties(list(sample.schema), sample.columns, ())
+    meta = index_mark(mapper.arrays, list(_paths(properties, "")))
+    if template:
+        properties = missing_fields(properties, template)
         meta |= template.get("_meta", {})
     settings = {
         f"index.mapping.{limit}.limit": mapper.counts[limit] + default
@@ -75,34 +74,39 @@ def define_index(sample: pa.RecordBatch, templates: Sequence[Json] = ()) -> Inde
 
 
 def define_new_fields(sample: pa.RecordBatch, mappings: Json) -> Json | None:
-    """For an index that was defined here, the columns that it lacks.
+    """What to add to a mapping for the columns that it lacks.
 
     Dynamic mapping would cut their doubles to floats and their times to milliseconds.
     """
-    known = mappings.get("_meta", {}).get("shardflight")
-    if not isinstance(known, dict) or known.get("version") != MARK_VERSION or _decides_alone(mappings):
+    wanted = _wanted(sample)
+    properties = missing_fields(wanted["properties"], mappings)
+    if not properties:
         return None
-    typed = [field.name for field in sample.schema if not pa.types.is_null(field.type)]
-    wanted = define_index(sample.select(typed)).mappings
-    properties = _without(wanted.get("properties", {}), mappings.get("properties", {}))
     new = set(_paths(properties, "")) - set(_paths(mappings.get("properties", {}), ""))
-    if not new:
-        return None
     lists = {
-        key: [*known.get(key, []), *(path for path in wanted["_meta"]["shardflight"][key] if path in new)]
-        for key in ("arrays", "order")
+        key: [it for it in wanted["_meta"]["shardflight"][key] if it in new] for key in ("arrays", "order")
     }
-    return {"_meta": mappings["_meta"] | {"shardflight": known | lists}, "properties": properties}
+    meta = mappings.get("_meta", {})
+    known = meta.get("shardflight", {"version": MARK_VERSION})
+    if not isinstance(known, dict) or known.get("version", MARK_VERSION) != MARK_VERSION:
+        return {"properties": properties}
+    # An index that has no order of its own is not given one of only its newest fields.
+    added = {
+        key: [*known.get(key, []), *it]
+        for key, it in lists.items()
+        if it and (key != "order" or key in known)
+    }
+    return {"properties": properties} | ({"_meta": meta | {"shardflight": known | added}} if added else {})
 
 
-def _decides_alone(mappings: Json) -> bool:
-    return bool(mappings.get("dynamic_templates")) or str(mappings.get("dynamic", "true")) != "true"
+def expected_mappings(sample: pa.RecordBatch, mappings: Json) -> Json:
+    """The mapping that the sample's values will meet, with the fields that the cluster will add for them."""
+    return with_dynamic_fields(_wanted(sample)["properties"], mappings)
 
 
-def check_names(names: Iterable[str], place: str) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise InvalidRequest(f"The name {name!r} occurs {count} times in {place}; rename all but one.")
+def _wanted(sample: pa.RecordBatch) -> Json:
+    typed = [field.name for field in sample.schema if not pa.types.is_null(field.type)]
+    return define_index(sample.select(typed)).mappings
 
 
 class _Mapper:
@@ -113,10 +117,16 @@ class _Mapper:
     def properties(self, fields: list[pa.Field], columns: list[pa.Array], parent: tuple[str, ...]) -> Json:
         check_names((field.name for field in fields), repr(".".join(parent)))
         self.counts["total_fields"] += sum(1 + field.name.count(".") for field in fields)
-        return {
-            field.name: self._field(field, column, (*parent, field.name), depth=len(parent))
-            for field, column in zip(fields, columns, strict=True)
-        }
+        properties: Json = {}
+        for field, column in zip(fields, columns, strict=True):
+            mapping = self._field(field, column, (*parent, field.name), depth=len(parent))
+            # A dot makes an object. The cluster judges a name with an empty part.
+            steps = field.name.rstrip(".").split(".")
+            name, *inner = steps if all(steps) else [field.name]
+            for step in reversed(inner):
+                mapping = {"properties": {step: mapping}}
+            _insert(properties, name, mapping, ".".join((*parent, name)))
+        return properties
 
     def _field(self, field: pa.Field, values: pa.Array, steps: tuple[str, ...], depth: int) -> Json:
         path = ".".join(steps)
@@ -146,6 +156,10 @@ class _Mapper:
             return {"type": "object", "enabled": False}
         if is_text(kind) or extension == UUID or pa.types.is_time(kind) or pa.types.is_null(kind):
             return dict(KEYWORD_MAPPING)
+        if pa.types.is_date(kind):
+            return dict(DAY_MAPPING)
+        if pa.types.is_duration(kind):
+            return {"type": "long", "meta": {"unit": DEFAULT_UNIT}}
         if (name := _leaf_type(extension, kind, values)) is None:
             raise InvalidRequest(f"The column {path!r} has the type {kind}, which no field holds; cast it.")
         return {"type": name}
@@ -158,9 +172,7 @@ def _leaf_type(extension: str, kind: pa.DataType, values: pa.Array) -> str | Non
         return decimal_field_type(decoded(values))
     if pa.types.is_timestamp(kind):
         return "date_nanos" if _wants_nanos(decoded(values)) else "date"
-    if pa.types.is_date(kind):
-        return "date"
-    return "long" if pa.types.is_duration(kind) else _FIELD_TYPES.get(kind)
+    return _FIELD_TYPES.get(kind)
 
 
 def _wants_nanos(values: pa.Array) -> bool:
@@ -176,19 +188,17 @@ def _wants_nanos(values: pa.Array) -> bool:
 def _paths(properties: Json, prefix: str) -> Iterator[str]:
     """Every field's path, in the table's order, which the cluster would not keep."""
     for name, mapping in properties.items():
-        yield from (prefix + it for it in [*ancestors(name), name])
+        yield prefix + name
         yield from _paths(mapping.get("properties", {}), f"{prefix}{name}.")
 
 
-def _without(properties: Json, taken: Json) -> Json:
-    kept = {}
-    for name, mapping in properties.items():
-        other = taken.get(name.partition(".")[0])
-        if other is None:
-            kept[name] = mapping
-        elif "properties" in mapping and "properties" in other and "." not in name:
-            if _decides_alone(other):
-                continue
-            inner = _without(mapping["properties"], other["properties"])
-            kept[name] = {"type": other.get("type", "object"), "properties": inner}
-    return kept
+def _insert(properties: Json, name: str, mapping: Json, path: str) -> None:
+    if (other := properties.setdefault(name, mapping)) is mapping:
+        return
+    if "properties" not in other or "properties" not in mapping:
+        raise InvalidRequest(
+            f"A dot in a column's name makes an object, so {path!r} would have two meanings; rename or drop "
+            "one of the columns."
+        )
+    for member, each in mapping["properties"].items():
+        _insert(other["properties"], member, each, f"{path}.{member}")
