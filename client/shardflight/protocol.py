@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import msgspec
 import pyarrow as pa
 
@@ -56,6 +58,16 @@ class LeaseState(msgspec.Struct):
 
 class LeaseList(msgspec.Struct):
     leases: list[LeaseState]
+
+
+class TargetOutlook(msgspec.Struct):
+    """The result of `describe_target`. For a missing name, it is what the cluster's templates would give."""
+
+    exists: bool
+    data_stream: bool
+    members: list[str]
+    mappings: dict[str, Any]
+    settings: dict[str, str]  # its pipelines, and how it spreads documents over shards
 
 
 class NodeHealth(msgspec.Struct):

@@ -11,6 +11,7 @@ from google.protobuf import wrappers_pb2
 from google.protobuf.message import DecodeError
 from pyarrow import flight
 
+from flight_server.cluster.write_outlook import outlook_of
 from flight_server.execution.access import (
     DEFINE_ROLE,
     LEASES_ROLE,
@@ -29,6 +30,7 @@ from flight_server.telemetry.logs import REQUEST_ID
 from shardflight.errors import InvalidRequest, NotFound
 from shardflight.protocol import LeaseBody, LeaseList, LeaseState, PlanMetadata
 from shardflight.request import Request, decode_body
+from shardflight.write_protocol import IndexBody
 
 # CancelFlightInfoResult with the status CANCELLED.
 _CANCELLED = b"\x08\x01"
@@ -67,6 +69,10 @@ def _doctor(runtime: Runtime, body: bytes) -> bytes:
     if runtime.access is not None:
         runtime.connection.send("GET", "/_nodes/_local/os")  # it tells of nodes, which the caller must see
     return msgspec.json.encode(diagnose(runtime.discovery, runtime.peers))
+
+
+def _describe_target(runtime: Runtime, body: bytes) -> bytes:
+    return msgspec.json.encode(outlook_of(runtime.connection, decode_body(body, IndexBody).index))
 
 
 def _renew_endpoint(runtime: Runtime, body: bytes) -> bytes:
@@ -139,6 +145,11 @@ ACTIONS = {
     "describe_index": Action(
         "Give an index's mapping and settings, to copy it.",
         lambda runtime, body: put.describe_index(runtime.connection, body),
+        coordinates=True,
+    ),
+    "describe_target": Action(
+        "Give the mapping and the pipelines that a write to a name would meet.",
+        _describe_target,
         coordinates=True,
     ),
 }

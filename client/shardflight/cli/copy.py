@@ -6,18 +6,30 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+import msgspec
 from typer import Argument, Option, prompt
 
 from shardflight.cli.arguments import Server, _load_query
+from shardflight.cli.given import load_object
+from shardflight.cli.terminal import print_json, tell
 from shardflight.cli.write_options import Writing, warn
 from shardflight.client import Client, connect
 from shardflight.errors import InvalidRequest
 from shardflight.options import ScanOptions
-from shardflight.writing.copying import copy_index
+from shardflight.write_protocol import IndexDefinition
+from shardflight.writing.account import WriteResult
+from shardflight.writing.copy_checks import CopyChoices
+from shardflight.writing.copying import Copy
+from shardflight.writing.write import WriteOptions
 
 
 def _option(text: str) -> Any:
     return Option(help=text, rich_help_panel="Another cluster")
+
+
+class _Mapping(msgspec.Struct):
+    properties: dict[str, "_Mapping"] = {}
+    source: dict[str, Any] = msgspec.field(name="_source", default={})
 
 
 @dataclass
@@ -40,25 +52,76 @@ class Destination:
         return connect(self.to, user=self.to_user, password=password, ca=self.to_ca, timeout=timeout)
 
 
+def _choice(text: str, *names: str, **settings: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel="What the target gets", **settings)
+
+
+@dataclass
+class Deciding:
+    create: Annotated[
+        str | None,
+        _choice("`mappings` and `settings` for a missing target, over the source's.", metavar="JSON|@FILE"),
+    ] = None
+    keep_versions: Annotated[
+        bool, _choice("Write each document's version as an external one.", "--keep-versions")
+    ] = False
+    drop_excluded: Annotated[
+        bool, _choice("Do without the fields that a mapping leaves out of _source.", "--drop-excluded")
+    ] = False
+    ignore_conflicts: Annotated[
+        bool, _choice("Copy although the mappings differ; a rejected row still fails.", "--ignore-conflicts")
+    ] = False
+    run_pipelines: Annotated[
+        bool, _choice("Let the target's default and final pipelines change documents.", "--run-pipelines")
+    ] = False
+
+    def choices(self) -> CopyChoices:
+        create = None if self.create is None else _definition(self.create)
+        return CopyChoices(**{**vars(self), "create": create})
+
+
+def _definition(given: str) -> IndexDefinition:
+    example = '{"mappings": {"properties": {"code": {"type": "keyword"}}}, "settings": {}}'
+    try:
+        definition = msgspec.convert(load_object(given, "--create"), IndexDefinition)
+        msgspec.convert(definition.mappings, _Mapping)
+    except msgspec.ValidationError as error:
+        raise InvalidRequest(f"--create needs an object such as {example}: {error}.") from None
+    return definition
+
+
 def copy(
     index: Annotated[str, Argument(metavar="SOURCE", help="An index, alias, data stream or pattern.")],
     target: Annotated[str, Argument(help="An index, alias or data stream. A missing index is created.")],
     destination: Destination,
+    deciding: Deciding,
     writing: Writing,
     server: Server,
     where: Annotated[str | None, Option("--where", "-w", help="A SQL condition.")] = None,
     query: Annotated[str | None, Option("--query", "-q", help="Query DSL as JSON, or @FILE.")] = None,
-    keep_versions: Annotated[
-        bool, Option("--keep-versions", help="Write each document's version as an external one.")
-    ] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Make the checks, and write nothing.")] = False,
 ) -> None:
     """Copy documents to another index or cluster, with their ids, routing and _source."""
     selection = ScanOptions(where=where, query=None if query is None else _load_query(query))
+    choices = deciding.choices()
     with server.connect() as source, destination.connect(source, server.timeout) as client:
-        writing.run(
-            lambda options: copy_index(
-                source, index, client, target, selection, options, keep_versions=keep_versions, warn=warn
-            ),
-            place=lambda error: f"id {error.id!r}",
-            resumable=False,
-        )
+        options = WriteOptions(op=writing.op, pipeline=writing.pipeline, duplicates=writing.duplicates)
+        job = Copy(source, index, client, target, selection, options, choices, warn)
+        if dry_run:
+            return _tell_plan(job, target, as_json=writing.as_json)
+
+        def write(options: WriteOptions) -> WriteResult:
+            result, skipped = job.run(options)
+            if skipped:
+                tell(f"{skipped:,} documents were in {target!r} already.")
+            return result
+
+        writing.run(write, place=lambda error: f"id {error.id!r}", resumable=False)
+
+
+def _tell_plan(job: Copy, target: str, *, as_json: bool) -> None:
+    count, creates = job.count(), not job.outlook.exists
+    if as_json:
+        return print_json({"documents": count, "indexes": job.indexes, "creates": creates})
+    new = ", which would be created" * creates
+    tell(f"The checks passed, and nothing was written. {count:,} documents would go to {target!r}{new}.")

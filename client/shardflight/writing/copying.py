@@ -2,55 +2,211 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import groupby
 
 import msgspec
 import pyarrow as pa
+from msgspec.structs import replace
 
 from shardflight.client import Client
-from shardflight.errors import InvalidRequest
-from shardflight.options import ScanOptions
-from shardflight.plan import read_batches
+from shardflight.documents import definition_of, has_routing
+from shardflight.errors import InvalidRequest, PermissionDenied
+from shardflight.options import ScanOptions, build_request
+from shardflight.parallel import interleave
+from shardflight.plan import Plan, open_plan, read_batches
+from shardflight.protocol import TargetOutlook
+from shardflight.request import Request
 from shardflight.write_protocol import IndexBody, IndexDefinition
 from shardflight.writing.account import WriteResult
-from shardflight.writing.write import WriteOptions
+from shardflight.writing.conflicts import Json
+from shardflight.writing.copy_checks import (
+    NO_PIPELINE,
+    CopyChoices,
+    as_it_will_be,
+    check_sources,
+    check_target,
+    choose_pipeline,
+    new_definition,
+)
+from shardflight.writing.write import WriteOptions, build_write_request
+
+_LAYOUT = ("index.number_of_shards", "index.routing_partition_size")
 
 
 def describe_index(client: Client, index: str) -> IndexDefinition:
-    reply = client._connection.action("describe_index", msgspec.json.encode(IndexBody(index)))
-    return msgspec.json.decode(reply, type=IndexDefinition)
+    return definition_of(client._connection, index)
 
 
-def copy_index(
-    source: Client,
-    index: str,
-    destination: Client,
-    target: str,
-    selection: ScanOptions,
-    options: WriteOptions,
-    *,
-    keep_versions: bool,
-    warn: Callable[[str], None],
-) -> WriteResult:
-    """A missing target gets the source's mapping, analysis and number of shards."""
-    definition = describe_index(source, index)
-    stored = definition.mappings.get("_source", {})
-    if not stored.get("enabled", True):
-        raise InvalidRequest(f"{index!r} keeps no _source to copy; export its fields, and load those.")
-    if stored.get("includes") or stored.get("excludes"):
-        warn(f"The mapping of {index!r} leaves fields out of _source, so the copy will not have them.")
-    selection = {**selection, "columns": ["_id", "_routing", "_source", *["_version"] * keep_versions]}
-    options = {**options, "create": msgspec.to_builtins(definition)}
-    options["version"] = "_version" if keep_versions else None
-    with source.scan(index, **selection).partitions() as plan:
-        if len({partition.index for partition in plan}) > 1 and options.get("op") != "create":
-            warn(
-                f"{index!r} spans several indexes, whose documents overwrite each other where they share "
-                "an id; --op create reports those instead."
+class Copy:
+    """A copy that has passed its checks. Making one writes nothing."""
+
+    def __init__(
+        self,
+        source: Client,
+        index: str,
+        destination: Client,
+        target: str,
+        selection: ScanOptions,
+        options: WriteOptions,
+        choices: CopyChoices,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._source, self._destination, self._target = source, destination, target
+        self._op = op = options.get("op") or "index"
+        self._columns = ["_id", "_routing", "_source", *["_version"] * choices.keep_versions]
+        self._selection = build_request({"index": index, "values": "source", **selection})
+        version = "_version" if choices.keep_versions else None
+        build_write_request(target, {"op": op, "pipeline": options.get("pipeline"), "version": version})
+        reply = destination._connection.action("describe_target", msgspec.json.encode(IndexBody(target)))
+        self.outlook = outlook = msgspec.json.decode(reply, type=TargetOutlook)
+        self._request, self.indexes = self._find_sources()
+        common, sources = self._describe_sources(choices, warn)
+        mappings = {name: definition.mappings for name, definition in sources.items()}
+        creates = not (outlook.exists or outlook.data_stream)
+        definition = new_definition(common, mappings, choices) if creates else IndexDefinition()
+        if choices.create is not None and not creates:
+            cause = "exists" if outlook.exists else "will be a data stream"
+            warn(f"{target!r} {cause}, so its own mapping stands and --create is not used.")
+        final = as_it_will_be(outlook, definition)
+        self.pipeline = choose_pipeline(target, final.settings, op, options.get("pipeline"), choices)
+        if op != "delete":
+            check_sources(mappings, choices)
+            # A pipeline may well be what makes the documents fit.
+            check_target(target, final.mappings, {} if self._is_piped else mappings, choices)
+        self._last_wins = options.get("duplicates") == "last"
+        if self._last_wins and (choices.keep_versions or op == "create" or outlook.data_stream):
+            raise InvalidRequest(
+                "--duplicates last overwrites documents, which --keep-versions, --op create and data streams "
+                "do not allow; copy the indexes to separate targets."
             )
-        # After an early end, readers left inside pyarrow would abort the process at its exit.
+        if op not in ("create", "delete") and not self._last_wins and self._may_share_ids(common, final):
+            self._check_ids()
+        # `_source` keeps a value that its field rounds, in the copy as in the original.
+        self._options = WriteOptions(
+            create=msgspec.to_builtins(definition), version=version, pipeline=self.pipeline, coerce=True
+        )
+        if op not in ("create", "delete") and not self._last_wins:
+            self._options["duplicates"] = "fail"  # for an id that came after the check
+
+    def count(self) -> int:
+        """The documents that the copy would read."""
+        with open_plan(self._source._connection, replace(self._request, columns=["_index"])) as plan:
+            return plan.rows if plan.rows is not None else sum(map(len, read_batches(plan)))
+
+    def run(self, options: WriteOptions) -> tuple[WriteResult, int]:
+        """Returns the write's account, and how many documents an earlier run had left in the target."""
+        from shardflight.writing.copy_ids import present_in  # brings DuckDB
+
+        with ExitStack() as stack:
+            present = None
+            if self.outlook.exists and self._never_overwrites:
+                compared = [it for it in self._columns if it != "_source" or not self._trusts_versions]
+                present = stack.enter_context(present_in(stack.enter_context(self._in_target()), compared))
+            plan = stack.enter_context(
+                open_plan(self._source._connection, replace(self._request, columns=self._columns))
+            )
+            # After an early end, readers left inside pyarrow would abort the process at its exit.
+            batches = stack.enter_context(closing(_by_index(plan) if self._last_wins else read_batches(plan)))
+            reader = pa.RecordBatchReader.from_batches(
+                plan.schema, batches if present is None else filter(len, map(present.without, batches))
+            )
+            result = self._destination.write(self._target, reader, **(options | self._options))
+            return result, 0 if present is None else present.skipped
+
+    @property
+    def _never_overwrites(self) -> bool:
+        """Whether a document that is already in the target would fail its row."""
+        keeps = self.outlook.data_stream or "_version" in self._columns
+        return self._op == "create" or (self._op == "index" and keeps)
+
+    @property
+    def _is_piped(self) -> bool:
+        return self._op in ("index", "create") and self.pipeline != NO_PIPELINE
+
+    @property
+    def _trusts_versions(self) -> bool:
+        """Whether an equal version is all that can tell a document that a pipeline has changed."""
+        return self._is_piped and "_version" in self._columns
+
+    def _find_sources(self) -> tuple[Request, list[str]]:
+        """A pattern may match the target too, once a first run has made it."""
+        request = self._selection
+        with open_plan(self._source._connection, replace(request, columns=["_id"])) as plan:
+            indexes = {partition.index for partition in plan}
+        own = indexes.intersection(self.outlook.members) if self._destination is self._source else set()
+        if own and own != indexes:
+            clauses: Json = {"must_not": {"terms": {"_index": sorted(own)}}, "filter": request.query or []}
+            return replace(request, query={"bool": clauses}), sorted(indexes - own)
+        return request, sorted(indexes)
+
+    def _describe_sources(
+        self, choices: CopyChoices, warn: Callable[[str], None]
+    ) -> tuple[IndexDefinition, dict[str, IndexDefinition]]:
+        index = self._request.index or ""
+        try:
+            common = describe_index(self._source, index)
+        except PermissionDenied:
+            if not choices.drop_excluded:
+                self._check_all_in_source()
+            if not self.outlook.exists and choices.create is None:
+                warn(f"You may not see the mapping of {index!r}, so the cluster maps the copy by itself.")
+            return IndexDefinition(), {}
+        with suppress(PermissionDenied):
+            if len(self.indexes) > 1:
+                return common, {name: describe_index(self._source, name) for name in self.indexes}
+        return common, {index: common}
+
+    def _check_all_in_source(self) -> None:
+        """Without the mapping, only a read of every field tells whether `_source` lacks some."""
+        try:
+            open_plan(self._source._connection, replace(self._request, columns=["*"], limit=0)).close()
+        except InvalidRequest as error:
+            raise InvalidRequest(f"{error} Give --drop-excluded to copy what _source has.") from None
+
+    def _may_share_ids(self, common: IndexDefinition, final: IndexDefinition) -> bool:
+        """One index holds an id twice only under two routings, which the same shards keep apart again."""
+        if len(self.indexes) != 1:
+            return bool(self.indexes)
+        own, other = ([str(it.settings.get(key, 1)) for key in _LAYOUT] for it in (common, final))
+        return (own != other or not common.settings) and has_routing(self._source._connection, self._request)
+
+    def _check_ids(self) -> None:
+        from shardflight.writing.copy_ids import shared_ids  # brings DuckDB
+
+        plan = open_plan(self._source._connection, replace(self._request, columns=["_id", "_index"]))
         with closing(read_batches(plan)) as batches:
-            return destination.write(
-                target, pa.RecordBatchReader.from_batches(plan.schema, batches), **options
+            found = shared_ids(batches)
+        if found is not None:
+            count, example, indexes = found
+            places = " and ".join(map(repr, dict.fromkeys(indexes[:3])))
+            raise InvalidRequest(
+                f"Several documents share an id ({count:,} ids in all, such as {example!r} in {places}), and "
+                "may overwrite each other. Give --duplicates last to let the index whose name sorts last "
+                "win, or copy to separate targets."
             )
+
+    @contextmanager
+    def _in_target(self) -> Iterator[Iterator[pa.RecordBatch]]:
+        """The target's documents, of which only those that the selection matches can be copies."""
+        everything = Request(index=self._target, columns=self._columns, values="source")
+        narrowed = replace(everything, where=self._selection.where, query=self._selection.query)
+        for request in (everything,) if self._is_piped else (narrowed, everything):
+            try:
+                plan = open_plan(self._destination._connection, request)
+            except (InvalidRequest, PermissionDenied):
+                continue
+            with plan, closing(read_batches(plan)) as batches:
+                yield batches
+            return
+        yield iter(())
+
+
+def _by_index(plan: Plan) -> Generator[pa.RecordBatch, None, None]:
+    """The rows of one index after those of another, in the order of their names."""
+    for _, partitions in groupby(sorted(plan, key=lambda it: it.index), lambda it: it.index):
+        streams = [partition._stream() for partition in partitions]
+        yield from interleave(
+            streams, lambda _, stream: stream.batches(), plan._connection.settings.parallelism
+        )

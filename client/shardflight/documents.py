@@ -1,0 +1,29 @@
+"""What a transfer asks about an index before it reads the documents."""
+
+from __future__ import annotations
+
+import msgspec
+
+from shardflight.connection import Connection
+from shardflight.plan import open_plan, read_table
+from shardflight.request import Request
+from shardflight.write_protocol import IndexBody, IndexDefinition
+
+
+def definition_of(connection: Connection, index: str) -> IndexDefinition:
+    """The mapping and the settings that another index needs to hold the same documents."""
+    reply = connection.action("describe_index", msgspec.json.encode(IndexBody(index)))
+    return msgspec.json.decode(reply, type=IndexDefinition)
+
+
+def has_routing(connection: Connection, request: Request) -> bool:
+    """Whether any document of the request's indexes is routed."""
+    probe = Request(
+        index=request.index,
+        columns=["_routing"],
+        query={"exists": {"field": "_routing"}},
+        limit=1,
+        consistency=request.consistency,
+        read=request.read,
+    )
+    return bool(read_table(open_plan(connection, probe)).num_rows)
