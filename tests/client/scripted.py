@@ -11,6 +11,8 @@ from shardflight.errors import InvalidRequest, ShardflightError, SnapshotLost, t
 from shardflight.options import decode_schema
 from shardflight.protocol import RESUME_HEADER, BatchMetadata, EndpointMetadata, PlanMetadata
 
+_ADDRESS = pa.schema({"_routing": pa.string(), "_seq_no": pa.int64()})
+
 
 class ScriptedServer(flight.FlightServerBase):
     """Partition p holds `batches` batches of `size` rows, numbered on from those of p - 1.
@@ -23,6 +25,7 @@ class ScriptedServer(flight.FlightServerBase):
         self.locations = list(locations)
         self.lease_ttl = lease_ttl
         self.schema = pa.schema({"n": pa.int64()})
+        self._address = []
         self.snapshot = "first"
         self.uuid = "uuid"
         self.now = 1000
@@ -37,6 +40,10 @@ class ScriptedServer(flight.FlightServerBase):
     @property
     def rows(self):
         return list(range(self.shards * self.parts * self.batches * self.size))
+
+    @property
+    def _schema(self):
+        return pa.schema([*self.schema, *self._address])
 
     def fail_once(self, partition, batch, error, *, snapshot=None):
         def fault(*place):
@@ -56,14 +63,16 @@ class ScriptedServer(flight.FlightServerBase):
         if (saved := self.requests[-1].get("schema")) and decode_schema(saved) != self.schema:
             raise to_flight(InvalidRequest("The result does not fit the saved schema."))
         self.leases.add(lease := f"lease-{len(self.requests)}")
+        columns = self.requests[-1].get("columns", [])
+        self._address = [field for field in _ADDRESS if field.name in columns]
         endpoints = []
-        for position in range(self.shards * self.parts):
+        for position in range(0 if columns == ["_routing"] else self.shards * self.parts):
             shard, part = divmod(position, self.parts)
             split = (part, self.parts) if self.parts > 1 else None
             metadata = msgspec.json.encode(EndpointMetadata("numbers", shard, [], part=split, uuid=self.uuid))
             endpoints.append(flight.FlightEndpoint(str(position), self.locations, app_metadata=metadata))
         plan = msgspec.json.encode(PlanMetadata(lease, self.lease_ttl))
-        return flight.FlightInfo(self.schema, descriptor, endpoints, -1, -1, app_metadata=plan)
+        return flight.FlightInfo(self._schema, descriptor, endpoints, -1, -1, app_metadata=plan)
 
     def do_get(self, context, ticket):
         partition = int(ticket.ticket)
@@ -72,7 +81,7 @@ class ScriptedServer(flight.FlightServerBase):
         snapshot, _, skipped = (resume or f"{self.snapshot}:0").rpartition(":")
         if resume and snapshot != self.snapshot:
             raise to_flight(SnapshotLost("The snapshot is gone; plan again."))
-        return flight.GeneratorStream(self.schema, self._stream(partition, int(skipped) // self.size))
+        return flight.GeneratorStream(self._schema, self._stream(partition, int(skipped) // self.size))
 
     def _stream(self, partition, first):
         for batch in range(first, self.batches):
@@ -81,13 +90,19 @@ class ScriptedServer(flight.FlightServerBase):
             except ShardflightError as error:
                 raise to_flight(error) from None
             start = (partition * self.batches + batch) * self.size
-            columns = [pa.array(range(start, start + self.size)).cast(field.type) for field in self.schema]
+            numbers = pa.array(range(start, start + self.size))
+            columns = [
+                pa.nulls(self.size, it.type) if it.name == "_routing" else numbers.cast(it.type)
+                for it in self._schema
+            ]
             self.sent += 1
             metadata = msgspec.json.encode(BatchMetadata(self.snapshot))
-            yield pa.record_batch(columns, schema=self.schema), metadata
+            yield pa.record_batch(columns, schema=self._schema), metadata
 
     def do_action(self, context, action):
         body = json.loads(action.body.to_pybytes())
+        if action.type == "describe_index":
+            return [b"{}"]
         if action.type == "release_lease":
             self.leases.discard(body["lease"])
         elif action.type == "renew_lease":

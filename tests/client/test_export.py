@@ -37,6 +37,7 @@ def check_files(name, contents, whole, *, streamed=False):
         row for text in texts for row in (csv.DictReader(text) if name == "csv" else map(json.loads, text))
     ]
     assert sorted(int(row["_id"]) for row in rows) == list(DOCUMENTS)
+    assert len([row for row in rows if row.pop("_export", None)]) == len(contents)
     for row in rows:
         document = DOCUMENTS[int(row.pop("_id"))]
         assert list(row) == whole.column_names
@@ -162,33 +163,66 @@ def test_a_list_that_planning_cannot_foresee(run, make_index3, tmp_path, destina
     assert rows == [(n, ["one", "two"] if n == 4 else ["one"]) for n in range(corpus.TEXT_ROWS)]
 
 
-def check_resuming(run, make_index3, destination, system, path):
-    """The last shard fails on a document. It is mended, and every other document changes too."""
+def check_resuming(run, make_index3, destination, system, path, *flags):
+    """The last shard fails on a document. It is mended, and a document of the first shard changes too."""
     index = make_index3({"text": "text"}, corpus.texts("old"), shards=3)
     run("schema", index.name, "--save", "saved")
     index.refresh()
-    hits = index.call("GET", "/_search", preference="_shards:2", size=corpus.TEXT_ROWS)["hits"]["hits"]
-    last = {hit["_id"] for hit in hits}
+    first, _, last = (
+        {hit["_id"] for hit in found["hits"]["hits"]}
+        for n in range(3)
+        for found in [index.call("GET", "/_search", preference=f"_shards:{n}", size=corpus.TEXT_ROWS)]
+    )
     index.add({min(last): {"text": ["a", "list"]}})
     arguments = ["export", index.name, destination, "--schema", "saved", "--parallelism", 1, "--json"]
     run(*arguments, code=6)
     assert system.get_file_info(f"{path}/_SUCCESS").type == fs.FileType.NotFound
 
-    index.add(corpus.texts("new"))
-    summary = json.loads(run(*arguments).out)
-    assert (summary["files_kept"], summary["files"], summary["rows"]) == (2, 1, len(last))
+    index.add({min(first): {"text": "new"}, min(last): {"text": "new"}})
+    summary = json.loads(run(*arguments, *flags).out)
+    counts = (2, 1, len(last)) if flags else (1, 2, len(first | last))
+    assert (summary["files_kept"], summary["files"], summary["rows"]) == counts
     rows = [
         row for each in folder_files(system, path) for row in pq.read_table(pa.BufferReader(each)).to_pylist()
     ]
+    new = {min(last)} if flags else {min(first), min(last)}
     assert sorted((int(row["_id"]), row["text"]) for row in rows) == [
-        (n, "new" if str(n) in last else "old") for n in range(corpus.TEXT_ROWS)
+        (n, "new" if str(n) in new else "old") for n in range(corpus.TEXT_ROWS)
     ]
     assert "--overwrite" in run(*arguments, code=2).err
     assert json.loads(run(*arguments, "--overwrite").out)["rows"] == corpus.TEXT_ROWS
 
 
-def test_a_folder_resumes(run, make_index3, tmp_path):
-    check_resuming(run, make_index3, "out/", fs.LocalFileSystem(), str(tmp_path / "out"))
+@pytest.mark.parametrize("flags", [[], ["--keep-finished"]])
+def test_a_folder_resumes(run, make_index3, tmp_path, flags):
+    check_resuming(run, make_index3, "out/", fs.LocalFileSystem(), str(tmp_path / "out"), *flags)
+
+
+def test_routing_is_a_column_once_a_document_has_it(run, make_index3, monkeypatch, tmp_path):
+    index = make_index3({"n": "long"}, {1: {"n": 1}})
+    run("schema", index.name, "--save", "saved")
+    index.add({2: {"n": 2}}, routing="r")
+    assert "'_routing'" in run("export", index.name, "out.parquet", "--schema", "saved", code=6).err
+    expected = {"_id": ["1", "2"], "_routing": [None, "r"], "n": [1, 2]}
+    run("schema", index.name, "--save", "saved")
+    for flags in ([], ["--schema", "saved"], ["-c", "n"]):
+        run("export", index.name, "out.parquet", *flags)
+        assert pq.read_table(tmp_path / "out.parquet").sort_by("n").to_pydict() == expected
+    monkeypatch.setattr("shardflight.export.run.has_routing", lambda *_: False)  # routed after the look
+    run("export", index.name, "out/")
+    assert pq.read_table(tmp_path / "out").sort_by("n").to_pydict() == expected
+
+
+def test_nanoseconds_point_to_microseconds(run, make_index3, tmp_path):
+    time = "2024-05-01T00:00:00.123456789Z"
+    nested = {"type": "nested", "properties": {"t": {"type": "date_nanos"}, "j": {"type": "flat_object"}}}
+    index = make_index3({"t": "date_nanos", "all": nested}, [{"t": time, "all": [{"t": time}]}])
+    assert "--timestamps us" in run("export", index.name, "out.parquet").err
+    for unit, ticks in (("ns", 1714521600123456789), ("us", 1714521600123456)):
+        assert "warning" not in run("export", index.name, "out.parquet", "--timestamps", unit).err
+        table = pq.read_table(tmp_path / "out.parquet")
+        for times in (table["t"].chunk(0), table["all"].chunk(0).flatten().field("t")):
+            assert (times.type.unit, times[0].value) == (unit, ticks)
 
 
 @pytest.fixture

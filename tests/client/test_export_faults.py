@@ -17,14 +17,15 @@ from shardflight import DataError, InvalidRequest, SnapshotLost, UnforeseenList
 from shardflight.export import formats
 from shardflight.export.job import Tally
 from shardflight.export.run import run_export
+from shardflight.options import encode_schema
 from tests.support.waiting import eventually
 
 
-def export(server, destination, *, where=None, **options):
+def export(server, destination, *, where=None, values=None, **options):
     """One partition at a time, so that a fault leaves the same files on every run."""
     warnings = []
     with shardflight.connect(server.uri, parallelism=1) as client:
-        scan = client.scan("numbers", where=where)
+        scan = client.scan("numbers", where=where, values=values)
         run_export(scan, str(destination), warn=warnings.append, tally=Tally(), **options)
     return warnings
 
@@ -93,7 +94,7 @@ def test_resuming_redoes_unfinished_shards_whole_at_the_same_now(unfinished, tmp
         "part-numbers-0001-0000-of-0002.parquet",
     ]
     unfinished.now += 1
-    export(unfinished, tmp_path)
+    export(unfinished, tmp_path, keep_finished=True)
     assert [partition for partition, _ in unfinished.gets] == [2, 3, 4, 5]
     assert numbers(tmp_path) == unfinished.rows
     assert [request["now"] for request in unfinished.requests] == [1000, 1000]
@@ -101,9 +102,37 @@ def test_resuming_redoes_unfinished_shards_whole_at_the_same_now(unfinished, tmp
     assert (tmp_path / "_SUCCESS").exists()
 
 
+def test_a_shard_that_cannot_be_shown_unchanged_is_redone(unfinished, tmp_path):
+    assert "exported again" in export(unfinished, tmp_path)[-1]
+    assert [partition for partition, _ in unfinished.gets] == list(range(6))
+    assert numbers(tmp_path) == unfinished.rows
+
+
+@pytest.mark.parametrize(
+    ("options", "read"), [({"keep_finished": True}, [1]), ({"values": "source"}, [0, 1])]
+)
+def test_a_manifest_of_version_1_is_resumed(scripted, tmp_path, options, read):
+    server = scripted()
+    files = [f"part-numbers-000{shard}-0000-of-0001.parquet" for shard in (0, 1)]
+    manifest = {
+        "version": 1,
+        "format": "parquet",
+        "request": {"index": "numbers"},
+        "now": 7,
+        "arrays": [],
+        "schema": encode_schema(server.schema),
+        "shards": [{"index": "numbers", "uuid": "uuid", "shard": n, "files": [files[n]]} for n in (0, 1)],
+    }
+    (tmp_path / "_manifest.json").write_text(json.dumps(manifest))
+    pq.write_table(pa.table({"n": server.rows[:40]}), tmp_path / files[0])
+    export(server, tmp_path, **options)
+    assert [partition for partition, _ in server.gets] == read
+    assert (numbers(tmp_path), server.requests[-1]["now"]) == (server.rows, 7)
+
+
 def test_resuming_with_shards_divided_another_way(unfinished, tmp_path):
     unfinished.parts, unfinished.batches = 1, 8
-    export(unfinished, tmp_path)
+    export(unfinished, tmp_path, keep_finished=True)
     assert [partition for partition, _ in unfinished.gets] == [1, 2]
     assert numbers(tmp_path) == unfinished.rows
 

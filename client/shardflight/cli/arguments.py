@@ -79,15 +79,21 @@ class Reading:
         Path | None,
         _reading("A file of `schema --save`, or an earlier export, whose schema the result must fit."),
     ] = None
-    values: Annotated[Values, _reading("Where values come from.")] = "exact"
+    values: Annotated[
+        Values | None,
+        _reading("By default `source`, which loses nothing, for export; otherwise `exact`."),
+    ] = None
     consistency: Annotated[Consistency, _reading("`committed` causes no flush, and may lag.")] = "fresh"
     read: Annotated[ReadPath, _reading("`local` fails rather than fall back to REST.")] = "auto"
     partitions: Annotated[int | None, _reading("Split large shards into at least this many in all.")] = None
     accelerate: Annotated[bool, _reading("Use covering and skipping indexes, views and proofs.")] = True
 
+    def for_transfer(self) -> "Reading":
+        return dataclasses.replace(self, values=self.values or "source")
+
     def options(self) -> ReadOptions:
         return ReadOptions(
-            arrays=_names(self.arrays),
+            arrays=split_names(self.arrays),
             schema=None if self.schema is None else _load_schema(self.schema),
             values=self.values,
             consistency=self.consistency,
@@ -113,9 +119,12 @@ class Selection:
     ] = None
     join: Annotated[str | None, _selection("A spatial join as JSON, or @FILE.")] = None
 
+    def reads_documents(self, client: Client, index: str) -> bool:
+        return self.join is None and _has_ids(client, index)
+
     def scan(self, client: Client, index: str, reading: Reading) -> Scan:
         options = reading.options()
-        columns = _names(self.columns)
+        columns = split_names(self.columns)
         if columns is None and self.join is None and isinstance(saved := options["schema"], pa.Schema):
             columns = saved.names
         elif self.with_id and "_id" not in (columns or []) and _has_ids(client, index):
@@ -126,7 +135,7 @@ class Selection:
             columns=columns,
             where=self.where,
             query=query,
-            sort=_names(self.sort),
+            sort=split_names(self.sort),
             limit=self.limit,
             spatial=None if self.spatial is None else _load_spatial(*self.spatial),
             join=None if self.join is None else load_object(self.join, "--join"),
@@ -180,7 +189,7 @@ def _secret(variable: str) -> str | None:
         raise InvalidRequest(f"Cannot read {path}, which {variable}_FILE names: {cause}.") from None
 
 
-def _names(given: list[str] | None) -> list[str] | None:
+def split_names(given: list[str] | None) -> list[str] | None:
     return [name.strip() for text in given or () for name in text.split(",") if name.strip()] or None
 
 
@@ -206,7 +215,7 @@ def _load_schema(path: Path) -> pa.Schema:
         with path.open("rb") as file:
             magic = file.read(4)
         if magic == b"ARRO":
-            return pa.ipc.open_file(path).schema
+            return pa.ipc.open_file(path).schema.remove_metadata()
         if magic == b"PAR1":
             import pyarrow.parquet as pq
 

@@ -10,12 +10,12 @@ import msgspec
 import pyarrow as pa
 from typer import Argument, Option
 
-from shardflight.cli.arguments import AsJson, Reading, Selection, Server
+from shardflight.cli.arguments import AsJson, Reading, Selection, Server, split_names
 from shardflight.cli.inspect import Index
 from shardflight.cli.progress import showing_progress
 from shardflight.cli.terminal import print_json, print_table, tell
 from shardflight.export.formats import FormatName
-from shardflight.export.job import Tally
+from shardflight.export.job import Tally, TimeUnit
 from shardflight.export.run import STANDARD_OUTPUT, run_export
 from shardflight.export.text import cell_text
 from shardflight.plan import open_plan, read_batches, with_replanning
@@ -40,17 +40,29 @@ class Output:
         ),
     ] = None
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the export that a folder holds.")] = False
+    keep_finished: Annotated[
+        bool,
+        Option("--keep-finished", help="In resuming a folder, keep finished shards even if they changed."),
+    ] = False
+    partition_by: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMNS", help="Columns or day(COLUMN), with commas between, for key=value folders."),
+    ] = None
+    timestamps: Annotated[TimeUnit | None, Option(help="`us` cuts nanoseconds off, as Spark needs.")] = None
     raw_csv: Annotated[
         bool, Option("--raw-csv", help="Leave text that a spreadsheet would run as it is.")
     ] = False
     as_json: AsJson = False
 
-    def write(self, scan: Scan, destination: str) -> None:
+    def write(
+        self, scan: Scan, destination: str, *, documents: bool = False, describe: bool | None = None
+    ) -> None:
         warnings: list[str] = []
 
         def warn(message: str) -> None:
-            warnings.append(message)
-            tell(f"warning: {message}")
+            if message not in warnings:
+                warnings.append(message)
+                tell(f"warning: {message}")
 
         tally, start = Tally(), time.monotonic()
         to_terminal = destination == STANDARD_OUTPUT and sys.stdout.isatty()
@@ -60,7 +72,12 @@ class Output:
                 destination,
                 format_name=self.format_name,
                 overwrite=self.overwrite,
+                keep_finished=self.keep_finished,
                 guard_formulas=not self.raw_csv,
+                documents=documents,
+                describe=describe,
+                timestamps=self.timestamps,
+                partition_by=split_names(self.partition_by) or (),
                 warn=warn,
                 tally=tally,
             )
@@ -86,10 +103,18 @@ def export(
     selection: Selection,
     reading: Reading,
     server: Server,
+    describe: Annotated[
+        bool | None,
+        Option(
+            help="Add the types and the mapping, for `load`: to NDJSON and CSV as a column _export.",
+            show_default="where they are needed",
+        ),
+    ] = None,
 ) -> None:
     """Write an index as Parquet, Arrow, NDJSON or CSV. Run it again to resume a folder."""
     with server.connect() as client:
-        output.write(selection.scan(client, index, reading), destination)
+        scan = selection.scan(client, index, reading.for_transfer())
+        output.write(scan, destination, documents=selection.reads_documents(client, index), describe=describe)
 
 
 def head(

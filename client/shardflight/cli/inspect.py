@@ -11,7 +11,9 @@ from shardflight.arrow_types import type_name
 from shardflight.cli.arguments import AsJson, Reading, Selection, Server
 from shardflight.cli.terminal import print_json, print_table, printable, tell
 from shardflight.errors import InvalidRequest
+from shardflight.export.run import addressed
 from shardflight.options import encode_schema
+from shardflight.scan import Scan
 
 Index = Annotated[str, Argument(help="An index, alias, data stream, pattern or comma list.")]
 
@@ -37,13 +39,16 @@ def schema(
     reading: Reading,
     server: Server,
     save: Annotated[
-        Path | None, Option(help="Also write the schema to a file, for `export --schema`.")
+        Path | None, Option(help="Write the schema of an export to a file, for `export --schema`.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the columns and types that a read would have."""
     with server.connect() as client:
-        found = selection.scan(client, index, reading).schema
+        scan = selection.scan(client, index, reading if save is None else reading.for_transfer())
+        if save is not None and selection.reads_documents(client, index):
+            scan = Scan(scan._connection, addressed(scan._connection, scan._request, several_indexes=False))
+        found = scan.schema
     if save is not None:
         save.write_text(encode_schema(found) + "\n")
     if as_json:

@@ -1,71 +1,65 @@
-"""An export to a folder, a file a partition, that goes on where an earlier run stopped.
+"""An export to a folder, that goes on where an earlier run stopped.
 
-Files appear whole and their names say which part of which shard they hold, so the listing is the record
-of what is done. A shard that lacks a part is redone whole: parts of two snapshots do not fit together.
+A shard that lacks a part is redone whole, since parts of two snapshots do not fit together. A finished one
+is redone too, unless it still has the very documents that its files hold.
 """
 
 from __future__ import annotations
 
+import posixpath
+import threading
+import time
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import quote
 
-import msgspec
+import pyarrow as pa
 from msgspec.structs import replace
 
 from shardflight.errors import InvalidRequest
-from shardflight.export.formats import Csv
+from shardflight.export.hive import Partitioning
 from shardflight.export.job import Job
+from shardflight.export.manifest import (
+    MANIFEST,
+    START_OVER,
+    VERSION,
+    Manifest,
+    Shard,
+    ShardKey,
+    format_label,
+    resumable,
+)
+from shardflight.export.rows import Digest, Rows, until_planned
 from shardflight.export.store import Place, is_partial
 from shardflight.options import decode_schema, encode_schema
 from shardflight.partition import Partition
-from shardflight.plan import Plan, open_plan, read_each, with_replanning
+from shardflight.plan import open_plan, read_each
 from shardflight.request import Request
 from shardflight.stream import Stream
 
-MANIFEST = "_manifest.json"
 SUCCESS = "_SUCCESS"
-_VERSION = 1
 _PART = "part-"
-_START_OVER = "give --overwrite to start over, or choose another folder"
-
-
-class Shard(msgspec.Struct):
-    index: str
-    uuid: str
-    shard: int | None
-    files: list[str]
-
-    @property
-    def key(self) -> tuple[str, int | None]:
-        return self.index, self.shard
-
-
-class Manifest(msgspec.Struct, kw_only=True):
-    version: int
-    format: str
-    request: Request
-    now: int | None
-    arrays: list[str]  # the request's, and those that reading has found since
-    schema: str
-    shards: list[Shard]
+_SAVE_SECONDS = 2.0
 
 
 def export_folder(job: Job, folder: Place, *, overwrite: bool) -> None:
     names = folder.names()
-    earlier = None
+    if MANIFEST in names:
+        names = folder.files()
     if strangers := [name for name in names if not _is_ours(name, MANIFEST in names)]:
         raise InvalidRequest(
             f"{folder.path} holds other files, such as {strangers[0]!r}; choose an empty folder."
         )
+    earlier = None
     if MANIFEST in names and not overwrite:
         if SUCCESS in names:
-            raise InvalidRequest(f"{folder.path} holds a finished export; {_START_OVER}.")
-        earlier = _resumable(job, folder)
-    request = job.request if earlier is None else replace(job.request, now=earlier.now, arrays=earlier.arrays)
-    with_replanning(request, _FolderExport(job, folder, earlier).attempt)
+            raise InvalidRequest(f"{folder.path} holds a finished export; {START_OVER}.")
+        earlier = resumable(job, folder)
+        job.warn(f"Resuming the unfinished export in {folder.path}.")
+    request = job.request if earlier is None else earlier.resumed(job.request)
+    until_planned(request, _FolderExport(job, folder, earlier).attempt)
     (folder / SUCCESS).write(b"")
 
 
@@ -77,120 +71,175 @@ class _FolderExport:
 
     def attempt(self, request: Request) -> None:
         job = self._job
-        with self._plan(request) as plan:
-            job.format.check(plan.schema)
-            files = [_file_name(partition, job.format.name) for partition in plan]
-            planned = _shards(plan, files)
-            done = self._finished_shards(planned)
-            kept = {name for shard in done.values() for name in shard.files}
-            self._clear(kept)
-            self._manifest = Manifest(
-                version=_VERSION,
-                format=_format_label(job),
-                request=replace(job.request, now=None),
+        # A sort or a limit makes one partition of all shards, so there is nothing to go on from.
+        digested = job.documents and not request.sort and request.limit is None
+        rows = Rows(job, request, digested=digested)
+        with rows.plan as plan:
+            partitioning = Partitioning(job.partition_by, rows.schema) if job.partition_by else None
+            stems = [*map(_file_stem, plan)]
+            if len(set(stems)) < len(stems):
+                raise InvalidRequest(
+                    "The plan's partitions cannot be told apart; export to one file instead."
+                )
+            planned = {(it.index, it.shard): Shard(it.index, it.uuid, it.shard, [], False) for it in plan}
+            kept = self._kept_shards(request, rows.schema, planned)
+            self._manifest = manifest = Manifest(
+                version=VERSION,
+                format=format_label(job),
+                request=replace(job.asked, now=None),
                 now=request.now,
                 arrays=request.arrays,
-                schema=encode_schema(plan.schema),
-                shards=[*done.values(), *(shard for shard in planned if shard.key not in done)],
+                planned=request,
+                partition_by=[*job.partition_by],
+                schema=encode_schema(rows.schema),
+                shards=[*(planned | kept).values()],
             )
-            (self._folder / MANIFEST).write(msgspec.json.format(msgspec.json.encode(self._manifest)))
+            kept_files = {name for shard in kept.values() for name in shard.files}
+            self._clear(kept_files)
+            manifest.save(self._folder)
             job.tally.restart(None if kept else plan.rows)
-            job.tally.files_kept = len(kept)
+            job.tally.files_kept = len(kept_files)
+            progress = _Progress(manifest, self._folder, Counter((it.index, it.shard) for it in plan))
 
             def write(position: int, stream: Stream) -> Iterator[None]:
-                if (plan[position].index, plan[position].shard) not in done:
-                    with (self._folder / files[position]).create() as file:
-                        job.write(file, plan.schema, job.encode(stream.batches()))
+                if (key := (plan[position].index, plan[position].shard)) not in kept:
+                    digest = Digest() if digested else None
+                    files = self._write(rows, partitioning, stems[position], rows.batches(stream, digest))
+                    progress.finish_part(planned[key], files, digest)
                 yield None
 
-            list(read_each(plan, write))
-            if not self._manifest.shards:  # readers still need the schema
-                with (self._folder / f"{_PART}empty.{job.format.name}").create() as file:
-                    job.write(file, plan.schema, [])
+            try:
+                list(read_each(plan, write))
+            except BaseException:
+                with suppress(OSError):
+                    progress.save()
+                raise
+            progress.save()
+            if not any(shard.files for shard in manifest.shards):  # readers still need the schema
+                self._write(rows, None, f"{_PART}empty", iter(()))
 
-    def _plan(self, request: Request) -> Plan:
-        """A plan whose files fit those already written, or else one that starts over."""
-        plan = open_plan(self._job.connection, request)
-        if (manifest := self._manifest) is None or plan.schema.equals(decode_schema(manifest.schema)):
-            return plan
-        if request.arrays == manifest.arrays:
-            with suppress(InvalidRequest):
-                names = decode_schema(manifest.schema).names
-                columns = names if request.is_plain else request.columns
-                fitted = open_plan(
-                    self._job.connection, replace(request, columns=columns, schema=manifest.schema)
-                )
-                plan.close()
-                return fitted
-            self._job.warn("The schema has changed since the export began, so it starts over.")
-        self._manifest = None
-        return plan
+    def _write(
+        self, rows: Rows, partitioning: Partitioning | None, stem: str, batches: Iterator[pa.RecordBatch]
+    ) -> list[str]:
+        job, suffix = self._job, self._job.format.name
+        if partitioning is None:
+            with (self._folder / f"{stem}.{suffix}").create() as file:
+                description = rows.description()
+                job.write(file, rows.schema, job.encode(batches, description), description)
+            return [f"{stem}.{suffix}"]
+        names: list[str] = []
+        for values, own in partitioning.split(batches, self._folder.path if self._folder.is_local else None):
+            # Numbered, since some file systems take two folders that differ in case for one.
+            names.append(f"{partitioning.folder(values)}/{stem}-{len(names):04}.{suffix}")
+            with (self._folder / names[-1]).create() as file:
+                description = rows.description(partitioning.constants(values))
+                job.write(file, partitioning.stored, job.encode(own, description), description)
+        return names
 
-    def _finished_shards(self, planned: list[Shard]) -> dict[tuple[str, int | None], Shard]:
-        if self._manifest is None:
+    def _kept_shards(
+        self, request: Request, schema: pa.Schema, planned: dict[ShardKey, Shard]
+    ) -> dict[ShardKey, Shard]:
+        job, manifest = self._job, self._manifest
+        if manifest is None:
             return {}
-        present = set(self._folder.names())
-        done = {shard.key: shard for shard in self._manifest.shards if present.issuperset(shard.files)}
-        layouts = {shard.index: (shard.uuid, shard.shard is None) for shard in planned}
-        for shard in self._manifest.shards:
-            if shard.index not in layouts and shard.key not in done:
-                change = "is no longer part of the read"
-            elif shard.index in layouts and layouts[shard.index] != (shard.uuid, shard.shard is None):
-                change = "was replaced or is divided differently"
-            else:
-                continue
-            raise InvalidRequest(
-                f"Index {shard.index!r} {change}, so the export cannot go on; {_START_OVER}."
+        present = set(self._folder.files())
+        done = {it.key: it for it in manifest.shards if it.finished and present.issuperset(it.files)}
+        fits = schema.equals(decode_schema(manifest.schema))
+        _check_same_indexes(manifest, planned, done, keeps=job.keep_finished and fits)
+        if not fits:
+            job.warn("The schema has changed since the export began, so it starts over.")
+            return {}
+        if job.keep_finished:
+            return done
+        known = {key for key, shard in done.items() if shard.digest is not None}
+        current = _digests(job, request, known) if known else {}
+        kept = {key: done[key] for key, digest in current.items() if digest == done[key].digest}
+        if len(kept) < len(done):
+            job.warn(
+                f"{len(done) - len(kept):,} finished shards may have changed since, and are exported again."
             )
-        return done
+        return kept
 
     def _clear(self, kept: set[str]) -> None:
         # The mark of success goes first, so that no crash leaves it beside half of the files.
-        for name in sorted(self._folder.names(), key=lambda name: name != SUCCESS):
+        for name in sorted(self._folder.files(), key=lambda name: name != SUCCESS):
             if name != MANIFEST and name not in kept and _is_ours(name, True):
                 (self._folder / name).delete()
+        self._folder.remove_empty_folders()
 
 
-def _resumable(job: Job, folder: Place) -> Manifest:
-    manifest = None
-    with suppress(msgspec.DecodeError):
-        manifest = msgspec.json.decode((folder / MANIFEST).read(), type=Manifest)
-    if manifest is None or manifest.version != _VERSION:
-        raise InvalidRequest(f"{folder.path} has a manifest that this version cannot read; {_START_OVER}.")
-    if _meaning(manifest.request) != _meaning(job.request) or manifest.format != _format_label(job):
-        raise InvalidRequest(f"{folder.path} holds an unfinished export of another request; {_START_OVER}.")
-    job.warn(f"Resuming the unfinished export in {folder.path}.")
-    return manifest
+class _Progress:
+    """Records finished shards. A kill costs the last seconds of that record, and those shards are redone."""
+
+    def __init__(self, manifest: Manifest, folder: Place, parts: Counter[ShardKey]) -> None:
+        self._manifest = manifest
+        self._folder = folder
+        self._parts_left = parts
+        self._digests: dict[ShardKey, Digest] = defaultdict(Digest)
+        self._lock = threading.RLock()
+        self._saved = time.monotonic()
+
+    def finish_part(self, shard: Shard, files: list[str], digest: Digest | None) -> None:
+        with self._lock:
+            shard.files = sorted([*shard.files, *files])
+            self._parts_left[shard.key] -= 1
+            if digest is not None:
+                self._digests[shard.key].merge(digest)
+                shard.digest = self._digests[shard.key].text()
+            shard.finished = not self._parts_left[shard.key]
+            if shard.finished and time.monotonic() - self._saved > _SAVE_SECONDS:
+                self.save()
+
+    def save(self) -> None:
+        with self._lock:
+            self._manifest.save(self._folder)
+            self._saved = time.monotonic()
 
 
-def _meaning(request: Request) -> Request:
-    """The request without the keys that only choose how it is read."""
-    return replace(request, now=None, read="auto", partitions=None, prefer=None)
+def _check_same_indexes(
+    manifest: Manifest, planned: dict[ShardKey, Shard], done: dict[ShardKey, Shard], *, keeps: bool
+) -> None:
+    """The files of an index that is gone may be all that is left of it, so they are never cleared unasked."""
+    layouts = {shard.index: (shard.uuid, shard.shard is None) for shard in planned.values()}
+    for shard in manifest.shards:
+        if shard.index not in layouts and not (keeps and shard.key in done):
+            change = "is no longer part of the read"
+            remedy = "--keep-finished keeps it if all of its files are written. Otherwise " * (not keeps)
+        elif shard.index in layouts and layouts[shard.index] != (shard.uuid, shard.shard is None):
+            change, remedy = "was replaced or is divided differently", ""
+        else:
+            continue
+        raise InvalidRequest(
+            f"Index {shard.index!r} {change}, so the export cannot go on; {remedy}{START_OVER}."
+        )
 
 
-def _format_label(job: Job) -> str:
-    unguarded = isinstance(job.format, Csv) and not job.format.guard_formulas
-    return "raw-csv" if unguarded else job.format.name
+def _digests(job: Job, request: Request, keys: set[ShardKey]) -> dict[ShardKey, str | None]:
+    """Of the rows that these shards would give now."""
+    plan = open_plan(job.connection, replace(request, columns=["_seq_no"], schema=None))
+
+    def read(position: int, stream: Stream) -> Iterator[tuple[ShardKey, pa.RecordBatch]]:
+        if (key := (plan[position].index, plan[position].shard)) in keys:
+            yield from ((key, batch) for batch in stream.batches())
+
+    digests = {key: Digest() for key in keys}
+    for key, batch in read_each(plan, read):
+        digests[key].add(batch)
+    return {key: digest.text() for key, digest in digests.items()}
 
 
-def _is_ours(name: str, has_manifest: bool) -> bool:
-    return is_partial(name) or (has_manifest and (name in (MANIFEST, SUCCESS) or name.startswith(_PART)))
+def _is_ours(path: str, has_manifest: bool) -> bool:
+    folders, name = posixpath.split(path)
+    if folders and not all("=" in step for step in folders.split("/")):
+        return False
+    return is_partial(name) or (has_manifest and (path in (MANIFEST, SUCCESS) or name.startswith(_PART)))
 
 
-def _file_name(partition: Partition, suffix: str) -> str:
+def _file_stem(partition: Partition) -> str:
     # An index name may be as long as a file name may be, so it is cut, and its checksum added.
     name = quote(partition.index, safe="")
     if len(name) > 150:
         name = f"{name[:140]}~{zlib.crc32(name.encode()):08x}"
     shard = "all" if partition.shard is None else f"{partition.shard:04}"
     number, count = partition.part or (0, 1)
-    return f"{_PART}{name}-{shard}-{number:04}-of-{count:04}.{suffix}"
-
-
-def _shards(plan: Plan, files: list[str]) -> list[Shard]:
-    if len(set(files)) < len(files):
-        raise InvalidRequest("The plan's partitions cannot be told apart; export to one file instead.")
-    grouped = defaultdict(list)
-    for partition, name in zip(plan, files, strict=True):
-        grouped[partition.index, partition.uuid, partition.shard].append(name)
-    return [Shard(*key, names) for key, names in grouped.items()]
+    return f"{_PART}{name}-{shard}-{number:04}-of-{count:04}"

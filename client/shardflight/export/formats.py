@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ import pyarrow.parquet as pq
 from shardflight.arrow_types import geometry_columns, type_name
 from shardflight.errors import InvalidRequest
 from shardflight.export.text import csv_header, csv_lines, json_lines
+from shardflight.files.exports import DESCRIPTION
 
 FormatName = Literal["parquet", "arrow", "ndjson", "csv"]
 
@@ -31,20 +33,25 @@ _SUFFIXES: dict[str, FormatName] = {
 }
 _ROW_GROUP_BYTES = 16 << 20
 _DICTIONARY_BYTES = 128 << 10
+_FIRST_OBJECT = re.compile(rb"[^\n]*(?=\}\n)")
+_FIRST_ROW = re.compile(rb'(?:[^"\n]++|"[^"]*+")*+(?=\n)')
 
 
 class Format:
     name: FormatName
     # Ends the output of a failed export that cannot be taken back, so that its reader fails too.
     broken_end = b""
+    guard_formulas = False
 
     def check(self, schema: pa.Schema) -> None:
         """Refuses columns that the format cannot hold."""
 
-    def encode(self, batch: pa.RecordBatch) -> Any:
+    def encode(self, batch: pa.RecordBatch, *, described: bool = False) -> Any:
         return batch
 
-    def write(self, sink: IO[bytes], schema: pa.Schema, encoded: Iterable[Any]) -> None:
+    def write(
+        self, sink: IO[bytes], schema: pa.Schema, encoded: Iterable[Any], description: str | None = None
+    ) -> None:
         raise NotImplementedError
 
 
@@ -60,7 +67,14 @@ class Parquet(Format):
                 "cast it in the SELECT, or export as Arrow."
             )
 
-    def write(self, sink: IO[bytes], schema: pa.Schema, encoded: Iterable[pa.RecordBatch]) -> None:
+    def write(
+        self,
+        sink: IO[bytes],
+        schema: pa.Schema,
+        encoded: Iterable[pa.RecordBatch],
+        description: str | None = None,
+    ) -> None:
+        schema = _described(schema, description)
         if shapes := geometry_columns(schema):
             # Without "crs", GeoParquet means longitude and latitude on WGS 84.
             columns = {name: {"encoding": "WKB", "geometry_types": []} for name in shapes}
@@ -72,7 +86,7 @@ class Parquet(Format):
         # The next group is gathered meanwhile; otherwise the server would stand still for each one.
         with ThreadPoolExecutor(1, "shardflight-parquet") as encoder:
             writing = encoder.submit(lambda: None)
-            for group in _row_groups(encoded):
+            for group in batch_groups(encoded):
                 writing.result()
                 writing = encoder.submit(writer.write_table, pa.Table.from_batches(group))
             writing.result()
@@ -86,8 +100,14 @@ class Arrow(Format):
     def __init__(self, *, streaming: bool) -> None:
         self._open = pa.ipc.new_stream if streaming else pa.ipc.new_file
 
-    def write(self, sink: IO[bytes], schema: pa.Schema, encoded: Iterable[pa.RecordBatch]) -> None:
-        writer = self._open(sink, schema)
+    def write(
+        self,
+        sink: IO[bytes],
+        schema: pa.Schema,
+        encoded: Iterable[pa.RecordBatch],
+        description: str | None = None,
+    ) -> None:
+        writer = self._open(sink, _described(schema, description))
         for batch in encoded:
             writer.write_batch(batch)
         writer.close()
@@ -100,12 +120,14 @@ class Ndjson(Format):
     def check(self, schema: pa.Schema) -> None:
         _check_distinct(schema)
 
-    def encode(self, batch: pa.RecordBatch) -> pa.Buffer:
+    def encode(self, batch: pa.RecordBatch, *, described: bool = False) -> pa.Buffer:
         return json_lines(batch)
 
-    def write(self, sink: IO[bytes], schema: pa.Schema, encoded: Iterable[pa.Buffer]) -> None:
-        for lines in encoded:
-            sink.write(lines)
+    def write(
+        self, sink: IO[bytes], schema: pa.Schema, encoded: Iterable[pa.Buffer], description: str | None = None
+    ) -> None:
+        member = description and f',"{DESCRIPTION}":"{description}"'
+        _write_lines(sink, encoded, member, _FIRST_OBJECT)
 
 
 class Csv(Format):
@@ -115,13 +137,18 @@ class Csv(Format):
     def __init__(self, *, guard_formulas: bool) -> None:
         self.guard_formulas = guard_formulas
 
-    def encode(self, batch: pa.RecordBatch) -> pa.Buffer:
+    def encode(self, batch: pa.RecordBatch, *, described: bool = False) -> pa.Buffer:
+        if described:
+            batch = batch.append_column(DESCRIPTION, pa.nulls(len(batch), pa.int8()))
         return csv_lines(batch, guard_formulas=self.guard_formulas)
 
-    def write(self, sink: IO[bytes], schema: pa.Schema, encoded: Iterable[pa.Buffer]) -> None:
+    def write(
+        self, sink: IO[bytes], schema: pa.Schema, encoded: Iterable[pa.Buffer], description: str | None = None
+    ) -> None:
+        if description is not None:
+            schema = schema.append(pa.field(DESCRIPTION, pa.string()))
         sink.write(csv_header(schema, guard_formulas=self.guard_formulas))
-        for lines in encoded:
-            sink.write(lines)
+        _write_lines(sink, encoded, description and f'"{description}"', _FIRST_ROW)
 
 
 def format_of(path: str) -> FormatName:
@@ -138,6 +165,21 @@ def make_format(name: FormatName, *, streaming: bool, guard_formulas: bool) -> F
     return next(each for each in formats if each.name == name)
 
 
+def _described(schema: pa.Schema, description: str | None) -> pa.Schema:
+    return schema if description is None else schema.with_metadata({DESCRIPTION: description})
+
+
+def _write_lines(
+    sink: IO[bytes], encoded: Iterable[pa.Buffer], addition: str | None, before: re.Pattern[bytes]
+) -> None:
+    """Puts `addition` into the first record, where `before` ends."""
+    for lines in encoded:
+        if addition is not None and (head := before.match(memoryview(lines).cast("B"))):
+            sink.write(head[0] + addition.encode())
+            lines, addition = lines.slice(head.end()), None
+        sink.write(lines)
+
+
 def _check_distinct(schema: pa.Schema) -> None:
     """A reader would keep one of the two, or refuse the file."""
     if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
@@ -152,7 +194,8 @@ def _fits_parquet(schema: pa.Schema) -> bool:
     return True
 
 
-def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
+def batch_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
+    """The batches, gathered to the size of a row group."""
     group, size = [], 0
     for batch in batches:
         group.append(batch)

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import io
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import IO, Any, cast
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, Any, Literal, cast
 
 import pyarrow as pa
 
 from shardflight.connection import Connection
 from shardflight.export.formats import Format
+from shardflight.files.exports import Description
 from shardflight.request import Request
+from shardflight.write_protocol import IndexDefinition
+
+TimeUnit = Literal["ns", "us"]
 
 
 class Tally:
@@ -33,23 +37,34 @@ class Tally:
             self.files += files
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Job:
     connection: Connection
-    request: Request
+    asked: Request
+    request: Request  # with `now`, and the columns that address its documents
     format: Format
     warn: Callable[[str], None]
-    tally: Tally = field(default_factory=Tally)
+    tally: Tally
+    documents: bool  # whether the rows are an index's documents
+    definition: IndexDefinition | None
+    describe: bool | None
+    timestamps: TimeUnit | None
+    partition_by: Sequence[str]
+    keep_finished: bool
 
-    def encode(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
+    def encode(self, batches: Iterable[pa.RecordBatch], description: Description | None) -> Iterator[Any]:
         for batch in batches:
-            yield self.format.encode(batch)
+            yield self.format.encode(batch, described=description is not None)
             self.tally.add(rows=batch.num_rows)
 
-    def write(self, file: IO[bytes], schema: pa.Schema, encoded: Iterable[Any]) -> None:
+    def write(
+        self, file: IO[bytes], schema: pa.Schema, encoded: Iterable[Any], description: Description | None
+    ) -> None:
         outlet = _Outlet(file, self.tally)
         try:
-            self.format.write(cast(IO[bytes], outlet), schema, encoded)
+            self.format.write(
+                cast(IO[bytes], outlet), schema, encoded, description.encode() if description else None
+            )
         finally:
             outlet.file = None
         self.tally.add(files=1)

@@ -7,8 +7,9 @@ from itertools import chain, islice
 from typing import IO
 
 from shardflight.export.job import Job
+from shardflight.export.rows import Rows, until_planned
 from shardflight.export.store import Place
-from shardflight.plan import open_plan, read_each, with_replanning
+from shardflight.plan import read_each
 from shardflight.request import Request
 
 
@@ -17,12 +18,12 @@ def export_file(job: Job, place: Place) -> None:
         with place.create() as file:
             _write(job, request, file)
 
-    with_replanning(job.request, attempt)
+    until_planned(job.request, attempt)
 
 
 def export_stream(job: Job, file: IO[bytes]) -> None:
     try:
-        with_replanning(job.request, lambda request: _write(job, request, file), lambda: not job.tally.bytes)
+        until_planned(job.request, lambda request: _write(job, request, file), lambda: not job.tally.bytes)
     except BaseException:
         if job.tally.bytes:
             with suppress(OSError):
@@ -33,9 +34,12 @@ def export_stream(job: Job, file: IO[bytes]) -> None:
 
 
 def _write(job: Job, request: Request, file: IO[bytes]) -> None:
-    plan = open_plan(job.connection, request)
-    job.tally.restart(plan.rows)
-    with plan, closing(read_each(plan, lambda _, stream: job.encode(stream.batches()))) as encoded:
-        job.format.check(plan.schema)
-        first = list(islice(encoded, 1))  # no header goes out for a read that fails at once
-        job.write(file, plan.schema, chain(first, encoded))
+    rows = Rows(job, request)
+    with rows.plan as plan:
+        job.tally.restart(plan.rows)
+        description = rows.description()
+        with closing(
+            read_each(plan, lambda _, stream: job.encode(rows.batches(stream), description))
+        ) as encoded:
+            first = list(islice(encoded, 1))  # no header goes out for a read that fails at once
+            job.write(file, rows.schema, chain(first, encoded), description)

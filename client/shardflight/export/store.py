@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 import pyarrow as pa
@@ -56,6 +56,23 @@ class Place:
             info.base_name
             for info in self.system.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         ]
+
+    def files(self) -> list[str]:
+        """The paths of the files below this folder, at any depth."""
+        return [info.path[len(self.path) + 1 :] for info in self._below() if info.is_file]
+
+    def remove_empty_folders(self) -> None:
+        below = self._below()
+        used = {str(folder) for info in below if info.is_file for folder in PurePosixPath(info.path).parents}
+        for path in sorted((info.path for info in below if not info.is_file), reverse=True):
+            if path not in used:
+                with suppress(FileNotFoundError):  # an object store's folder may go with its last member
+                    self.system.delete_dir(path)
+
+    def _below(self) -> list[fs.FileInfo]:
+        return list(
+            self.system.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=True))
+        )
 
     def read(self) -> bytes:
         with self.system.open_input_file(self.path) as file:

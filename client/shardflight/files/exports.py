@@ -17,8 +17,6 @@ from shardflight.files.export_values import from_cells, from_json_objects, ungua
 from shardflight.files.source import File, FileFormat, FileTable, TextOptions
 from shardflight.write_protocol import IndexDefinition
 
-__all__ = ["DESCRIPTION", "Description", "Export", "open_export", "unguard"]
-
 # The key in a Parquet or Arrow schema's metadata, and the last column of NDJSON and CSV.
 DESCRIPTION = "_export"
 _PREFIX = "shardflight-1:"
@@ -66,9 +64,8 @@ def open_export(file: File, file_format: FileFormat, options: TextOptions) -> Ex
 
 def _open_columnar(file: File, table: FileTable) -> Export | None:
     text = (table.schema.metadata or {}).get(DESCRIPTION.encode(), b"").decode(errors="replace")
-    if not _is_description(text):
+    if (description := read_description(file, text)) is None:
         return None
-    description = _decode(file, text)
     # Other programs pass a schema's metadata on, also to a table whose columns they have changed.
     if table.schema.names != [
         name for name in description.columns.names if name not in description.constants
@@ -85,9 +82,8 @@ def _open_ndjson(file: File, options: TextOptions) -> Export | None:
         encoded = msgspec.json.decode(found or b"null")
     except (msgspec.DecodeError, RecursionError):
         return None
-    if not _is_description(encoded):
+    if (description := read_description(file, encoded)) is None:
         return None
-    description = _decode(file, encoded)
     fields = [field for field in description.columns if field.name not in description.constants]
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -108,15 +104,14 @@ def _open_csv(file: File, options: TextOptions) -> Export | None:
     filled = (batch[DESCRIPTION].drop_null() for batch in cells()) if DESCRIPTION in header.names else ()
     # A spreadsheet may have sorted the first row elsewhere.
     encoded = next((each[0].as_py() for each in filled if len(each)), None)
-    if _is_description(encoded):
-        description = _decode(file, encoded)
+    if (description := read_description(file, encoded)) is not None:
         fields = [field for field in description.columns if field.name not in description.constants]
         guarded = description.guarded
         names = unguard(pa.array(header.names)).to_pylist() if guarded else header.names
         if names != [*(field.name for field in fields), DESCRIPTION]:
             raise file.refusal(f"its columns were changed after it was exported. {_REMEDY}")
     elif encoded is None and (spelled := spelled_schema(file, header, cells, options)) is not None:
-        description, guarded = None, header.guarded
+        guarded = header.guarded
         fields = [field for field in spelled if field.name != DESCRIPTION]
     else:
         return None
@@ -135,11 +130,10 @@ def _open_csv(file: File, options: TextOptions) -> Export | None:
     return Export(_with_constants(table, description), description.definition)
 
 
-def _is_description(text: object) -> bool:
-    return isinstance(text, str) and text.startswith("shardflight-")
-
-
-def _decode(file: File, text: str) -> Description:
+def read_description(file: File, text: object) -> Description | None:
+    """Returns None for any other value."""
+    if not (isinstance(text, str) and text.startswith("shardflight-")):
+        return None
     if not text.startswith(_PREFIX):
         raise file.refusal("a newer Shardflight exported it; upgrade this one to read it.")
     try:
@@ -152,7 +146,7 @@ def _decode(file: File, text: str) -> Description:
     return description
 
 
-def _check_one_export(file: File, descriptions: pa.Array, expected: str) -> None:
+def _check_one_export(file: File, descriptions: pa.Array, expected: object) -> None:
     if pc.any(pc.not_equal(descriptions, expected)).as_py():
         raise file.refusal("it joins several exported files end to end; give them as separate files.")
 
