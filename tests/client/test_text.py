@@ -129,7 +129,7 @@ def test_values_that_other_writers_change():
     assert parse_lines(batch) == [
         {
             "single": 0.1,
-            "infinite": None,
+            "infinite": "Infinity",
             "nanos": "1970-01-01T00:00:00.000000001Z",
             "far": "+36536598-01-28T21:54:06.976Z",
             "json": {"a": 1.5},
@@ -199,6 +199,7 @@ def test_far_years_digits_and_large_rows_read_back(tmp_path, name):
         {
             "_id": ["1", "2", "x" * (9 << 20)],
             "t": pa.array([-63_549_360_000_000, 253_402_318_799_000, None], pa.timestamp("ms", "UTC")),
+            "x": [float("-inf"), 0.1, float("inf")],
             "_unmapped": pa.array(['{"a":12345678901234567.890}', None, '{"b":"\\ud800"}'], pa.json_()),
         }
     )

@@ -106,10 +106,19 @@ def _json(field: pa.Field, values: pa.Array) -> pa.Array:
         lengths = pc.list_value_length(values).fill_null(0).to_numpy()
         return concat("[", comma_lists(items, lengths, values), "]")
     if pa.types.is_floating(kind):
-        return pc.if_else(pc.is_finite(values), values.cast(TEXT), None)
+        return _json_numbers(values)
     if _is_bare(kind):
         return values.cast(TEXT)
     return concat('"', escape(cell_text(field, values)), '"')
+
+
+def _json_numbers(values: pa.Array) -> pa.Array:
+    """JSON has no NaN or infinity, so those are strings, as in PostgreSQL's and Protobuf's JSON."""
+    text = values.cast(TEXT)
+    if pc.is_finite(values).false_count:
+        for spelling, name in (("-?nan", "NaN"), ("inf", "Infinity"), ("-inf", "-Infinity")):
+            text = pc.replace_substring_regex(text, f"^{spelling}$", f'"{name}"')
+    return text
 
 
 def _object_pieces(fields: list[pa.Field], columns: list[pa.Array], rows: int) -> list[str | pa.Array]:

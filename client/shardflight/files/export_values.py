@@ -81,7 +81,9 @@ def _from_json(field: pa.Field, texts: pa.Array) -> pa.Array:
         offsets = np.cumsum([0, *map(len, lists)])
         ragged = pa.ListArray.from_arrays(offsets, items, pa.list_(kind.value_field), mask=texts.is_null())
         return ragged if ragged.type == kind else ragged.cast(kind)
-    if pc.any(pc.starts_with(texts, '"')).as_py():
+    if pa.types.is_floating(kind):
+        texts = pc.ascii_trim(texts, '"')  # of NaN and the infinities
+    elif pc.any(pc.starts_with(texts, '"')).as_py():
         texts = pa.array(_STRINGS.decode_lines(_lines(texts, "null")), TEXT)
     return from_cells(field, texts)
 
