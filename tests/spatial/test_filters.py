@@ -154,6 +154,31 @@ def test_a_shape_that_passes_a_pole_is_found_where_it_was_written(sf, make_index
     assert joined(sf, shapes, "covers", points, read=read) == [(0, 0), (1, 0), (2, 1), (3, 1)]
 
 
+def test_shapes_that_are_folded_far_back_are_found(server, make_index):
+    draw = np.random.default_rng(5)
+    shapes = [shapely.from_wkt("LINESTRING (10 80, 10 110)"), shapely.box(0, 80, 20, 110)]
+    while len(shapes) < 150:
+        x = draw.uniform(-120, 120) + draw.uniform(-1, 1, 3) * draw.choice([2, 59])
+        corners = np.column_stack([x, draw.uniform(-1, 1, 3) * draw.choice([130, 400])])
+        shapes.append(shapely.Polygon(corners) if len(shapes) % 2 else shapely.LineString(corners[:2]))
+    index = index_of(make_index, "geo_shape", shapes)
+    on_globe = shapely.intersection(shapes[2:14], shapely.box(-180, -84, 180, 84))
+    centres = shapely.point_on_surface(on_globe[~shapely.is_empty(on_globe)])
+    boxes = [shapely.box(9, 82, 11, 84), *shapely.envelope(shapely.buffer(centres, 0.5))]
+    expected = [(i, j) for i, a in enumerate(boxes) for j, b in enumerate(shapes) if a.intersects(b)]
+    assert {(0, 0), (0, 1)} <= set(expected)
+    with shardflight.connect(server.uri) as client:
+        for number, box in enumerate(boxes):
+            meeting = [j for i, j in expected if i == number]
+            assert filtered(client, index, "intersects", box, read=READS[number % 2]) == meeting
+        one = index_of(make_index, "geo_shape", boxes[:1])
+        apart = [j for j in range(len(shapes)) if (0, j) not in expected]
+        for read in READS:
+            assert filtered(client, index, "disjoint", boxes[0], read=read) == apart
+            pairs = joined(client, index, "intersects", one, read=read)
+            assert pairs == [(j, i) for i, j in expected if i == 0]
+
+
 def test_a_shape_far_beyond_a_pole_is_not_written(sf, make_index3):
     index = index_with(make_index3, "geo_shape", [])
     frame = geopandas.GeoDataFrame({"n": [1], "g": [shapely.box(10, 70, 20, 100)]}, geometry="g")

@@ -12,7 +12,15 @@ import numpy as np
 from flight_server.cluster.connection import Json
 from flight_server.operators.spatial.boxes import Floats
 from flight_server.operators.spatial.grid import MARGIN, MOST_LATITUDE
-from flight_server.planning.sql.narrowing import NO_ROW, UNSUPPORTED, Narrowing, any_of, exists, without
+from flight_server.planning.sql.narrowing import (
+    NO_ROW,
+    UNSUPPORTED,
+    Narrowing,
+    all_of,
+    any_of,
+    exists,
+    without,
+)
 from flight_server.schema.columns import Column, Origin
 from flight_server.schema.kinds import Kind
 from flight_server.schema.mapping import Field
@@ -24,9 +32,11 @@ _GLOBE = np.array([180.0, 90.0, 180.0, 90.0])
 # OpenSearch cuts a polygon wider than 180 degrees, and whatever passes 180, at the antimeridian. What it
 # indexes is then not what was written, but always reaches that line.
 _ANTIMERIDIAN = [[-180.0, -90.0, -180 + MARGIN, 90.0], [180 - MARGIN, -90.0, 180.0, 90.0]]
-# It also folds a latitude beyond 90 back, so that vertex lands in one of these.
+# It also folds a vertex beyond latitude 90 back, and keeps no trace of that. One just beyond lands in these.
 _FOLDED = 180 - MOST_LATITUDE - MARGIN
 _POLAR_CAPS = [[-180.0, _FOLDED, 180.0, 90.0], [-180.0, -90.0, 180.0, -_FOLDED]]
+# The folded vertex of a line moves by 180 degrees too, which leaves an edge that crosses two of these.
+_MERIDIANS = [[x - MARGIN, -90.0, x + MARGIN, 90.0] for x in range(-150, 180, 30)]
 # Less than a degree of latitude has anywhere, or one of longitude at the equator.
 _METRES_A_DEGREE = 110_000
 
@@ -42,8 +52,10 @@ def candidates(column: Column, boxes: Floats) -> Narrowing:
         return UNSUPPORTED  # only another index's shapes can lie there
     padded = np.clip(boxes + np.array([-MARGIN, -MARGIN, MARGIN, MARGIN]), -_GLOBE, _GLOBE)
     sent = [box for box in padded.tolist() if box[0] < box[2] and box[1] < box[3]]
-    sent += _ANTIMERIDIAN + _POLAR_CAPS if field.kind is Kind.SHAPE else []
-    found = any_of([Narrowing(_box_query(field, *box)) for box in sent])
+    if field.kind is Kind.SHAPE:
+        found = _shapes_near(field, sent)
+    else:
+        found = any_of([Narrowing(_points_in(field, *box)) for box in sent])
     if field.nested_in:
         return Narrowing({"nested": {"path": field.nested_in, "query": found.query}}, False, found.clauses)
     if uncertain:
@@ -82,11 +94,30 @@ def boxes_around(x: float, y: float, metres: float) -> Floats:
     return np.clip([box for box in turns if box[0] <= 180 and box[2] >= -180], -_GLOBE, _GLOBE)
 
 
-def _box_query(field: Field, west: float, south: float, east: float, north: float) -> Json:
-    if field.kind is Kind.POINT:
-        return {"geo_bounding_box": {field.path: {"top_left": [west, north], "bottom_right": [east, south]}}}
-    return {
-        "geo_shape": {
-            field.path: {"shape": {"type": "envelope", "coordinates": [[west, north], [east, south]]}}
-        }
-    }
+def _points_in(field: Field, west: float, south: float, east: float, north: float) -> Json:
+    return {"geo_bounding_box": {field.path: {"top_left": [west, north], "bottom_right": [east, south]}}}
+
+
+def _shapes_near(field: Field, boxes: list[list[float]]) -> Narrowing:
+    """Keeps every shape that meets the boxes as it was written, wherever OpenSearch has put it.
+
+    Folding can leave a shape at any latitude, but it keeps its longitudes or takes the opposite ones.
+    """
+    turned = ([west + turn, east + turn] for west, _, east, _ in boxes for turn in (-180, 0, 180))
+    strips: list[list[float]] = []
+    for west, east in sorted(np.clip([*turned], -180, 180).tolist()):
+        if strips and west <= strips[-1][2]:
+            strips[-1][2] = max(strips[-1][2], east)
+        elif west < east:
+            strips.append([west, -90.0, east, 90.0])
+    stretched = all_of([_shapes_in(field, _MERIDIANS[first::2]) for first in (0, 1)])
+    return any_of([_shapes_in(field, strips + _ANTIMERIDIAN + _POLAR_CAPS), stretched])
+
+
+def _shapes_in(field: Field, boxes: list[list[float]]) -> Narrowing:
+    envelopes = [
+        {"type": "envelope", "coordinates": [[west, north], [east, south]]}
+        for west, south, east, north in boxes
+    ]
+    shape = {"type": "geometrycollection", "geometries": envelopes}
+    return Narrowing({"geo_shape": {field.path: {"shape": shape}}}, clauses=len(boxes))
