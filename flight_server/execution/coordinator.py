@@ -18,6 +18,7 @@ from flight_server.cluster.freshness import Freshener
 from flight_server.cluster.topology import Target
 from flight_server.execution.access import Access
 from flight_server.execution.definitions import Definitions
+from flight_server.execution.depth import check_depth
 from flight_server.execution.explaining import as_shown_to
 from flight_server.execution.external.collections import Collections
 from flight_server.execution.external.spreading import Spreading
@@ -95,6 +96,7 @@ class Coordinator:
                     reads.append(
                         Pinned(outline.scan(pins.lists, pins.statistics), pins.partitions, pins.rows)
                     )
+                    check_depth(reads[-1].scan)
                 result = finish(reads)
                 if not outlining.fits_saved_schema:
                     _check_saved_schema(request, result)

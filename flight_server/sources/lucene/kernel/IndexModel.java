@@ -9,7 +9,6 @@ import org.apache.lucene.search.IndexSearcher;
 import org.apache.lucene.search.Query;
 import org.apache.lucene.util.Accountable;
 import org.opensearch.cluster.metadata.IndexMetadata;
-import org.opensearch.common.compress.CompressedXContent;
 import org.opensearch.common.lucene.index.OpenSearchDirectoryReader;
 import org.opensearch.common.regex.Regex;
 import org.opensearch.common.settings.Settings;
@@ -23,7 +22,6 @@ import org.opensearch.core.xcontent.XContentParser;
 import org.opensearch.index.IndexSettings;
 import org.opensearch.index.cache.bitset.BitsetFilterCache;
 import org.opensearch.index.fielddata.IndexFieldDataCache;
-import org.opensearch.index.mapper.MapperService;
 import org.opensearch.index.query.AbstractQueryBuilder;
 import org.opensearch.index.query.QueryBuilder;
 import org.opensearch.index.query.QueryShardContext;
@@ -42,16 +40,15 @@ public final class IndexModel {
     private final Engine engine;
     private final Settings settings;
     private final SimilarityService similarities;
-    private final MapperService mappers;
+    private final PartialMappers mappers;
 
     public IndexModel(Engine engine, String settingsJson, String mappingJson) throws IOException {
         this.engine = engine;
         settings = Settings.builder().loadFromSource(settingsJson, MediaTypeRegistry.JSON).build();
         IndexSettings shared = indexSettings("shared");
         similarities = new SimilarityService(shared, null, Map.of());
-        mappers = new MapperService(
-                shared, engine.analysis.build(shared), engine.parsers, similarities, engine.mappers, () -> null, () -> true, null);
-        mappers.merge("_doc", new CompressedXContent(mappingJson), MapperService.MergeReason.MAPPING_RECOVERY);
+        mappers = new PartialMappers(engine, shared, similarities);
+        mappers.load(mappingJson);
     }
 
     /** Nested and join queries insist on knowing a reader's shard. The wrapper owns nothing, so it is never closed. */
@@ -92,6 +89,7 @@ public final class IndexModel {
     }
 
     BytesReference deriveSource(LeafReader leaf, int doc) throws IOException {
+        mappers.requireAll();
         Object root = mappers.documentMapper().root();
         try {
             // By reflection, since 2.x has no such method.
