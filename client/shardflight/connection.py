@@ -36,6 +36,7 @@ _CONNECT_MS = {"given": 10_000, "advertised": 2_000}
 # What gRPC says of a peer that speaks HTTP: after a reply, or of a connection that it could not set up.
 _HTTP_REPLY = re.compile(r"Received http2 header with status: 4")
 _HTTP_PEER = re.compile(r"failed to connect.*(Socket closed|http1|HTTP/2|wrong version number|ALPN)")
+_OTHER_NAME = re.compile(r"is not in peer certificate|Hostname Verification Check failed")
 
 _Result = TypeVar("_Result")
 
@@ -134,6 +135,10 @@ class Connection:
         self._channels.pop(uri, None)  # a failed channel refuses calls until its back-off ends
         if isinstance(translated, TimedOut):
             return TimedOut(f"{uri} did not answer in time; if it is only slow, raise the timeout.")
+        if _OTHER_NAME.search(str(translated)):
+            return Unavailable(
+                f"The certificate at {uri} is for another name ({translated}); use a host name that it has."
+            )
         hint = _as_cluster(uri) if uri == self.settings.uri and _HTTP_PEER.search(str(translated)) else ""
         return Unavailable(f"No Shardflight server answers at {uri} ({translated}).{hint}")
 

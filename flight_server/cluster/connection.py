@@ -33,6 +33,9 @@ _CONNECT_SECONDS = 3.0
 _REPLY_SECONDS = 120.0
 # Compressing pages costs the data nodes more than it saves.
 _HEADERS = {"accept-encoding": "identity", "accept": "application/json"}
+# OpenSSL's X509_V_ERR_ codes: for a host name and an address; for not yet valid and expired.
+_OTHER_NAME = (62, 64)
+_OUT_OF_DATE = (9, 10)
 
 
 class Refusal(ShardflightError):
@@ -197,7 +200,7 @@ def _pools(context: ssl.SSLContext) -> urllib3.PoolManager:
 def _failure(url: str, error: urllib3.exceptions.HTTPError) -> Unavailable:
     cause = error.__cause__ or error.__context__ or error
     if isinstance(cause, ssl.SSLCertVerificationError):
-        return Unreachable(f"The cluster at {url} cannot be reached ({cause}); give its CA file.")
+        return Unreachable(f"The cluster at {url} cannot be reached ({cause}); {_certificate_remedy(cause)}.")
     if isinstance(error, urllib3.exceptions.ConnectTimeoutError):  # as is every failure to connect
         return Unreachable(f"The cluster at {url} cannot be reached ({cause}); check its address.")
     if isinstance(error, urllib3.exceptions.TimeoutError):
@@ -205,6 +208,14 @@ def _failure(url: str, error: urllib3.exceptions.HTTPError) -> Unavailable:
     if isinstance(cause, BadStatusLine) and not isinstance(cause, RemoteDisconnected):
         return Unavailable(f"{url} does not speak HTTP; a Shardflight server's address begins with grpc://.")
     return Unavailable(f"The connection to the cluster at {url} broke ({cause}).")
+
+
+def _certificate_remedy(error: ssl.SSLCertVerificationError) -> str:
+    if error.verify_code in _OTHER_NAME:
+        return "use a host name that its certificate has, or give it a certificate for this one"
+    if error.verify_code in _OUT_OF_DATE:
+        return "renew its certificate, or correct this machine's clock"
+    return "give its CA file"
 
 
 def _parse_url(url: str) -> httpx.URL:

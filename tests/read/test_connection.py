@@ -2,10 +2,15 @@
 
 import time
 from contextlib import closing
+from datetime import UTC, datetime
 
 import pytest
+import trustme
+from pyarrow import flight
 
+import shardflight
 from flight_server.cluster import connection
+from flight_server.cluster.account import Account
 from shardflight.errors import TimedOut, Unavailable
 
 
@@ -31,3 +36,29 @@ def test_a_flight_port_taken_for_a_cluster(server3):
     url = server3.uri.replace("grpc", "http")
     with closing(connection.Connection([url])) as cluster, pytest.raises(Unavailable, match="grpc://"):
         cluster.json("GET", "/")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "remedy"),
+    [
+        ("node-0.example.test", {}, "use a host name that its certificate has"),
+        ("127.0.0.1", {"not_after": datetime(2020, 1, 1, tzinfo=UTC)}, "renew its certificate"),
+    ],
+)
+def test_a_certificate_of_the_right_authority_is_refused_for_its_own_fault(tmp_path, name, options, remedy):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    issued = authority.issue_cert(name, **options)
+    pair = flight.CertKeyPair(issued.cert_chain_pems[0].bytes(), issued.private_key_pem.bytes())
+    # It never comes to HTTP, so any server of TLS will do.
+    with flight.FlightServerBase("grpc+tls://127.0.0.1:0", tls_certificates=[pair]) as server:
+        cluster = connection.Connection([f"https://127.0.0.1:{server.port}"], Account(ca=tmp_path / "ca.pem"))
+        with closing(cluster), pytest.raises(Unavailable, match=remedy):
+            cluster.json("GET", "/")
+        if not options:
+            uri = f"grpc+tls://127.0.0.1:{server.port}"
+            with (
+                pytest.raises(Unavailable, match="is for another name"),
+                shardflight.connect(uri, ca=tmp_path / "ca.pem") as client,
+            ):
+                client.list()
