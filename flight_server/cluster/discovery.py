@@ -16,6 +16,7 @@ import msgspec
 
 from flight_server.cluster import replies
 from flight_server.cluster.connection import BadRequest, Connection, Forbidden, Json, Missing, segment
+from flight_server.cluster.pipelines import with_pipeline_filter
 from flight_server.cluster.shared_document import DEFINITIONS_INDEX
 from flight_server.cluster.topology import (
     SEQ_NOS_REPEAT,
@@ -104,7 +105,8 @@ class Discovery:
         return {**reply.get("persistent", {}), **reply.get("transient", {})}
 
     def resolve(self, expression: str, only_shard: int | None = None) -> Target:
-        return self.resolve_among(set, expression, only_shard)
+        target = self.resolve_among(set, expression, only_shard)
+        return with_pipeline_filter(self.connection, self.engine(), target)
 
     def resolve_among(self, among: Among, expression: str, only_shard: int | None) -> Target:
         """Its calls run side by side, so a rollover or a relocation between them makes it ask again."""
@@ -354,9 +356,10 @@ def _index(
         settings.get("index.replication.type") == "SEGMENT" and not search_only,
         settings.get("index.blocks.read") == "true",
         "it may be a system index" if _is_dotted(name, described) else "",
-        settings.get("index.search.default_pipeline", "_none") != "_none",
+        settings.get("index.search.default_pipeline", "") if settings else None,
         search_only,
         settings.get("index.pluggable.dataformat.enabled") == "true",
+        history=settings.get("index.history.uuid", ""),
     )
 
 

@@ -10,7 +10,6 @@ from flight_server.cluster.freshness import in_chunks
 from flight_server.cluster.shared_document import DEFINITIONS_INDEX
 
 _NOTHING: Json = {"size": 0, "track_total_hits": False, "query": {"match_none": {}}}
-_COUNT: Json = {"size": 0, "track_total_hits": True, "query": {"match_all": {}}}
 _ONE_OF_EACH: Json = {
     "size": 0,
     "terminate_after": 1,
@@ -39,21 +38,6 @@ def survey(connection: Connection, expression: str, *, documents: bool) -> Surve
     reply = connection.json("POST", f"/{segment(expression)}/_search", {"request_cache": "false"}, body)
     buckets = reply.get("aggregations", {}).get("indexes", {}).get("buckets", ())
     return Survey(reply["_shards"]["total"], frozenset(bucket["key"] for bucket in buckets))
-
-
-def pipeline_hides(connection: Connection, index: str) -> bool:
-    """Whether the index's default search pipeline keeps documents from a plain search."""
-
-    def count(**params: str) -> int:
-        reply = connection.json("POST", f"/{segment(index)}/_search", params, _COUNT)
-        return int(reply["hits"]["total"]["value"])
-
-    try:
-        # Between two counts without it, so that a refresh is not taken for a filter.
-        before, piped, after = count(search_pipeline="_none"), count(), count(search_pipeline="_none")
-    except BadRequest:  # such as of a pipeline that has been deleted
-        return True
-    return piped < min(before, after)
 
 
 def searchable(connection: Connection, indexes: Iterable[str]) -> set[str]:

@@ -90,8 +90,8 @@ class Searcher:
         self.engine = engine
         self._repair = repair
         self._decoder = msgspec.json.Decoder(Page)
-        # A read from disk runs no search pipeline, so this must not. A caller's own is not gone around.
-        self._skips_pipeline = connection.authorization is None
+        # A read from disk runs no search pipeline, so this must not. Its filter is in the plan's queries.
+        self._skips_pipeline = True
 
     def through(self, connection: Connection) -> Searcher:
         return Searcher(connection, self.engine, self._repair)

@@ -12,15 +12,15 @@ from flight_server.cluster import replies
 from flight_server.cluster.callers import Caller
 from flight_server.cluster.connection import Connection, Forbidden, Unidentified
 from flight_server.cluster.discovery import Discovery, checked_expression, definition_of
+from flight_server.cluster.pipelines import with_pipeline_filter
 from flight_server.cluster.redaction import redacted
-from flight_server.cluster.rights import pipeline_hides, survey
+from flight_server.cluster.rights import survey
 from flight_server.cluster.topology import Copy, Engine, Index, Node, Shard, Target
 from shardflight.errors import InvalidRequest, NotFound, PermissionDenied, Unavailable
 
 _SHOWS_NOTHING = (
     "a search shows the caller none of its documents; unless it is a system index, refresh it first"
 )
-_PIPED = "its default search pipeline keeps some documents from a search"
 
 
 class Sight(Discovery):
@@ -69,8 +69,13 @@ class Sight(Discovery):
         if not indexes:
             raise NotFound(f"No open index matches {expression!r}.")
         if self._caller.restriction:
-            return replace(target, indexes=tuple(self._restricted(expression, indexes)))
-        return replace(target, indexes=tuple(self._marked(index, seen.showing) for index in indexes))
+            shown = tuple(self._restricted(expression, indexes))
+        else:
+            shown = tuple(
+                index if index.name in seen.showing else replace(index, withheld=_SHOWS_NOTHING)
+                for index in indexes
+            )
+        return with_pipeline_filter(self.connection, self.engine(), replace(target, indexes=shown))
 
     def describe(self, expression: str) -> dict[str, replies.Described]:
         try:
@@ -104,13 +109,6 @@ class Sight(Discovery):
             return False
         filled = {index.name for index in indexes if any(shard.documents for shard in index.shards)}
         return not self._caller.restriction and filled <= showing
-
-    def _marked(self, index: Index, showing: frozenset[str]) -> Index:
-        if index.name not in showing:
-            return replace(index, withheld=_SHOWS_NOTHING)
-        if index.has_pipeline and pipeline_hides(self.connection, index.name):
-            return replace(index, withheld=_PIPED)
-        return index
 
     def _kept(self, showing: frozenset[str], names: set[str]) -> set[str]:
         return (names & showing) | self._allowed(names - showing)

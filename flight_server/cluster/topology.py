@@ -62,6 +62,7 @@ class Index(msgspec.Struct, frozen=True):
     definition: Definition
     # What to search to reach it: its own name, or an alias whose filter may not be seen.
     reached_by: str
+    # What a search of the target shows of it, by the filters of aliases and of a search pipeline.
     alias_filter: bytes | None = None
     shards: tuple[Shard, ...] = ()
     exclusions: dict[str, object] = {}
@@ -70,12 +71,14 @@ class Index(msgspec.Struct, frozen=True):
     reads_blocked: bool = False
     # Why its files must not be read, nor anything that was derived from them, if so.
     withheld: str = ""
-    # Its searches pass through a search pipeline unless they name another.
-    has_pipeline: bool = False
+    # The name of its default search pipeline: empty if it has none, and None if that may not be seen.
+    pipeline: str | None = ""
     # It is scaled down to its search replicas, and has no primary.
     search_only: bool = False
     # Its values may lie in files other than Lucene's, where a read from disk would find only nulls.
     foreign_format: bool = False
+    # A snapshot that is restored over it leaves its UUID, and changes this.
+    history: str = ""
 
 
 class Target(msgspec.Struct, frozen=True):

@@ -208,3 +208,24 @@ def test_random_views_equal_duckdb(client, define, world):
             answered += name in used(scan)
         client.drop(name)
     assert answered >= len(seeds(8))
+
+
+def test_a_view_follows_the_filter_of_a_search_pipeline(node3, builder, index, view):
+    def events():
+        with shardflight.connect(builder.uri) as client:
+            return client.sql(f'SELECT sum(events) AS n FROM "{view}"').to_table()["n"][0].as_py()
+
+    def searched():
+        hits = index.call("GET", "/_search", size=1000)["hits"]["hits"]
+        return sum((hit["_source"].get("size") or 0) >= 10 for hit in hits)
+
+    index.refresh()
+    before = events()
+    keep = {"filter_query": {"query": {"range": {"n": {"lt": 300}}}}}
+    node3.call("PUT", f"/_search/pipeline/{index.name}", {"request_processors": [keep]})
+    try:
+        index.call("PUT", "/_settings", {"index.search.default_pipeline": index.name})
+        assert 0 < events() == searched() < before
+    finally:
+        index.call("PUT", "/_settings", {"index.search.default_pipeline": None})
+        node3.call("DELETE", f"/_search/pipeline/{index.name}")

@@ -133,14 +133,21 @@ def test_a_right_to_an_alias_or_a_data_stream_alone(world):
 def test_a_default_search_pipeline_that_filters_is_not_gone_around(world):
     world.add_index("piped", {"n": {"type": "long"}}, ({"n": n} for n in range(5)))
     with world.client("full") as client:
-        for least, path in ((0, "local"), (3, "rest")):
+        for least in (0, 3):
             keep = {"filter_query": {"query": {"range": {"n": {"gte": least}}}}}
-            world.node.call("PUT", "/_search/pipeline/piped", {"request_processors": [keep]})
+            trim = {"truncate_hits": {"target_size": 4}}
+            pipeline = {"request_processors": [keep], "response_processors": [trim]}
+            world.node.call("PUT", "/_search/pipeline/piped", pipeline)
             world.node.call("PUT", "/piped/_settings", {"index.search.default_pipeline": "piped"})
-            shown = sorted(hit["_source"]["n"] for hit in world.search("full", "piped"))
-            assert sorted(client.scan("piped").to_table()["n"].to_pylist()) == shown == [*range(least, 5)]
+            shown = [*range(least, 5)]
+            assert sorted(hit["_source"]["n"] for hit in world.search("full", "piped")) == shown[:4]
+            for request in ({}, {"read": "rest"}, {"read": "rest", "columns": ["n", "_score"]}):
+                assert sorted(client.scan("piped", **request).to_table()["n"].to_pylist()) == shown
             assert client.sql("SELECT count(*) AS n FROM piped").to_table()["n"].to_pylist() == [len(shown)]
-            assert client.scan("piped").explain()["partitions"][0]["path"] == path
+            assert client.scan("piped").explain()["partitions"][0]["path"] == "local"
+    world.add_user("piper", [reads("piped") | {"dls": json.dumps({"range": {"n": {"lt": 4}}})}])
+    with world.client("piper") as client:
+        assert client.scan("piped").to_table()["n"].to_pylist() == [3]
     world.node.call("DELETE", "/piped")
 
 

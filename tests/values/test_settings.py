@@ -51,26 +51,6 @@ def test_a_keyword_under_a_point_is_indexed_as_a_geohash(server, make_index):
     assert column(server, index, "at.k", values="indexed") == ["drm90rg6k1fy"]
 
 
-def test_a_default_search_pipeline_changes_no_row(node, server, make_index):
-    documents = {n: {"n": n, "t": f"text {n}"} for n in range(4)}
-    index = make_index({"n": "long", "t": "text"}, documents)
-    pipeline = {
-        "request_processors": [{"filter_query": {"query": {"range": {"n": {"gte": 2}}}}}],
-        "response_processors": [{"rename_field": {"field": "t", "target_field": "u"}}],
-    }
-    node.call("PUT", f"/_search/pipeline/{index.name}", pipeline)
-    try:
-        index.call("PUT", "/_settings", {"index.search.default_pipeline": index.name})
-        index.refresh()
-        assert index.call("GET", "/_search")["hits"]["total"]["value"] == 2
-        # A score makes REST scroll.
-        for columns in (["*"], ["*", "_score"]):
-            table = read_both(server, index, columns, query={"match_all": {}})
-            assert table.select(["n", "t"]).to_pylist() == list(documents.values())
-    finally:
-        node.call("DELETE", f"/_search/pipeline/{index.name}")
-
-
 def test_a_cluster_with_weighted_zones_and_no_pipelines(proxy3, start_server, make_index3):
     def refusing(parameter, text, refusal):
         return lambda request: (
