@@ -34,6 +34,7 @@ class Part(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     alias: str = ""  # to be searched in place of the index
     files: bytes = b""  # the packed pieces or, in a large plan, their digest
     by_digest: bool = False
+    history: int = 0  # a snapshot with another is no later state of this shard
 
 
 class Branch(msgspec.Struct, frozen=True, omit_defaults=True):

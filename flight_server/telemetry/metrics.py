@@ -19,6 +19,7 @@ class Fallback(StrEnum):
     TOO_MANY_PINS = "too_many_pins"
     NOT_FRESH = "not_fresh"
     UNREADABLE = "unreadable"
+    DAMAGED = "damaged"
     QUERY = "query"
     SECURITY = "security"
 

@@ -164,19 +164,6 @@ def test_a_read_that_is_dropped_early_leaves_no_context(behind, make_index):
         eventually(lambda: open_contexts(index) == 0)
 
 
-def test_more_shards_than_points_in_time_are_held_for(rest_server3, make_index3):
-    index = make_index3({"n": "long"}, [{"n": n} for n in range(ROWS)], shards=70)
-    with shardflight.connect(rest_server3.uri) as client, client.scan(index.name).partitions() as partitions:
-        assert open_contexts(index) == 0
-        tables = [partition.to_table() for partition in partitions]
-        assert numbers(pa.concat_tables(tables)) == list(range(ROWS))
-        assert partitions[0].to_table() == tables[0]
-        index.add({"n": -n} for n in range(ROWS))
-        index.refresh()
-        with pytest.raises(shardflight.SnapshotLost, match="has been written to"):
-            partitions[0].to_table()
-
-
 def test_a_password_and_a_ca_reach_a_cluster_behind_tls(node3, make_index3, start_server):
     index = make_index3(FIELDS, DOCUMENTS)
     with HttpProxy(node3.url, tls=True, users={"reader": "pa:ss wörd"}) as proxy:

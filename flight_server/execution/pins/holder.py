@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections import Counter, OrderedDict
 
@@ -14,10 +15,14 @@ from flight_server.schema.binding import Lists
 from flight_server.schema.columns import digest_of
 from flight_server.sources.accelerated.accelerator import Accelerator
 from flight_server.sources.lists import Probe, find_lists
+from flight_server.sources.lucene.checksums import DamagedFile, damage
 from flight_server.sources.lucene.jvm import KernelError
 from flight_server.sources.lucene.readers import Reader, Readers
 from flight_server.sources.lucene.snapshot import LuceneSnapshot
+from flight_server.telemetry.logs import fields
 from flight_server.telemetry.metrics import Fallback
+
+_log = logging.getLogger(__name__)
 
 _SAMPLED_SHARDS = 4
 _PROFILES_KEPT = 4096
@@ -69,6 +74,9 @@ class Holder:
                     self._keep(lease, snapshot, shard, reply.may_match)
                 except _Refused as refused:
                     reply = ShardReply(shard.pin, refused.reason, refused.cause)
+                except DamagedFile as error:
+                    _log.warning("A file does not match its checksum", extra=fields(path=error.path))
+                    reply = ShardReply(shard.pin, Fallback.DAMAGED, damage(error.path))
                 except KernelError as error:
                     reply = ShardReply(shard.pin, Fallback.UNREADABLE, f"its files cannot be read ({error})")
                 replies.append(reply)
@@ -96,7 +104,8 @@ class Holder:
                     Fallback.TOO_MANY_PINS, f"its server holds its --max-pins of {self._max_pins:,}"
                 )
             _verify(reader, shard)
-        except _Refused:
+            self._readers.check_not_damaged(reader)
+        except BaseException:
             self._readers.release(reader)
             raise
         return self._snapshot(reader, shard.index, shard.shard, group.definition)

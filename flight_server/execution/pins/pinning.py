@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from flight_server.cluster.freshness import Freshener
+from flight_server.cluster.identity import history_of
 from flight_server.cluster.topology import Copy, Index, Target
 from flight_server.execution.peering.messages import GroupOrder, PinOrder, PinReply, ShardOrder, ShardReply
 from flight_server.execution.peering.peers import Neighbour, Peers
@@ -60,6 +61,12 @@ class Slot:
     cause: str = "it has no copy that a server can read"
     frozen: bool = True
     held_by: Copy | None = None  # None over REST
+    # For each node whose copy has a damaged file, which one it is.
+    damaged: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def sound_copies(self) -> list[Copy]:
+        return [copy for copy in self.choice.copies if copy.node not in self.damaged]
 
     def refuse(self, reason: Fallback, cause: str) -> None:
         self.refusal, self.cause = reason, cause
@@ -118,6 +125,8 @@ class Pinning:
                 slot.refuse(left[0].refusal, left[0].cause)
             left = slots
         if left:
+            for slot in left:
+                self._check_rest_avoids_damage(slot)
             self._lists |= self._rest.pin(self._wanted, left, self._lease, self._numbers)
             for reason, shards in Counter(slot.refusal for slot in left).items():
                 metrics.FALLBACKS.labels(reason).inc(shards)
@@ -247,6 +256,8 @@ class Pinning:
                 slot.reply, slot.held_by = each, slot.untried[0]
             else:
                 slot.refuse(each.refusal, each.cause)
+            if each.refusal is Fallback.DAMAGED:
+                slot.damaged[slot.untried[0].node] = each.cause
         return reply.lists
 
     def _pack_groups(self, numbers: set[int]) -> None:
@@ -255,6 +266,18 @@ class Pinning:
             self._orders[number] = GroupOrder(
                 wanted.groups[number].definition, wanted.probe(number), wanted.trial(number)
             ).packed()
+
+    def _check_rest_avoids_damage(self, slot: Slot) -> None:
+        """A node verifies no checksum when it searches, so REST must be led to another copy."""
+        needs_primary = slot.index.replicas_lag
+        usable = [copy for copy in slot.sound_copies if copy.primary or not needs_primary]
+        if slot.damaged and (self._wanted.scored or not usable):
+            shard, (node, cause) = slot.choice.shard, next(iter(slot.damaged.items()))
+            raise Unavailable(
+                f"Shard {shard.number} of {shard.index!r} cannot be read on {self._target.nodes[node].name}: "
+                f"{cause}. No other copy can serve this read; have the cluster rebuild the copy from "
+                "another, or restore the index from a snapshot."
+            )
 
     def _not_local(self, slot: Slot) -> ShardflightError:
         if slot.refusal is Fallback.QUERY:
@@ -271,7 +294,7 @@ class Pinning:
         holder, own = self._peers.own_uri, self._peers.own_location
         locations = [*self._locations(slot), own] if slot.held_by else [own, *self._locations(slot)]
         hosts: tuple[str, ...] = ()
-        copy = slot.held_by or next(iter(slot.choice.copies), None)
+        copy = slot.held_by or next(iter(slot.sound_copies), None)
         node = None if copy is None else self._target.nodes[copy.node]
         if slot.held_by is not None and node is not None:
             holder, hosts = self._neighbours[node.id].uri or "", (node.host,)
@@ -287,6 +310,7 @@ class Pinning:
                 (first, following - 1) if is_part else None,
                 shard.max_seq_no if is_part and self._fresh and shard.quiet else None,
                 "" if index.reached_by == index.name else index.reached_by,
+                history=history_of(index, shard),
             )
             yield Partition(
                 part,

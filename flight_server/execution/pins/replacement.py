@@ -10,6 +10,7 @@ from typing import cast
 
 from msgspec.structs import replace
 
+from flight_server.cluster.identity import history_of
 from flight_server.cluster.topology import Shard, Target
 from flight_server.execution.coordinator import Coordinator
 from flight_server.execution.streaming.watch import Watch
@@ -68,13 +69,11 @@ def replacement(
                 _OneShard(request, target, groups, job), lease, itertools.count()
             ).partitions
             coordinator.hold_nodes(lease, partitions, [target])
+            # Asked again after pinning, so that no restore or write lies between answer and snapshot.
+            shard = _shard(_one_shard(coordinator, part))
             if part.seq_range is not None and not all(each.frozen for each in partitions):
                 raise lost(", and the cluster gives no new one for a part of a shard")
-            # Asked after pinning, so that no write can lie between the answer and the snapshot.
-            if (
-                part.seq_range is not None
-                and _shard(_one_shard(coordinator, part)).max_seq_no != part.quiet_at
-            ):
+            if part.seq_range is not None and shard.max_seq_no != part.quiet_at:
                 raise lost(", and its shard has been written to since")
             yield (lease.terms, replace(partitions[0].part, seq_range=part.seq_range)) if partitions else None
     finally:
@@ -90,6 +89,8 @@ def _one_shard(coordinator: Coordinator, part: Part) -> Target:
     for index in target.indexes:
         shards = tuple(shard for shard in index.shards if shard.number == part.shard)
         if (index.name, index.uuid) == (part.index, part.uuid) and shards:
+            if history_of(index, shards[0]) != part.history:
+                raise lost(f", and {part.index!r} has been restored to an earlier state")
             return replace(target, indexes=(replace(index, shards=shards),))
     raise replaced
 

@@ -13,6 +13,7 @@ from flight_server.cluster.identity import check_not_replaced
 from flight_server.cluster.topology import Index
 from flight_server.execution.peering.messages import ShardReply
 from flight_server.execution.peering.peers import Peers
+from flight_server.execution.pins.contexts import Activity, activity, to_freeze
 from flight_server.execution.pins.leases import Lease, LeaseTable, Pin
 from flight_server.execution.pins.pinning import Slot, Wanted
 from flight_server.schema.binding import Lists
@@ -21,12 +22,7 @@ from flight_server.sources.rest.profile import RestProfile
 from flight_server.sources.rest.snapshot import RestAccess, RestPlace, RestSnapshot
 from shardflight.errors import InvalidRequest
 
-# A node allows 300 points in time. Past these budgets, a shard's is opened when it is read.
-_FROZEN_PER_PLAN = 64
-_FROZEN_PER_SERVER = 192
 _LEAST_KEEP_SECONDS = 10.0
-# One that is opened when it is read is renewed only by its pages, so it must outlast a stall.
-_UNRENEWED_KEEP_SECONDS = 660.0
 # Up to this many documents, lists are sought in all of them, whatever the read selects.
 _PROFILED_WHOLE = 1_000_000
 _SHORT_READ_ROWS = 100_000
@@ -69,11 +65,10 @@ class RestPinning:
             slot.reply = ShardReply(slot.pin, may_match=is_kept)
             kept += [slot] * is_kept
             whole_indexes |= {slot.index.name} if wanted.scored else set()
-        held = sum(pin.path == "rest" and pin.resumable for pin in self._leases.pins())
-        freezes = len(kept) <= min(_FROZEN_PER_PLAN, _FROZEN_PER_SERVER - held)
-        self._each(lambda slot: self._pin(wanted, slot, lease, freezes), kept)
-        frozen = {slot.index.name: slot.index.uuid for slot in kept if slot.frozen}
-        check_not_replaced(self._access.account, frozen)
+        held = (pin.node for pin in self._leases.pins() if pin.path == "rest" and pin.resumable)
+        frozen = to_freeze([(slot.choice.shard, _node_name(wanted, slot)) for slot in kept], held)
+        self._each(lambda n: self._pin(wanted, kept[n], lease, n in frozen), [*range(len(kept))])
+        check_not_replaced(self._access.account, (slot.index for slot in kept))
         # After the snapshots, so that no list in them is newer than this look.
         return reduce(or_, self._each(lambda n: self._lists(wanted, n, by_group[n]), list(by_group)))
 
@@ -98,21 +93,20 @@ class RestPinning:
         return found
 
     def _pin(self, wanted: Wanted, slot: Slot, lease: Lease, freezes: bool) -> None:
-        index, copies = slot.index, slot.choice.copies
-        preference = "_primary" if index.replicas_lag else f"_prefer_nodes:{copies[0].node}" if copies else ""
+        index, shard = slot.index, slot.choice.shard
         if wanted.scored:
-            place = RestPlace(
-                index.name, index.uuid, wanted.target.expression, None, "_primary" * index.replicas_lag
-            )
+            place = RestPlace(index, wanted.target.expression, None, "_primary" * index.replicas_lag)
         else:
-            place = RestPlace(index.name, index.uuid, index.reached_by, slot.choice.shard.number, preference)
-        keep = max(_LEAST_KEEP_SECONDS, 3 * lease.terms.ttl) if freezes else _UNRENEWED_KEEP_SECONDS
-        snapshot = RestSnapshot(self._access, place, keep)
+            place = RestPlace(index, index.reached_by, shard.number, _preference(slot))
+        snapshot = RestSnapshot(self._access, place)
         if freezes:
-            snapshot.freeze()
+            snapshot.freeze(max(_LEAST_KEEP_SECONDS, 3 * lease.terms.ttl))
         slot.frozen = snapshot.is_frozen
-        node = wanted.target.nodes[copies[0].node].name if copies else ""
-        self._leases.add(lease, slot.pin, Pin(snapshot, "rest", node, resumable=slot.frozen))
+        if not slot.frozen and not wanted.scored:
+            snapshot.mark(activity(shard) > Activity.IDLE)
+        self._leases.add(
+            lease, slot.pin, Pin(snapshot, "rest", _node_name(wanted, slot), resumable=slot.frozen)
+        )
         trial = wanted.trial(slot.group)
         assert slot.reply is not None
         if slot.frozen and trial.query is None:
@@ -139,6 +133,20 @@ class RestPinning:
                 RestProfile(self._searcher, target, _filtered(*scope)), probe, lists, sample=not number
             )
         return lists
+
+
+def _node_name(wanted: Wanted, slot: Slot) -> str:
+    copies = slot.sound_copies
+    return wanted.target.nodes[copies[0].node].name if copies else ""
+
+
+def _preference(slot: Slot) -> str:
+    nodes = [copy.node for copy in slot.sound_copies]
+    if slot.index.replicas_lag:
+        return "_primary"
+    if slot.damaged:
+        return f"_only_nodes:{','.join(nodes)}"
+    return f"_prefer_nodes:{nodes[0]}" if nodes else ""
 
 
 def _targets(indexes: dict[str, Index]) -> Iterator[str]:

@@ -21,6 +21,7 @@ from flight_server.sources.accelerated.demand import Demand
 from flight_server.sources.accelerated.files import DerivedFile
 from flight_server.sources.accelerated.segments import Segment
 from flight_server.sources.accelerated.store import Entry, NoRoom, owner_of
+from flight_server.sources.lucene.checksums import DamagedFile
 from flight_server.sources.lucene.jvm import KernelError
 from flight_server.sources.lucene.snapshot import LuceneSnapshot
 from flight_server.sources.snapshot import Batches, Selection
@@ -183,7 +184,7 @@ class Round:
             self._check_disk(copy)
             site = Site(snapshot, copy.folder, self._store, self._shop.bench)
             return self._recipe.build(self._scan, copy.group, segment, columns, site)
-        except (NoRoom, KernelError, OSError) as error:
+        except (NoRoom, KernelError, DamagedFile, OSError) as error:
             self._note(f"It cannot be built on {copy.node}: {error}".rstrip(".") + ".")
             self._fewest_refused_rows, self.may_do_better = len(segment.rows), True
         except (DataError, InvalidRequest) as error:

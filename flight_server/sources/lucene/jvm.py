@@ -18,6 +18,7 @@ import msgspec
 import pyarrow as pa
 
 from flight_server.cluster.topology import Definition
+from flight_server.sources.lucene.checksums import DamagedFile
 from flight_server.sources.lucene.installation import Installation, plugin_class
 from flight_server.sources.workers import Workers
 from flight_server.telemetry import metrics
@@ -41,13 +42,14 @@ def java_errors() -> Iterator[None]:
         cause = error
         while cause.getCause() is not None:
             cause = cause.getCause()
-        message = f"{cause.getClass().getSimpleName()}: {cause.getMessage()}"[:500]
-        if message.startswith("OutOfMemoryError"):
-            message += "; give the server a larger --heap"
+        kind, message = str(cause.getClass().getSimpleName()), str(cause.getMessage())
     else:
         return
     # Raised out here so that no Java object travels with it to a thread that the JVM does not know.
-    raise KernelError(message)
+    if kind == "DamagedFileException":
+        raise DamagedFile(message)
+    remedy = "; give the server a larger --heap" if kind == "OutOfMemoryError" else ""
+    raise KernelError(f"{kind}: {message}"[:500] + remedy)
 
 
 def writable_view(buffer: pa.Buffer) -> Any:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from flight_server.sources.accelerated.segments import Rows, Segment
+from flight_server.sources.lucene.checksums import DamagedFile, small_first
 from flight_server.sources.lucene.jvm import Kernel, KernelError
 from flight_server.telemetry import metrics
 
@@ -35,6 +36,8 @@ class Reader:
     checkpoint: int
     history: str
     file_sizes: dict[str, int]
+    # The numbers of its segments, in the order for a read that needs few rows.
+    small_first: list[int]
     users: int = 1
     idle_since: float = 0.0
     segments: list[Segment] | None = None
@@ -75,6 +78,11 @@ class Readers:
         with self._lock:
             reader.users -= 1
             reader.idle_since = time.monotonic()
+
+    def check_not_damaged(self, reader: Reader) -> None:
+        """Raises DamagedFile if an earlier read has found one among the commit's. It verifies nothing."""
+        if path := self.kernel.call(lambda: str(reader.java.damagedFile())):
+            raise DamagedFile(path)
 
     def segments(self, reader: Reader) -> list[Segment]:
         def segment(number: int) -> Segment:
@@ -128,7 +136,9 @@ class Readers:
                 sizes[f"{folder}/{name}"] = os.path.getsize(f"{folder}/{name}")
         checkpoint = int(str(java.userData("local_checkpoint")) or -1)
         history = str(java.userData("history_uuid"))
-        return Reader(folder, java, str(java.commitId()), int(java.generation()), checkpoint, history, sizes)
+        order = small_first([str(java.segmentName(n)).split()[0] for n in range(java.segmentCount())], sizes)
+        commit_id, generation = str(java.commitId()), int(java.generation())
+        return Reader(folder, java, commit_id, generation, checkpoint, history, sizes, order)
 
 
 def _close(reader: Reader) -> None:

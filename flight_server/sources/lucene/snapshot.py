@@ -175,7 +175,9 @@ class LuceneSnapshot:
             ) from None
 
     def _numbers(self, selection: Selection) -> Sequence[int]:
-        return range(self.reader.java.segmentCount()) if selection.segments is None else selection.segments
+        if selection.segments is not None:
+            return selection.segments
+        return range(len(self.reader.small_first)) if selection.enough is None else self.reader.small_first
 
     def _aids(self, columns: Sequence[Column], selection: Selection) -> dict[int, Aids]:
         if not selection.accelerate or not self.files.may_serve(columns):

@@ -13,13 +13,16 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from flight_server.cluster.connection import BadRequest, Busy, Connection, Forbidden, Json, Missing
+from flight_server.cluster.connection import BadRequest, Busy, Connection, Forbidden, Json, Missing, Refusal
 from flight_server.cluster.identity import check_not_replaced, replaced
 from flight_server.cluster.search import Hit, Page, PointInTime, Searcher
+from flight_server.cluster.topology import Index
 from flight_server.schema.columns import Column
 from flight_server.schema.kinds import DATES, FLOATS, Kind
+from flight_server.sources.rest import watermark
 from flight_server.sources.rest.hits import choose_fetches, hits_as_batch, request_bodies
 from flight_server.sources.rest.paging import Pages, PageSizer, point_in_time_pages, scroll_pages
+from flight_server.sources.rest.watermark import Watermark
 from flight_server.sources.snapshot import Batches, Selection, Top, beside_scores
 from flight_server.sources.workers import Workers
 from shardflight.errors import NotFound, ShardflightError, SnapshotLost
@@ -28,10 +31,10 @@ _log = logging.getLogger(__name__)
 
 _TERMS_PER_QUERY = 10_000
 _RESULT_WINDOW = 10_000
+# A point in time that a scan opens for itself is renewed only by its pages, so it must outlast a stall.
+_UNRENEWED_KEEP_SECONDS = 660.0
 # Under weighted routing the cluster chooses the copy itself.
 _ZONES_ARE_WEIGHTED = "preference_based_search_not_allowed_exception"
-# Together these change with any write to a shard.
-_FINGERPRINT = {"global": {}, "aggs": {"seq_nos": {"stats": {"field": "_seq_no"}}}}
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,7 @@ class RestAccess:
 
 
 class RestPlace(msgspec.Struct, frozen=True):
-    index: str
-    uuid: str | None
+    index: Index
     reached_by: str
     # None is the whole index in one scroll, which scoring by the statistics of every shard needs.
     shard: int | None
@@ -53,16 +55,15 @@ class RestPlace(msgspec.Struct, frozen=True):
 
 
 class RestSnapshot:
-    """Frozen by `freeze`, or else by its first scan; a later scan then fails if the shard has changed."""
+    """Its rows are fixed by `freeze`, by `mark` or else by its first scan. A scan gives those, or fails."""
 
-    def __init__(self, access: RestAccess, place: RestPlace, keep_seconds: float) -> None:
-        self._keep_seconds = keep_seconds
+    def __init__(self, access: RestAccess, place: RestPlace) -> None:
         self._access = access
         self._place = place
         self._point: PointInTime | None = None
         self._scrolls = place.shard is None
         self._lock = threading.Lock()
-        self._fingerprint: object = None
+        self._watermark: Watermark | None = None
         self._shard = "" if place.shard is None else f"_shards:{place.shard}"
         self._preference = "|".join(filter(None, (self._shard, place.preference)))
 
@@ -70,13 +71,30 @@ class RestSnapshot:
     def is_frozen(self) -> bool:
         return self._point is not None
 
-    def freeze(self) -> None:
+    @property
+    def _params(self) -> dict[str, str]:
+        return {"preference": self._preference} if self._preference else {}
+
+    def freeze(self, keep_seconds: float) -> None:
         """Holds a point in time from now on, if the cluster gives one."""
         with contextlib.suppress(Busy):
-            self._point = self._open_point()
+            self._point = self._open_point(keep_seconds)
+
+    def mark(self, is_written: bool) -> None:
+        """Fixes one shard's rows without a search context. Scans fail once one of them has changed."""
+        body = watermark.planning_search(next(self._queries(Selection())), is_written)
+        try:
+            page = self._access.searcher.search(self._place.reached_by, body, self._params)
+        except NotFound:
+            raise replaced(self._place.index.name) from None
+        except Forbidden as refusal:
+            if not self._drops_preference(refusal):
+                raise
+            return self.mark(is_written)
+        self._watermark = watermark.planned(page)
 
     def scan(self, columns: Sequence[Column], selection: Selection) -> Batches:
-        fetches = choose_fetches(columns, self._place.index)
+        fetches = choose_fetches(columns, self._place.index.name)
         bodies = request_bodies(fetches, self._access.searcher.engine())
         sizer = PageSizer(fetches.needs_source or bool(fetches.stored), selection.enough)
         ids = "_id" in fetches.metadata
@@ -96,7 +114,7 @@ class RestSnapshot:
     def seq_no_range(self) -> tuple[int, int] | None:
         """Of a frozen snapshot; None if it has no row."""
         assert self._point is not None
-        stats = self._point.search({"size": 0, "aggs": _FINGERPRINT["aggs"]}).aggregations["seq_nos"]
+        stats = self._point.search({"size": 0, "aggs": watermark.STATS}).aggregations["seq_nos"]
         return (int(stats["min"]), int(stats["max"])) if stats["count"] else None
 
     def keep_alive(self) -> None:
@@ -120,8 +138,8 @@ class RestSnapshot:
                     yield from self._scroll(selection, query, bodies, sizer)
 
     def _scroll(self, selection: Selection, query: Json, bodies: Sequence[Json], sizer: PageSizer) -> Pages:
-        search: Json = {"query": query, "sort": ["_doc"], "aggs": {"all": _FINGERPRINT}}
-        params = {"preference": self._preference} if self._preference else {}
+        search: Json = {"query": query, "sort": ["_doc"], "aggs": self._checking()}
+        params = self._params
         if selection.scored:
             search["track_scores"] = True
             params["search_type"] = "dfs_query_then_fetch"
@@ -136,7 +154,7 @@ class RestSnapshot:
                 self._check_unchanged,
             )
         except NotFound:
-            raise replaced(self._place.index) from None
+            raise replaced(self._place.index.name) from None
 
     @contextmanager
     def _searching(self) -> Iterator[PointInTime | None]:
@@ -144,47 +162,58 @@ class RestSnapshot:
         if self._point is not None:
             yield self._point
             return
-        point = self._open_point()
+        point = self._open_point(_UNRENEWED_KEEP_SECONDS)
         if point is None:
             yield None
             return
         with closing(point):
-            self._check_unchanged(point.search({"size": 0, "aggs": {"all": _FINGERPRINT}}))
+            self._check_unchanged(point.search({"size": 0, "aggs": self._checking()}))
             yield point
 
-    def _open_point(self) -> PointInTime | None:
+    def _open_point(self, keep_seconds: float) -> PointInTime | None:
         if self._scrolls:
             return None
         access, preference = self._access, self._preference
         try:
-            return PointInTime(access.searcher, self._place.reached_by, preference, self._keep_seconds)
+            return PointInTime(access.searcher, self._place.reached_by, preference, keep_seconds)
         except (Forbidden, BadRequest, Missing) as refusal:
             if refusal.error_type == "index_not_found_exception":
-                raise replaced(self._place.index) from None
-            if refusal.error_type == _ZONES_ARE_WEIGHTED and "_prefer_nodes" in preference:
-                self._preference = self._shard
-                return self._open_point()
+                raise replaced(self._place.index.name) from None
+            if self._drops_preference(refusal):
+                return self._open_point(keep_seconds)
             self._scrolls = True
             return None
+
+    def _drops_preference(self, refusal: Refusal) -> bool:
+        if refusal.error_type != _ZONES_ARE_WEIGHTED or "_prefer_nodes" not in self._preference:
+            return False
+        self._preference = self._shard
+        return True
+
+    def _checking(self) -> Json:
+        return watermark.checking_aggregations(next(self._queries(Selection())))
 
     def _check_unchanged(self, page: Page) -> None:
         place = self._place
         if not page.shards.total:
-            raise replaced(self._place.index)
-        check_not_replaced(self._access.account, {place.index: place.uuid})
-        fingerprint = page.aggregations["all"]["seq_nos"]
+            raise replaced(self._place.index.name)
+        check_not_replaced(self._access.account, [place.index])
+        now = watermark.found(page)
         with self._lock:
-            if self._fingerprint not in (None, fingerprint):
+            if self._watermark is not None and not now.has_rows_of(self._watermark):
                 raise SnapshotLost(
-                    f"{place.index!r} has been written to since this partition was first read, and no "
-                    "snapshot of it could be kept; plan the read again."
+                    f"{place.index.name!r} has been written to in a way that changed rows of this read, and "
+                    "no snapshot of it could be kept; plan the read again."
                 )
-            self._fingerprint = fingerprint
+            self._watermark = now
 
     def _queries(self, selection: Selection, *more: Json) -> Iterator[Json]:
         filters = list(more)
-        if self._place.reached_by != self._place.index:
-            own = {"term": {"_index": self._place.index}}
+        # Each shard has sequence numbers of its own, so no one bound serves a whole index.
+        if self._watermark is not None and self._place.shard is not None:
+            filters.append(self._watermark.query)
+        if self._place.reached_by != self._place.index.name:
+            own = {"term": {"_index": self._place.index.name}}
             filters.append(beside_scores(own) if selection.scored else own)
         if selection.seq_range is not None:
             filters.append(

@@ -28,6 +28,7 @@ public final class Selection {
     public Selection(Snapshot snapshot, boolean scored) {
         this.snapshot = snapshot;
         this.scored = scored;
+        snapshot.directory.noticeChanges();
         searcher = new StatisticsSearcher(snapshot.reader);
     }
 

@@ -26,9 +26,6 @@ import org.apache.lucene.index.SortedNumericDocValues;
 import org.apache.lucene.index.SortedSetDocValues;
 import org.apache.lucene.index.StandardDirectoryReader;
 import org.apache.lucene.search.DocIdSetIterator;
-import org.apache.lucene.store.Directory;
-import org.apache.lucene.store.MMapDirectory;
-import org.apache.lucene.store.NoLockFactory;
 import org.apache.lucene.util.Bits;
 import org.apache.lucene.util.FixedBitSet;
 import org.apache.lucene.util.IOUtils;
@@ -43,13 +40,13 @@ public final class Snapshot {
     private static final int END = DocIdSetIterator.NO_MORE_DOCS;
 
     final DirectoryReader reader;
-    private final Directory directory;
+    final VerifyingDirectory directory;
     private final SegmentInfos commit;
     private final FixedBitSet[] rows;
     private final boolean[] smallDocuments;
     private final Map<String, Boolean> dense = new ConcurrentHashMap<>();
 
-    private Snapshot(Directory directory, DirectoryReader opened) throws IOException {
+    private Snapshot(VerifyingDirectory directory, DirectoryReader opened) throws IOException {
         this.directory = directory;
         commit = ((StandardDirectoryReader) opened).getSegmentInfos();
         // Without the wrapper, old versions and tombstones look live.
@@ -75,10 +72,10 @@ public final class Snapshot {
         if (!Files.isDirectory(path)) {
             throw new NoSuchFileException(folder); // MMapDirectory would create it
         }
-        Directory directory = new MMapDirectory(path, NoLockFactory.INSTANCE);
+        VerifyingDirectory directory = new VerifyingDirectory(path);
         DirectoryReader opened = null;
         try {
-            opened = DirectoryReader.open(directory);
+            opened = VerifyingDirectory.opening(() -> DirectoryReader.open(directory));
             return new Snapshot(directory, opened);
         } catch (IOException | RuntimeException | Error failure) {
             IOUtils.closeWhileHandlingException(opened, directory);
@@ -92,6 +89,10 @@ public final class Snapshot {
 
     public boolean isLatest() throws IOException {
         return Arrays.equals(SegmentInfos.readLatestCommit(directory).getId(), commit.getId());
+    }
+
+    public String damagedFile() {
+        return directory.damagedFile();
     }
 
     public String commitId() {
