@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
@@ -30,6 +31,10 @@ PASSING_STATUSES = frozenset({429, 502, 503, 504})
 # Lucene takes terms of up to 32,766 bytes. Longer strings are still kept, in `_source`.
 KEYWORD_MAPPING = {"type": "keyword", "ignore_above": 8191}
 MARK_VERSION = 1
+# In an index's name, a part that each row gives.
+PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+# In a field's metadata, the field type of a column that an engine has no type for.
+FIELD_TYPE_KEY = "shardflight:field_type"
 
 
 def index_mark(arrays: Sequence[str] = (), order: Sequence[str] = ()) -> dict[str, Any]:
@@ -45,9 +50,32 @@ class IndexDefinition(msgspec.Struct, frozen=True, forbid_unknown_fields=True, o
 
 
 class IndexBody(msgspec.Struct, forbid_unknown_fields=True):
-    """The body of `describe_index`."""
+    """The body of `describe_index` and `mark_documents`."""
 
     index: str
+
+
+class ShardMark(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The documents of one shard that were last written at or before `seq_no`."""
+
+    index: str
+    uuid: str
+    shard: Annotated[int, msgspec.Meta(ge=0)]
+    seq_no: int
+
+
+class MarkedDocuments(msgspec.Struct, forbid_unknown_fields=True):
+    """The result of `mark_documents`, and the body and result of `delete_marked`."""
+
+    index: str
+    marks: list[ShardMark]
+
+
+class JobEnd(msgspec.Struct, forbid_unknown_fields=True):
+    """The body of `end_job`. The index `discard` is deleted, if it was this job that created it."""
+
+    job: str
+    discard: str | None = None
 
 
 class WriteRequest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -88,6 +116,17 @@ class WriteRequest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
             raise InvalidRequest("'if_unchanged' applies to index, update and delete, without 'version'.")
         if self.job is not None and self.id_prefix is None:
             raise InvalidRequest("Each stream of a 'job' needs an 'id_prefix' of its own.")
+
+    @property
+    def has_pattern(self) -> bool:
+        """Braces are placeholders, except in date math."""
+        name = self.index or ""
+        return not name.startswith("<") and PLACEHOLDER.search(name) is not None
+
+    @property
+    def names_targets(self) -> bool:
+        """Whether each row names its own index."""
+        return self.index_column is not None or self.has_pattern
 
     @property
     def refuses_duplicates(self) -> bool:

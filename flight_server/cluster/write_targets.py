@@ -42,6 +42,12 @@ class WriteTarget:
     primary_terms: Json | None = None
 
     @property
+    def created_by(self) -> object:
+        """The job whose write created the index, if one did."""
+        mark = self.mappings.get("_meta", {}).get("shardflight")
+        return mark.get("job") if isinstance(mark, dict) else None
+
+    @property
     def syncs_late(self) -> bool:
         """Whether the index acknowledges writes before they are on disk."""
         return str(self.settings.get("index.translog.durability")).lower() == "async"

@@ -23,7 +23,7 @@ from flight_server.execution.doctor import diagnose
 from flight_server.execution.peering.messages import Held, PeerCall
 from flight_server.execution.runtime import Runtime
 from flight_server.execution.tickets import Terms, Ticket, terms_of, token_of
-from flight_server.service import definition_rights, put
+from flight_server.service import definition_rights, put, write_actions
 from flight_server.service.flight_sql.verbs import create_prepared_statement
 from flight_server.service.reads import expiration
 from flight_server.telemetry.logs import REQUEST_ID
@@ -142,6 +142,11 @@ ACTIONS = {
     ),
     "ClosePreparedStatement": Action("Accepted: a prepared statement holds nothing.", lambda *_: None),
     "doctor": Action("Tell for each node whether it is read from disk.", _doctor),
+    "mark_documents": Action(
+        "Note what an index holds, to overwrite it.", write_actions.mark_documents, True
+    ),
+    "delete_marked": Action("Delete a page of the noted documents.", write_actions.delete_marked, True),
+    "end_job": Action("End the streams of a write's job.", write_actions.end_job, True),
     "describe_index": Action(
         "Give an index's mapping and settings, to copy it.",
         lambda runtime, body: put.describe_index(runtime.connection, body),

@@ -1,6 +1,7 @@
 """Which document a row becomes: repeated ids, write-backs, and names that are worked out."""
 
 import datetime as dt
+import json
 import random
 
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pytest
 
 import shardflight
 from flight_server.execution.writing import seen_ids
+from shardflight.spark import modes
 from tests.support.indexes import unique_name
 from tests.write.stored import data_stream, hits, sources, values
 
@@ -128,3 +130,30 @@ def test_a_pattern_takes_its_parts_from_the_row(client3, make_index3):
     assert (failures(result), values(first), values(second)) == ([(2, 400)], [0], [1])
     with pytest.raises(shardflight.InvalidRequest, match="is no column"):
         client3.write(prefix + "-{day}", table)
+
+
+def test_an_overwrite_deletes_only_what_was_there_before(client, make_index):
+    alias = unique_name("alias")
+    aliases = {alias: {"filter": {"range": {"n": {"lt": 1000}}}}}
+    index = make_index({"n": "long"}, {"other": {"n": 1000}}, shards=2, aliases=aliases)
+    index.call("PUT", "/_settings", {"max_result_window": 7})
+    client.write(alias, pa.table({"_id": range(40), "_routing": range(40), "n": range(40)}))
+    earlier = modes.mark_documents(client._connection, alias)
+    client.write(alias, pa.table({"_id": [3, 50], "n": [103, 150]}))
+    modes.delete_marked(client._connection, earlier)
+    index.call("PUT", "/_settings", {"max_result_window": None})
+    assert values(index) == [103, 150, 1000]
+
+
+def test_a_job_that_ends_takes_no_more_rows_and_discards_only_its_own_index(client3, missing3):
+    def end(job):
+        body = json.dumps({"job": job, "discard": missing3.name}).encode()
+        return json.loads(client3._connection.action("end_job", body))["discarded"]
+
+    first, second = unique_name(), unique_name()
+    for job in (first, second):
+        client3.write(missing3.name, pa.table({"n": [1]}), job=job)
+    assert (end(second), values(missing3), end(first)) == (False, [1, 1], True)
+    with pytest.raises(shardflight.ShardflightError, match="has ended"):
+        client3.write(missing3.name, pa.table({"n": [1]}), job=first)
+    assert missing3.node.http.head(f"/{missing3.name}").status_code == 404

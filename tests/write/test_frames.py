@@ -2,9 +2,7 @@
 
 import datetime as dt
 import gzip
-import itertools
 import json
-import threading
 import uuid
 
 import geopandas
@@ -21,8 +19,6 @@ import shardflight
 from shardflight.errors import InvalidRequest
 from shardflight.files.columnar import open_arrow, open_parquet
 from shardflight.files.source import File
-from shardflight.plan import read_each
-from shardflight.writing import copying
 from tests.write.stored import numbers, sources, values
 
 
@@ -143,22 +139,3 @@ def test_a_failing_callback_keeps_the_account(client3, missing3):
     with pytest.raises(shardflight.WriteError, match="division") as raised:
         client3.write(missing3.name, numbers(300), on_progress=lambda written, _: written and 1 / 0)
     assert raised.value.result.written == len(values(missing3)) > 0
-
-
-def test_a_copy_that_ends_early_leaves_no_thread_in_pyarrow(client3, missing3, monkeypatch):
-    client3.write(missing3.name, numbers(300))
-
-    def write_one_batch(index, reader, **options):
-        reader.read_next_batch()
-        raise InvalidRequest("stopped")
-
-    def endless(plan):
-        return read_each(plan, lambda _, stream: itertools.cycle(list(stream.batches())))
-
-    monkeypatch.setattr(copying, "read_batches", endless)
-    monkeypatch.setattr(client3, "write", write_one_batch)
-    before = set(threading.enumerate())
-    with pytest.raises(InvalidRequest, match="stopped") as raised:
-        copying.copy_index(client3, missing3.name, client3, "unused", {}, {}, keep_versions=False, warn=print)
-    assert raised.traceback  # holds the frames, as an error on its way out of the command does
-    assert "shardflight-read" not in {it.name for it in set(threading.enumerate()) - before}

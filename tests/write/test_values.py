@@ -248,3 +248,16 @@ def test_a_dry_run_checks_and_changes_nothing(client3, make_index3, missing3):
         assert [(it.row, it.status) for it in result.errors] == failed
     assert (sources(index), field_types(index)) == ({}, {"n": "long"})
     assert missing3.node.http.head(f"/{missing3.name}").status_code == 404
+
+
+def test_json_in_a_list_that_no_row_fills(client3, missing3):
+    members = pa.struct({"j": pa.json_()})
+    kinds = {
+        "l": pa.list_(members),
+        "o": pa.struct({"l": pa.list_(members)}),
+        "m": pa.map_(pa.string(), members),
+    }
+    table = pa.table({"_id": [1], **{name: pa.nulls(1, kind) for name, kind in kinds.items()}})
+    empty = pa.ListArray.from_arrays([0, 0], pa.nulls(0, members))
+    client3.write(missing3.name, table.append_column("e", empty))
+    assert sources(missing3) == {"1": {"e": []}}

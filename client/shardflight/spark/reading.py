@@ -79,7 +79,7 @@ def read(
         accepted = accepted_schema(plan.schema)
         places = [[(hosts or {}).get(host, host) for host in partition.hosts] for partition in plan]
         tasks, rdd = _tasks(spark, places)
-        frame = _map_in_arrow(tasks, _fetcher(client._connection, plan, accepted), spark_schema(accepted))
+        frame = _map_in_arrow(tasks, _fetcher(client._connection, plan, accepted), spark_schema(plan.schema))
         watch = (client, plan, spark.sparkContext, spark._jvm.java.lang.ref.WeakReference(rdd))
         threading.Thread(target=_hold, args=watch, name="shardflight-spark", daemon=True).start()
     except BaseException:

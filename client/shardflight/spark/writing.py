@@ -7,22 +7,27 @@ import hashlib
 import os
 import pickle
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import TYPE_CHECKING, Unpack, cast
 
 import msgspec
 import pyarrow as pa
 
+from shardflight.arrow_types import GEOMETRY
 from shardflight.client import DEFAULT_TIMEOUT, connect
 from shardflight.connection import Connection
-from shardflight.errors import InvalidRequest, ShardflightError, Unavailable
+from shardflight.errors import DataError, InvalidRequest, ShardflightError, Unavailable
 from shardflight.extras import require
+from shardflight.spark.modes import SaveMode, check_mode, delete_marked, exists, mark_documents
+from shardflight.write_protocol import JobEnd, empty_batch
 from shardflight.writing.account import Position, WriteError, WriteResult
 from shardflight.writing.write import StreamOptions, WriteOptions, build_write_request, write_data
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+    from pyspark.sql.types import StructType
 
 # Rows are numbered as `monotonically_increasing_id` numbers them.
 _ROW_BITS = 33
@@ -33,6 +38,8 @@ def write(
     uri: str,
     index: str | None = None,
     *,
+    mode: SaveMode = "append",
+    geometry: Sequence[str] = (),
     user: str | None = None,
     password: str | None = None,
     token: str | None = None,
@@ -43,9 +50,16 @@ def write(
     timeout: float | None = DEFAULT_TIMEOUT,
     **options: Unpack[StreamOptions],
 ) -> WriteResult:
-    """Writes every partition, and returns their totals. A task that Spark runs again reuses its ids."""
+    """Writes every partition, and returns their totals. A task that Spark runs again reuses its ids.
+
+    `geometry` names columns of WKB; those that `read` gave are known already.
+    """
     require("pyspark", extra="spark")
+    if options.get("ignore_case") is None:
+        options["ignore_case"] = str(frame.sparkSession.conf.get("spark.sql.caseSensitive")).lower() != "true"
     request = build_write_request(index, options)
+    check_mode(mode, request)
+    struct = _with_geometry(frame.schema, [geometry] if isinstance(geometry, str) else geometry)
     with connect(
         uri,
         user=user,
@@ -63,38 +77,70 @@ def write(
                 "Executors on other machines cannot reach a private server; "
                 "run `shardflight-server serve` and give its grpc address."
             )
-        one_target = request.index_column is None
-        for_tasks = cast(WriteOptions, {**options})
-        for_tasks["refresh"] = request.refresh and not one_target
-        rows = frame.mapInArrow(_task(connection, index, for_tasks), "outcome binary").collect()
-        result = _total([pickle.loads(row.outcome) for row in rows])
-        if one_target and (request.refresh or not rows):
+        name, creates = index or "", mode not in ("append", "overwrite")
+        if creates and exists(connection, name):
+            if mode == "ignore":
+                return WriteResult(0, 0)
+            raise InvalidRequest(f"{name!r} already exists; write with the mode append or overwrite.")
+        earlier = mark_documents(connection, name) if mode == "overwrite" else None
+        end = JobEnd(secrets.token_hex(16), discard=name if creates else None)
+        for_tasks = cast(WriteOptions, {**options, "job": end.job})
+        for_tasks["refresh"] = request.refresh and request.names_targets
+        try:
+            rows = frame.mapInArrow(_task(connection, index, for_tasks, struct), "outcome binary").collect()
+            result = _total([pickle.loads(row.outcome) for row in rows])
+            end.discard = None
+        finally:
+            with suppress(ShardflightError):  # the write's own outcome matters more
+                connection.action("end_job", msgspec.json.encode(end))
+        if earlier is not None:
+            if result.failed:
+                raise WriteError(DataError("Rows failed, so the earlier documents were not deleted."), result)
+            delete_marked(connection, earlier)
+        if not request.names_targets and (request.refresh or not rows):
             # No rows: this refreshes once for all tasks, and creates the index of an empty frame.
-            write_data(connection, index, _no_rows(frame), cast(WriteOptions, options))
+            write_data(connection, index, _no_rows(frame, struct), cast(WriteOptions, options))
     return result
 
 
-def _no_rows(frame: DataFrame) -> pa.Table:
-    if hasattr(type(frame), "toArrow"):  # from Spark 4
-        return frame.limit(0).toArrow()
+def _with_geometry(struct: StructType, names: Sequence[str]) -> StructType:
+    from pyspark.sql.types import BinaryType, StructField, StructType
+
+    from shardflight.spark.types import EXTENSION_KEY
+
+    for name in names:
+        if name not in struct.names or struct[name].dataType != BinaryType():
+            raise InvalidRequest(f"'geometry' names {name!r}, which is no binary column of WKB.")
+    marked = {name: StructField(name, BinaryType(), metadata={EXTENSION_KEY: GEOMETRY}) for name in names}
+    return StructType([marked.get(field.name, field) for field in struct])
+
+
+def _no_rows(frame: DataFrame, struct: StructType) -> pa.RecordBatch:
     from pyspark.sql.pandas.types import to_arrow_schema
 
-    return to_arrow_schema(frame.schema).empty_table()
+    from shardflight.spark.types import with_metadata
+
+    has_own = hasattr(type(frame), "toArrow")  # from Spark 4
+    schema = frame.limit(0).toArrow().schema if has_own else to_arrow_schema(frame.schema)
+    return empty_batch(pa.schema(with_metadata(schema, struct)))
 
 
 def _task(
-    connection: Connection, index: str | None, options: WriteOptions
+    connection: Connection, index: str | None, options: WriteOptions, struct: StructType
 ) -> Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]:
-    job = secrets.token_hex(16)
+    job = options["job"]
 
     def run(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         from pyspark import TaskContext
+
+        from shardflight.spark.types import with_metadata
 
         if (first := next(batches, None)) is None:
             return
         partition = TaskContext.get().partitionId()
         prefix = base64.urlsafe_b64encode(hashlib.sha256(f"{job}:{partition}".encode()).digest()[:9]).decode()
-        reader = pa.RecordBatchReader.from_batches(first.schema, chain([first], batches))
+        schema = pa.schema(with_metadata(first.schema, struct))
+        reader = pa.RecordBatchReader.from_batches(schema, chain([first], batches))
         result, cause = WriteResult(0, 0), None
         try:
             result = write_data(connection, index, reader, {**options, "resume": str(Position(prefix))})

@@ -54,6 +54,7 @@ class StreamOptions(TypedDict, total=False):
 class WriteOptions(StreamOptions, total=False):
     failed_rows: str | os.PathLike[str] | None
     resume: str | None
+    job: str | None
     on_progress: Callable[[int, int], object] | None
 
 

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import tempfile
 import threading
-from collections import Counter
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 
@@ -22,7 +19,6 @@ from shardflight.files.text_columns import bytes_of
 _Run = NDArray[np.uint64]
 
 MOST_IN_MEMORY = 1 << 20
-_JOB_IDLE_SECONDS = 600.0
 _STREAM_BITS = np.uint64(32)
 _STREAM_MASK = np.uint64(2**32 - 1)
 
@@ -106,37 +102,3 @@ def _holds(run: _Run, new: _Run, counts: NDArray[np.bool_]) -> NDArray[np.bool_]
         found[left] |= same & counts[run[1, at] & _STREAM_MASK]
         at = at + 1
     return found
-
-
-_lock = threading.Lock()
-_jobs: dict[Hashable, SeenIds] = {}
-_streams: Counter[Hashable] = Counter()
-_timers: dict[Hashable, threading.Timer] = {}
-
-
-@contextmanager
-def seen_ids(job: Hashable | None, spill_dir: Path) -> Iterator[SeenIds]:
-    """The streams of one job share their ids, until none has run for a while."""
-    if job is None:
-        yield SeenIds(spill_dir)
-        return
-    with _lock:
-        seen = _jobs.setdefault(job, SeenIds(spill_dir))
-        _streams[job] += 1
-        if timer := _timers.pop(job, None):
-            timer.cancel()
-    try:
-        yield seen
-    finally:
-        with _lock:
-            _streams[job] -= 1
-            if not _streams[job]:
-                _timers[job] = timer = threading.Timer(_JOB_IDLE_SECONDS, _forget, [job])
-                timer.daemon = True
-                timer.start()
-
-
-def _forget(job: Hashable) -> None:
-    with _lock:
-        if _timers.get(job) is threading.current_thread():
-            del _jobs[job], _streams[job], _timers[job]

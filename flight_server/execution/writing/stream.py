@@ -15,12 +15,11 @@ from msgspec.structs import replace
 from flight_server.cluster import write_targets
 from flight_server.cluster.bulk import BulkSender
 from flight_server.execution.runtime import Runtime
-from flight_server.execution.writing import metrics
+from flight_server.execution.writing import jobs, metrics
 from flight_server.execution.writing.delivery import Channel
 from flight_server.execution.writing.dispatch import Dispatcher, Prepared
 from flight_server.execution.writing.lanes import Lanes
 from flight_server.execution.writing.ledger import Ledger
-from flight_server.execution.writing.seen_ids import seen_ids
 from flight_server.execution.writing.targets import Targets
 from flight_server.operators.write.bulk_lines import BulkEncoder
 from flight_server.operators.write.slices import slices
@@ -70,29 +69,32 @@ class WriteStream:
 
     def run(self, batches: Iterable[pa.RecordBatch]) -> None:
         """Raises why the stream stopped, if it did, after its last report."""
+        job = (self._request.job, self._connection.authorization) if self._request.job else None
+        with metrics.STREAMS.track_inprogress(), jobs.joined(job, self._ledger, self._spill_dir) as seen:
+            self._write(batches, Dispatcher(self._channel, self._encoder, self._targets, seen))
+
+    def _write(self, batches: Iterable[pa.RecordBatch], dispatcher: Dispatcher) -> None:
         if self._request.progress:
             self._publish(self._reported)  # tells the client that its request is accepted
         watcher = threading.Thread(target=self._watch, name="shardflight-write-progress")
         watcher.start()
-        job = self._request.job and (self._request.job, self._connection.authorization)
-        with metrics.STREAMS.track_inprogress(), seen_ids(job, self._spill_dir) as seen:
-            try:
-                self._take(batches, Dispatcher(self._channel, self._encoder, self._targets, seen))
-            except ShardflightError as error:
-                self._ledger.close(error)
-            except BaseException:
-                self._ledger.stop(Cancelled("The stream broke."))
-                raise
-            finally:
-                self._lanes.finish()
-                self._finished.set()
-                watcher.join()
-            try:
-                self._conclude()
-            finally:
-                if self._connection.authorization is not None and not self._request.dry_run:
-                    done, names = self._reported, sorted(target.name for target in self._targets.found)
-                    audit("Wrote", indexes=names, written=done.written, failed=done.failed)
+        try:
+            self._take(batches, dispatcher)
+        except ShardflightError as error:
+            self._ledger.close(error)
+        except BaseException:
+            self._ledger.stop(Cancelled("The stream broke."))
+            raise
+        finally:
+            self._lanes.finish()
+            self._finished.set()
+            watcher.join()
+        try:
+            self._conclude()
+        finally:
+            if self._connection.authorization is not None and not self._request.dry_run:
+                done, names = self._reported, sorted(target.name for target in self._targets.found)
+                audit("Wrote", indexes=names, written=done.written, failed=done.failed)
 
     def _take(self, batches: Iterable[pa.RecordBatch], dispatcher: Dispatcher) -> None:
         ledger = self._ledger
@@ -109,7 +111,7 @@ class WriteStream:
                 if ledger.cause is not None:
                     return
                 self._send(dispatcher.prepare(part, ledger.next_row, batch), len(part))
-        if not self._targets.found and not self._encoder.names_targets:
+        if not (self._targets.found or self._request.names_targets or ledger.cause):
             dispatcher.only_target(empty_batch(self._schema))
 
     def _send(self, prepared: Prepared, count: int) -> None:

@@ -23,7 +23,7 @@ from flight_server.operators.write.new_fields import merged
 from shardflight.collection import ExternalCollection
 from shardflight.definitions import MaterializedView
 from shardflight.errors import InvalidRequest, NotFound, PermissionDenied, ShardflightError, Unavailable
-from shardflight.write_protocol import IndexDefinition
+from shardflight.write_protocol import MARK_VERSION, IndexDefinition
 
 logger = logging.getLogger(__name__)
 
@@ -106,11 +106,22 @@ class Targets:
         )
         if request.dry_run:
             return _imagined(name, merged(template, definition.mappings), definition.settings)
+        if request.job is not None:
+            definition = _signed(definition, request.job)
         if write_targets.create_index(connection, name, definition):
             logger.info("Created the index %r.", name)
         if (target := write_targets.find_target(connection, name)) is None:
             raise Unavailable(f"The index {name!r} was created, but cannot be found.")
         return target
+
+
+def _signed(definition: IndexDefinition, job: str) -> IndexDefinition:
+    """With the job's name in its mark, so that a job which fails deletes no index but its own."""
+    meta = definition.mappings.get("_meta", {})
+    if not isinstance(meta, dict) or not isinstance(mark := meta.get("shardflight", {}), dict):
+        return definition
+    signed = meta | {"shardflight": {"version": MARK_VERSION} | mark | {"job": job}}
+    return IndexDefinition(definition.mappings | {"_meta": signed}, definition.settings)
 
 
 def _imagined(name: str, mappings: dict[str, Any], settings: dict[str, Any]) -> WriteTarget:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from flight_server.cluster.write_targets import WriteTarget
 from flight_server.operators.write.arrow_types import check_names, is_text, unwrap
 from flight_server.operators.write.field_names import named_as_fields
-from flight_server.operators.write.index_names import IndexPattern, is_pattern
+from flight_server.operators.write.index_names import IndexPattern
 from flight_server.operators.write.json_values import JsonEncoder, Place, decoded
 from flight_server.operators.write.keys import field_columns, key_column, key_text
 from flight_server.operators.write.mapping import define_index
@@ -51,10 +51,9 @@ class BulkEncoder:
         self._routing = key_column(schema, "routing", request.routing, default="_routing")
         self._index = key_column(schema, "index_column", request.index_column)
         self._version = key_column(schema, "version", request.version)
-        self._pattern = IndexPattern(name, schema) if is_pattern(name := request.index or "") else None
+        self._pattern = IndexPattern(request.index or "", schema) if request.has_pattern else None
         self._id_prefix = request.id_prefix or secrets.token_urlsafe(9)
         self.generates_ids = self._id is None
-        self.names_targets = self._index is not None or self._pattern is not None
         if self.generates_ids and (request.op not in ("index", "create") or self._version):
             need = "An external version" if self._version else f"The operation {request.op}"
             raise InvalidRequest(f"{need} needs ids; name their column with 'id'.")

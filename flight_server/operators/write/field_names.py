@@ -10,7 +10,7 @@ from flight_server.operators.write.arrow_types import check_names
 from shardflight.errors import InvalidRequest
 
 # A read gives fields with these names a trailing underscore.
-_READ_AS = {"_score_": "_score", "_primary_term_": "_primary_term"}
+_READ_AS = {f"{name}_": name for name in ("_score", "_primary_term", "_shard", "_unmapped")}
 
 
 def named_as_fields(batch: pa.RecordBatch, mappings: dict[str, Any], *, ignore_case: bool) -> pa.RecordBatch:

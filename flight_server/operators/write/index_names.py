@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 import pyarrow as pa
 
 from flight_server.operators.write.arrow_types import unwrap
@@ -12,19 +10,14 @@ from flight_server.operators.write.json_values import decoded
 from flight_server.operators.write.keys import key_column, key_text
 from shardflight.errors import InvalidRequest, suggest
 from shardflight.files.text_columns import concat
-
-_PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
-
-
-def is_pattern(name: str) -> bool:
-    return not name.startswith("<") and _PLACEHOLDER.search(name) is not None
+from shardflight.write_protocol import PLACEHOLDER
 
 
 class IndexPattern:
     """A pattern bound to the schema of its stream."""
 
     def __init__(self, pattern: str, schema: pa.Schema) -> None:
-        pieces = _PLACEHOLDER.split(pattern)
+        pieces = PLACEHOLDER.split(pattern)
         self._texts = pieces[::2]
         self._slots = [_slot(piece, schema) for piece in pieces[1::2]]
         self.columns = [field.name for field, _ in self._slots]

@@ -235,7 +235,7 @@ class JsonEncoder:
     def _list(self, values: pa.Array, place: Place) -> pa.Array:
         lengths = np.asarray(pc.list_value_length(values).fill_null(0))
         inner = replace(place, rows=np.repeat(place.rows, lengths))
-        items = self.value(values.type.value_field, values.flatten(), inner)
+        items = self.value(values.type.value_field, list_items(values), inner)
         return concat("[", comma_lists(items.fill_null("null"), lengths, values), "]")
 
     def _map(self, values: pa.Array, place: Place) -> pa.Array:
@@ -243,7 +243,7 @@ class JsonEncoder:
         entries = values.view(pa.list_(kind.field(0)))
         lengths = np.asarray(pc.list_value_length(entries).fill_null(0))
         inner = Place(place.path, {}, np.repeat(place.rows, lengths))
-        keys, items = entries.flatten().flatten()
+        keys, items = list_items(entries).flatten()
         names = self.value(kind.key_field, keys, inner).fill_null("null")
         names = pc.if_else(pc.starts_with(names, '"'), names, concat('"', escape(names), '"'))
         members = concat(names, ":", self.value(kind.item_field, items, inner).fill_null("null"))
@@ -282,6 +282,15 @@ class JsonEncoder:
     def _fail(self, place: Place, mask: pa.Array, problem: str) -> None:
         reason = f"The value of {place.path!r} {problem}."
         self.faults = dict.fromkeys(place.rows[where(mask)].tolist(), reason) | self.faults
+
+
+def list_items(lists: pa.Array) -> pa.Array:
+    """`flatten`, which cannot make an empty array of a type that has an extension in it."""
+    return (
+        lists.flatten()
+        if pc.any(pc.greater(pc.list_value_length(lists), 0)).as_py()
+        else lists.values.slice(0, 0)
+    )
 
 
 def decoded(values: pa.Array) -> pa.Array:

@@ -20,12 +20,15 @@ from flight_server.operators.write.arrow_types import (
     is_text,
     unwrap,
 )
+from flight_server.operators.write.changes import unreadable_dates
 from flight_server.operators.write.dates import TICKS_PER_SECOND
 from flight_server.operators.write.durations import DEFAULT_UNIT
-from flight_server.operators.write.json_values import decoded
+from flight_server.operators.write.json_values import decoded, list_items
 from flight_server.operators.write.new_fields import missing_fields, with_dynamic_fields
 from shardflight.errors import InvalidRequest
+from shardflight.files.text_columns import TEXT
 from shardflight.write_protocol import (
+    FIELD_TYPE_KEY,
     KEYWORD_MAPPING,
     MARK_VERSION,
     IndexDefinition,
@@ -140,7 +143,7 @@ class _Mapper:
                 f"The column {path!r} holds pandas periods; convert it with to_timestamp() or astype(str)."
             )
         if is_list(kind):
-            mapping = self._field(kind.value_field, decoded(values).flatten(), steps, depth + 1)
+            mapping = self._field(kind.value_field, list_items(decoded(values)), steps, depth + 1)
             if "properties" in mapping:
                 self.counts["nested_fields"] += 1
                 return mapping | {"type": "nested"}
@@ -154,6 +157,8 @@ class _Mapper:
                 _Mapper()._field(part, pa.nulls(0, part.type), steps, depth + 1)
         if pa.types.is_map(kind) or (extension == JSON and is_text(kind)):
             return {"type": "object", "enabled": False}
+        if (former := _former_type(field, kind, values)) is not None:
+            return {"type": former}
         if is_text(kind) or extension == UUID or pa.types.is_time(kind) or pa.types.is_null(kind):
             return dict(KEYWORD_MAPPING)
         if pa.types.is_date(kind):
@@ -163,6 +168,17 @@ class _Mapper:
         if (name := _leaf_type(extension, kind, values)) is None:
             raise InvalidRequest(f"The column {path!r} has the type {kind}, which no field holds; cast it.")
         return {"type": name}
+
+
+def _former_type(field: pa.Field, kind: pa.DataType, values: pa.Array) -> str | None:
+    """The type of the field that an engine read the column from, if it had to change it."""
+    former = (field.metadata or {}).get(FIELD_TYPE_KEY.encode())
+    if former == b"unsigned_long" and pa.types.is_decimal(kind) and kind.scale == 0:
+        return "unsigned_long"
+    if former == b"date_nanos" and is_text(kind):
+        unreadable = unreadable_dates(decoded(values).cast(TEXT), {"type": "date_nanos"})
+        return None if unreadable.true_count else "date_nanos"
+    return None
 
 
 def _leaf_type(extension: str, kind: pa.DataType, values: pa.Array) -> str | None:

@@ -63,7 +63,7 @@ class _Walk:
             return None
         if self._predicts:
             default = _DYNAMIC_TYPES.get(detected, detected)
-            chosen = {"type": default} | (template or {}).get("mapping", {})
+            chosen: Json = {"type": default} | (template or {}).get("mapping", {})
             chosen["type"] = chosen["type"].replace("{dynamic_type}", default)
         elif template is None:
             chosen = field

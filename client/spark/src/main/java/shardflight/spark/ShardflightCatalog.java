@@ -7,8 +7,9 @@ import java.util.Map;
 import java.util.Set;
 import org.apache.spark.sql.catalyst.analysis.NoSuchTableException;
 import org.apache.spark.sql.connector.catalog.Identifier;
+import org.apache.spark.sql.connector.catalog.StagedTable;
+import org.apache.spark.sql.connector.catalog.StagingTableCatalog;
 import org.apache.spark.sql.connector.catalog.Table;
-import org.apache.spark.sql.connector.catalog.TableCatalog;
 import org.apache.spark.sql.connector.catalog.TableChange;
 import org.apache.spark.sql.connector.expressions.Transform;
 import org.apache.spark.sql.types.StructType;
@@ -21,7 +22,7 @@ import shardflight.spark.write.Append;
  * Every index, alias, data stream, view and collection as a table. Its settings are the options of
  * all of them.
  */
-public final class ShardflightCatalog implements TableCatalog {
+public final class ShardflightCatalog implements StagingTableCatalog {
     private String name;
     private Options options;
 
@@ -70,6 +71,46 @@ public final class ShardflightCatalog implements TableCatalog {
             StructType schema,
             Transform[] partitioning,
             Map<String, String> properties) {
+        Options own = optionsOf(table, partitioning, properties);
+        new Append(own, schema, Append.Mode.CREATE).writeNoRows();
+        return new ShardflightTable(own, schema, null);
+    }
+
+    @Override
+    @SuppressWarnings("deprecation")
+    public StagedTable stageCreate(
+            Identifier table,
+            StructType schema,
+            Transform[] partitioning,
+            Map<String, String> properties) {
+        return new StagedIndex(optionsOf(table, partitioning, properties), schema);
+    }
+
+    @Override
+    @SuppressWarnings("deprecation")
+    public StagedTable stageReplace(
+            Identifier table,
+            StructType schema,
+            Transform[] partitioning,
+            Map<String, String> properties) {
+        throw new UnsupportedOperationException(
+                "Shardflight does not replace an index; INSERT OVERWRITE replaces its documents.");
+    }
+
+    @Override
+    @SuppressWarnings("deprecation")
+    public StagedTable stageCreateOrReplace(
+            Identifier table,
+            StructType schema,
+            Transform[] partitioning,
+            Map<String, String> properties) {
+        return tableExists(table)
+                ? stageReplace(table, schema, partitioning, properties)
+                : stageCreate(table, schema, partitioning, properties);
+    }
+
+    private Options optionsOf(
+            Identifier table, Transform[] partitioning, Map<String, String> properties) {
         if (partitioning.length > 0) {
             throw new IllegalArgumentException(
                     "An index has no partition columns; leave PARTITIONED BY out.");
@@ -85,9 +126,7 @@ public final class ShardflightCatalog implements TableCatalog {
                                 value);
                     }
                 });
-        Options own = optionsOf(table).with(given);
-        new Append(own, schema).writeNoRows();
-        return new ShardflightTable(own, schema);
+        return optionsOf(table).with(given);
     }
 
     /** An index's name may hold dots, which Spark takes for namespaces. */

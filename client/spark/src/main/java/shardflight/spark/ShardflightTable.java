@@ -1,18 +1,22 @@
 package shardflight.spark;
 
+import com.fasterxml.jackson.databind.JsonNode;
 import java.util.Arrays;
 import java.util.Set;
+import org.apache.spark.sql.SaveMode;
 import org.apache.spark.sql.connector.catalog.MetadataColumn;
 import org.apache.spark.sql.connector.catalog.SupportsMetadataColumns;
 import org.apache.spark.sql.connector.catalog.SupportsWrite;
 import org.apache.spark.sql.connector.catalog.TableCapability;
 import org.apache.spark.sql.connector.read.ScanBuilder;
 import org.apache.spark.sql.connector.write.LogicalWriteInfo;
+import org.apache.spark.sql.connector.write.SupportsTruncate;
 import org.apache.spark.sql.connector.write.Write;
 import org.apache.spark.sql.connector.write.WriteBuilder;
 import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.util.CaseInsensitiveStringMap;
+import shardflight.spark.flight.Json;
 import shardflight.spark.flight.Options;
 import shardflight.spark.read.Leases;
 import shardflight.spark.read.Pushdown;
@@ -20,12 +24,14 @@ import shardflight.spark.read.SourceTable;
 import shardflight.spark.read.Source;
 import shardflight.spark.types.Types;
 import shardflight.spark.write.Append;
+import shardflight.spark.write.Save;
 
-/** An index, a pattern or a request, to read and to append to. */
+/** An index, a pattern or a request, to read and to write. */
 final class ShardflightTable implements SourceTable, SupportsWrite, SupportsMetadataColumns {
     private final Options options;
     private final StructType schema;
     private final boolean isMapped;
+    private final SaveMode saving;
     private Source source;
 
     /** With the schema that the server gives. */
@@ -34,11 +40,16 @@ final class ShardflightTable implements SourceTable, SupportsWrite, SupportsMeta
         source = new Source(options);
         schema = Types.toSpark(source.fields);
         isMapped = true;
+        saving = null;
         Leases.ofActiveContext(); // from now on, so that it hears the first query begin
     }
 
-    /** With the user's schema. The index need not exist until it is read. */
-    ShardflightTable(Options options, StructType schema) {
+    /**
+     * With the user's schema. The index need not exist until it is read. {@code saving} is null,
+     * unless a {@link Save} asks for the table.
+     */
+    ShardflightTable(Options options, StructType schema, SaveMode saving) {
+        this.saving = saving;
         this.options = options;
         this.schema = schema;
         isMapped = false;
@@ -54,7 +65,7 @@ final class ShardflightTable implements SourceTable, SupportsWrite, SupportsMeta
 
     @Override
     public SourceTable reading(Source narrowed) {
-        ShardflightTable table = new ShardflightTable(options, schema);
+        ShardflightTable table = new ShardflightTable(options, schema, null);
         table.source = narrowed;
         return table;
     }
@@ -72,7 +83,26 @@ final class ShardflightTable implements SourceTable, SupportsWrite, SupportsMeta
 
     @Override
     public Set<TableCapability> capabilities() {
-        return Set.of(TableCapability.BATCH_READ, TableCapability.BATCH_WRITE);
+        return Set.of(
+                TableCapability.BATCH_READ,
+                TableCapability.TRUNCATE,
+                writesDirectly() ? TableCapability.BATCH_WRITE : TableCapability.V1_BATCH_WRITE);
+    }
+
+    /** A frame's {@code save} gives its own schema, and reaches {@link Save} only if this is false. */
+    private boolean writesDirectly() {
+        return isMapped || saving != null;
+    }
+
+    @Override
+    public boolean hasOrder() {
+        if (!isMapped || schema.size() == 1 || options.readRequest().has("columns")) {
+            return true;
+        }
+        JsonNode definition = options.connection().describe(name());
+        return definition != null
+                && Json.strings(definition.at("/mappings/_meta/shardflight/order"))
+                        .containsAll(Arrays.asList(schema.fieldNames()));
     }
 
     @Override
@@ -112,12 +142,27 @@ final class ShardflightTable implements SourceTable, SupportsWrite, SupportsMeta
         // Only the table's own schema is sure to say which columns are geometry or JSON.
         boolean sameColumns =
                 isMapped && Arrays.equals(schema.fieldNames(), info.schema().fieldNames());
-        Append append =
-                new Append(options.with(info.options()), sameColumns ? schema : info.schema());
-        return new WriteBuilder() {
+        Options own = options.with(info.options());
+        return new SupportsTruncate() {
+            private boolean overwrites;
+
+            @Override
+            public WriteBuilder truncate() {
+                overwrites = true;
+                return this;
+            }
+
             @Override
             public Write build() {
-                return append;
+                if (!writesDirectly()) {
+                    return new Save(own, overwrites ? SaveMode.Overwrite : SaveMode.Append);
+                }
+                boolean creates = saving == SaveMode.ErrorIfExists || saving == SaveMode.Ignore;
+                Append.Mode otherwise = creates ? Append.Mode.CREATE : Append.Mode.APPEND;
+                return new Append(
+                        own,
+                        sameColumns ? schema : info.schema(),
+                        overwrites ? Append.Mode.OVERWRITE : otherwise);
             }
         };
     }

@@ -14,6 +14,7 @@ import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Function;
+import org.apache.arrow.flight.Action;
 import org.apache.arrow.flight.CallOption;
 import org.apache.arrow.flight.CallOptions;
 import org.apache.arrow.flight.Criteria;
@@ -24,6 +25,7 @@ import org.apache.arrow.flight.FlightGrpcUtils;
 import org.apache.arrow.flight.FlightInfo;
 import org.apache.arrow.flight.FlightRuntimeException;
 import org.apache.arrow.flight.HeaderCallOption;
+import org.apache.arrow.flight.Result;
 import org.apache.arrow.memory.BufferAllocator;
 import org.apache.arrow.memory.RootAllocator;
 import org.apache.arrow.vector.types.pojo.Schema;
@@ -100,6 +102,29 @@ public final class Connection implements Serializable {
             }
         }
         return kinds.size() == 1 ? kinds.get(0) : "index";
+    }
+
+    /** The index's mapping and settings, or null if there is none of that name. */
+    public JsonNode describe(String index) {
+        try {
+            return action("describe_index", Json.object().put("index", index));
+        } catch (ShardflightException failure) {
+            if (failure.isNotFound()) {
+                return null;
+            }
+            throw failure;
+        }
+    }
+
+    public JsonNode action(String name, JsonNode body) {
+        return call(
+                uri,
+                client -> {
+                    List<Result> results = new ArrayList<>();
+                    client.doAction(new Action(name, Json.bytes(body)), options(timeoutSeconds))
+                            .forEachRemaining(results::add);
+                    return Json.parse(results.get(0).getBody());
+                });
     }
 
     String uri() {

@@ -32,19 +32,29 @@ public final class Options {
                     "geometry",
                     "index");
     private static final List<String> READ_TEXT =
-            List.of("where", "sql", "schema", "values", "consistency", "read");
+            List.of("where", "sql", "schema", "values", "consistency", "read", "empty_fields");
     private static final List<String> READ_JSON =
-            List.of("query", "spatial", "join", "prefer", "limit", "partitions", "now");
-    private static final List<String> READ_LISTS = List.of("columns", "arrays", "sort");
+            List.of("query", "spatial", "join", "prefer", "limit", "partitions", "now", "types");
+    private static final List<String> READ_LISTS =
+            List.of("columns", "arrays", "keep_fields", "sort");
     private static final List<String> WRITE_TEXT =
-            List.of("id", "routing", "version", "index_column", "op", "pipeline");
+            List.of(
+                    "id",
+                    "routing",
+                    "version",
+                    "index_column",
+                    "op",
+                    "pipeline",
+                    "duplicates",
+                    "reserved");
     private static final List<String> WRITE_JSON =
             List.of("create", "concurrency", "retry_seconds");
-    private static final Set<String> KNOWN =
-            new java.util.TreeSet<>(List.of("refresh", "accelerate"));
+    private static final List<String> WRITE_FLAGS =
+            List.of("refresh", "coerce", "if_unchanged", "skip_nulls", "ignore_case");
+    private static final Set<String> KNOWN = new java.util.TreeSet<>(List.of("accelerate"));
 
     static {
-        List.of(OWN, READ_TEXT, READ_JSON, READ_LISTS, WRITE_TEXT, WRITE_JSON)
+        List.of(OWN, READ_TEXT, READ_JSON, READ_LISTS, WRITE_TEXT, WRITE_JSON, WRITE_FLAGS)
                 .forEach(KNOWN::addAll);
     }
 
@@ -156,7 +166,29 @@ public final class Options {
     }
 
     public ObjectNode writeCommand() {
-        return body(WRITE_TEXT, WRITE_JSON).put("refresh", flag("refresh", false));
+        ObjectNode command = body(WRITE_TEXT, WRITE_JSON);
+        WRITE_FLAGS.stream()
+                .filter(values::containsKey)
+                .forEach(key -> command.put(key, flag(key, false)));
+        return command;
+    }
+
+    /** Whether each row names its own index. Braces are placeholders, except in date math. */
+    public boolean namesTargets() {
+        return values.containsKey("index_column") || get("index", "").matches("(?!<).*\\{.*}.*");
+    }
+
+    /** The index of a write, where {@code needs} can only be met for one. */
+    public String onlyIndex(String needs) {
+        if (namesTargets() || !values.containsKey("index")) {
+            throw new IllegalArgumentException(
+                    needs + " cannot be used without the name of one index; use the mode append.");
+        }
+        return values.get("index");
+    }
+
+    public Map<String, String> asMap() {
+        return Map.copyOf(values);
     }
 
     private ObjectNode body(List<String> texts, List<String> documents) {

@@ -15,6 +15,7 @@ import org.apache.spark.sql.types.StructType;
 import shardflight.spark.flight.Endpoint;
 import shardflight.spark.flight.Json;
 import shardflight.spark.flight.Plan;
+import shardflight.spark.types.Twins;
 
 /**
  * One scan, on the driver. It plans when first asked, and again if Spark runs it after its lease
@@ -38,6 +39,7 @@ public final class Read implements Batch, SupportsReportStatistics {
      * byPosition}.
      */
     public Read(Source source, JsonNode request, StructType schema, boolean byPosition) {
+        Twins.refuse(source.fields, schema);
         this.source = source;
         job = new Job(source.connection, request, schema, byPosition);
         hosts = source.options.hosts();

@@ -7,4 +7,7 @@ public interface SourceTable extends SupportsRead {
     Source source();
 
     SourceTable reading(Source narrowed);
+
+    /** Whether someone chose the order of the columns. A mapping keeps none by itself. */
+    boolean hasOrder();
 }

@@ -24,8 +24,12 @@ import org.apache.spark.sql.types.StructType;
 /** Arrow's types as Spark's, and Spark's as Arrow's. */
 public final class Types {
     public static final String EXTENSION = "ARROW:extension:name";
+
+    /** The type of a column's field, where Spark has none like it. */
+    public static final String FIELD_TYPE = "shardflight:field_type";
+
     private static final List<String> KEPT_METADATA =
-            List.of(EXTENSION, "ARROW:extension:metadata");
+            List.of(EXTENSION, "ARROW:extension:metadata", FIELD_TYPE);
     private static final org.apache.arrow.vector.types.TimeUnit MICROS =
             org.apache.arrow.vector.types.TimeUnit.MICROSECOND;
     private static final Map<DataType, ArrowType> PLAIN =
@@ -65,8 +69,11 @@ public final class Types {
                         "Two columns are named '" + field.getName() + "'; rename one in the SQL.");
             }
             MetadataBuilder metadata = new MetadataBuilder();
-            Map<String, String> found =
-                    (isList(field) ? field.getChildren().get(0) : field).getMetadata();
+            Field item = item(field);
+            if (item.getType().equals(new ArrowType.Int(64, false))) {
+                metadata.putString(FIELD_TYPE, "unsigned_long");
+            }
+            Map<String, String> found = item.getMetadata();
             KEPT_METADATA.stream()
                     .filter(found::containsKey)
                     .forEach(key -> metadata.putString(key, found.get(key)));
@@ -121,6 +128,11 @@ public final class Types {
     public static boolean isList(Field field) {
         return field.getType() instanceof ArrowType.List
                 || field.getType() instanceof ArrowType.FixedSizeList;
+    }
+
+    /** The field of the values, beneath any lists. */
+    public static Field item(Field field) {
+        return isList(field) ? item(field.getChildren().get(0)) : field;
     }
 
     /** Whether Spark sees less of a value than the server does. */

@@ -1,5 +1,6 @@
 package shardflight.spark.write;
 
+import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
@@ -13,6 +14,7 @@ import org.apache.spark.sql.connector.write.DataWriterFactory;
 import org.apache.spark.sql.connector.write.PhysicalWriteInfo;
 import org.apache.spark.sql.connector.write.Write;
 import org.apache.spark.sql.connector.write.WriterCommitMessage;
+import org.apache.spark.sql.internal.SQLConf;
 import org.apache.spark.sql.types.DataTypes;
 import org.apache.spark.sql.types.Metadata;
 import org.apache.spark.sql.types.MetadataBuilder;
@@ -21,20 +23,46 @@ import org.apache.spark.sql.types.StructType;
 import shardflight.spark.flight.Connection;
 import shardflight.spark.flight.Json;
 import shardflight.spark.flight.Options;
+import shardflight.spark.flight.ShardflightException;
 import shardflight.spark.types.Types;
 
 /** A DataFrame into an index: a write stream for each of its partitions. */
 public final class Append implements Write, BatchWrite, DataWriterFactory {
     private static final long serialVersionUID = 1;
 
+    /** What becomes of the index, besides its new rows. */
+    public enum Mode {
+        APPEND,
+        /** Its earlier documents are deleted, once every row is written. */
+        OVERWRITE,
+        /** It is deleted if the write fails. */
+        CREATE
+    }
+
     private final Connection connection;
     private final String command;
     private final StructType schema;
     private final String job = UUID.randomUUID().toString();
+    private final Mode mode;
+    private final boolean namesTargets;
+    private transient JsonNode earlier;
 
-    public Append(Options options, StructType columns) {
+    public Append(Options options, StructType columns, Mode mode) {
+        this.mode = mode;
         connection = options.connection();
-        command = options.writeCommand().toString();
+        namesTargets = options.namesTargets();
+        ObjectNode own = options.writeCommand();
+        if (!own.has("ignore_case") && !SQLConf.get().caseSensitiveAnalysis()) {
+            own.put("ignore_case", true);
+        }
+        if (mode == Mode.OVERWRITE) {
+            options.onlyIndex("The mode overwrite");
+            if (own.has("version") || !own.path("op").asText("index").equals("index")) {
+                throw new IllegalArgumentException(
+                        "The mode overwrite replaces documents, so it takes no op or version.");
+            }
+        }
+        command = own.toString();
         schema = withGeometry(columns, Json.strings(options.list("geometry")));
         Types.toArrow(schema); // refuses a type before any task runs
     }
@@ -68,6 +96,9 @@ public final class Append implements Write, BatchWrite, DataWriterFactory {
 
     @Override
     public DataWriterFactory createBatchWriterFactory(PhysicalWriteInfo info) {
+        if (mode == Mode.OVERWRITE) {
+            earlier = connection.action("mark_documents", command().retain("index"));
+        }
         return this;
     }
 
@@ -81,7 +112,8 @@ public final class Append implements Write, BatchWrite, DataWriterFactory {
         byte[] prefix =
                 java.nio.ByteBuffer.allocate(9).put((byte) job.hashCode()).putLong(bits).array();
         own.put("id_prefix", Base64.getUrlEncoder().encodeToString(prefix));
-        if (!own.has("index_column")) {
+        own.put("job", job);
+        if (!namesTargets) {
             own.put("refresh", false); // the driver does it once for all
         }
         return new TaskWriter(connection, own, schema);
@@ -91,7 +123,11 @@ public final class Append implements Write, BatchWrite, DataWriterFactory {
     public void commit(WriterCommitMessage[] messages) {
         boolean anyRows =
                 Arrays.stream(messages).anyMatch(each -> ((TaskWriter.Written) each).anyRows);
-        if (!command().has("index_column") && (!anyRows || command().path("refresh").asBoolean())) {
+        endJob(false);
+        while (earlier != null && !earlier.path("marks").isEmpty()) {
+            earlier = connection.action("delete_marked", earlier);
+        }
+        if (!namesTargets && (!anyRows || command().path("refresh").asBoolean())) {
             writeNoRows();
         }
     }
@@ -105,7 +141,24 @@ public final class Append implements Write, BatchWrite, DataWriterFactory {
 
     @Override
     public void abort(WriterCommitMessage[] messages) {
-        // OpenSearch has no transactions: what was written stays.
+        // OpenSearch has no transactions: what was written to an earlier index stays.
+        endJob(mode == Mode.CREATE && !namesTargets);
+    }
+
+    /** No task can write after this, as a late speculative copy otherwise might. */
+    private void endJob(boolean discards) {
+        ObjectNode end = Json.object().put("job", job);
+        if (discards) {
+            end.set("discard", command().get("index"));
+        }
+        try {
+            connection.action("end_job", end);
+        } catch (ShardflightException failure) {
+            // A server that cannot be reached has no streams left to stop.
+            if (discards) {
+                throw failure;
+            }
+        }
     }
 
     private ObjectNode command() {
