@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from shardflight.files.source import Dashes, DateNumbers, Edges, Totals
 from shardflight.named import Named
 
 CollectionFormat = Literal["parquet", "ndjson", "json", "csv", "tsv"]
@@ -33,5 +34,9 @@ class ExternalCollection(Named, frozen=True, kw_only=True, tag="external_collect
     dates: Literal["dmy", "mdy", "ymd"] | None = None
     decimal: Literal["point", "comma"] | None = None
     timezone: str | None = None
+    date_numbers: DateNumbers | None = None
+    totals: Totals | None = None
+    dashes: Dashes | None = None
+    edges: Edges | None = None
     # What the server found in the files when the collection was defined. It replaces whatever is sent.
     inferred: bytes = b""

@@ -53,13 +53,31 @@ def test_a_template_and_folders_become_typed_columns(files):
     assert files.rows(name, where="city IS NULL", columns=["n", "zip"]) == [{"n": 4, "zip": None}]
 
 
-def test_a_folders_column_replaces_the_files_but_never_with_null(files):
-    files.write("year=2020/a.json", '{"n": 1, "year": "last"}')
+def test_a_folders_column_never_replaces_the_files(files):
+    files.write("year=2020/a.json", '{"n": 1, "year": 2020}\n{"n": 3}')
     name = files.define()
-    assert files.rows(name) == [{"n": 1, "year": 2020}]
+    assert files.rows(name) == [{"n": 1, "year": 2020}, {"n": 3, "year": 2020}]
+    other = files.write("year=2021/a.json", '{"n": 4, "year": 1999}')
+    with pytest.raises(DataError, match=r"year=2021/a\.json: its 'year' holds '1999'.*'template'"):
+        files.rows(name)
+    both = files.rows(files.define(template="year={folder:int}"), where="n = 4")
+    assert both == [{"n": 4, "year": 1999, "folder": 2021}]
+    other.unlink()
     files.write("b.json", '{"n": 2, "year": 2019}')
     with pytest.raises(InvalidRequest, match=r"b\.json: 'year' is a column of the files and also of folders"):
         files.rows(name, where="year = 2019")
+
+
+def test_a_file_is_read_once_however_many_links_lead_to_it(files):
+    files.write("day=1/a.csv", "n\n1\n")
+    files.write("day=2/a.csv", "n\n2\n")
+    files.path("latest").symlink_to("day=2")
+    files.path("newest.csv").symlink_to("day=2/a.csv")
+    name = files.define()
+    assert files.rows(name) == [{"n": 1, "day": 1}, {"n": 2, "day": 2}]
+    assert files.rows(name, where="day IS DISTINCT FROM 2") == [{"n": 1, "day": 1}]
+    for keys in ({"prefix": "latest/"}, {"exclude": ["day=*"]}):
+        assert files.rows(files.define(**keys)) == [{"n": 2}]
 
 
 def test_each_read_sees_the_current_files_and_their_columns(files):
@@ -114,9 +132,9 @@ def test_a_collection_lies_only_under_a_root(files, external_root, tmp_path):
     files.write("own/a.csv", "n\n2\n")
     files.path("own/loop").symlink_to(files.folder)
     files.path("inside.csv").symlink_to(files.folder / "own/a.csv")
-    name = files.define("csv", exclude=["excluded.csv"])
+    name = files.define("csv", exclude=["excluded.csv", "own/a.csv"])
     files.path("excluded.csv").symlink_to(tmp_path / "a.csv")
-    assert files.rows(name) == [{"n": 2}] * 2
+    assert files.rows(name) == [{"n": 2}]
     with files.client.scan(name).partitions() as plan:
         files.path("inside.csv").unlink()
         files.path("inside.csv").symlink_to(tmp_path / "a.csv")

@@ -1,14 +1,12 @@
-"""`shardflight load` and `shardflight copy`."""
+"""`shardflight load`."""
 
 import json
 import re
-from contextlib import closing
 
 import pytest
 
 from shardflight.errors import InvalidRequest
-from tests.support.indexes import Indexes, unique_name
-from tests.support.nodes import VERSIONS
+from tests.support.indexes import unique_name
 from tests.write.stored import field_types, hits, sources, values
 
 
@@ -115,40 +113,3 @@ def test_an_export_loads_back_equal(command, client3, make_index3, missing3, pat
         client3.scan(it.name, columns=["_id", "*"]).to_table().sort_by("_id") for it in (index, missing3)
     )
     assert after.select(before.column_names).equals(before)
-
-
-def test_copy_keeps_ids_routing_versions_and_every_byte(command, make_index3, node_of, server_of):
-    analysis = {"analysis": {"analyzer": {"own": {"tokenizer": "whitespace"}}}}
-    index = make_index3(
-        {"code": "keyword", "body": {"type": "text", "analyzer": "own"}}, shards=3, settings=analysis
-    )
-    text = '{ "code": 1.50,  "body": "\\u00e9", "z": null }'
-    index.add({"a": text, "b": {}}, routing="r")
-    index.add({"c": {"code": "old"}})
-    index.add({"c": {"code": "new"}})
-    other = node_of(min(VERSIONS))
-    with closing(Indexes(other)) as indexes:
-        copied = indexes.adopt(unique_name())
-        command("copy", index.name, copied.name, "--to", server_of(other, local=False).uri, "--keep-versions")
-        assert {hit["_id"]: (hit.get("_routing"), hit["_version"]) for hit in hits(copied)} == {
-            "a": ("r", 1),
-            "b": ("r", 1),
-            "c": (None, 2),
-        }
-        assert other.http.get(f"/{copied.name}/_source/a?routing=r").text == text
-        definition = copied.call("GET")[copied.name]
-        assert definition["mappings"] == index.call("GET")[index.name]["mappings"]
-        assert definition["settings"]["index"]["number_of_shards"] == "3"
-
-
-def test_copy_of_several_indexes_can_report_shared_ids(command, make_index3, missing3):
-    first = make_index3({"n": "long"}, {1: {"n": 1}, 2: {"n": 2}, 3: {"n": -1}})
-    both = f"{first.name},{make_index3({'n': 'long'}, {2: {'n': 2}}).name}"
-    done = command("copy", both, missing3.name, "-w", "n > 0", "--op=create", "--on-error=collect", code=6)
-    assert "id '2': 409" in done.stderr and values(missing3) == [1, 2]
-    assert "overwrite each other" in command("copy", both, missing3.name).stderr
-
-
-def test_copy_refuses_an_index_without_source(command, make_index3, missing3):
-    index = make_index3(documents=[{"n": 1}], mappings={"_source": {"enabled": False}})
-    assert "keeps no _source" in command("copy", index.name, missing3.name, code=2).stderr

@@ -97,6 +97,7 @@ def test_encodings_compression_and_headers_that_are_given(read):
         ("a,b\n1,2\n".encode("utf-16-le"), "--encoding"),
         ("", "no header"),
         ("1,Ann\n2,Bob\n", "line 1 may be a row"),
+        ("h,h.keyword\nx,y\n", "'h.keyword' holds 'y', so it is no copy of 'h'"),
         ("a,a\nx,y\n", "2 columns are called 'a'"),
         ("name,city,\nAnn,Rome,x\n", "column 3 holds values"),
         ("a,b\nx,y\nx,y\nTotal: 2\n", "'Total: 2' has 1 cells"),
@@ -179,7 +180,7 @@ def test_a_type_comes_from_every_row_and_text_is_explained(read):
     assert ["'heavy'" in notes[0], "'$5'" in notes[1]] == [True, True]
 
 
-@pytest.mark.parametrize("row", ["x,5 kg", "x,(5.00)", "x,5-", "x,５", "x,#DIV/0!", "Total,3"])
+@pytest.mark.parametrize("row", ["x,5 kg", "x,(5.00)", "x,5-", "x,５", "x,#DIV/0!"])
 def test_what_only_looks_like_data_gets_a_warning(read, row):
     notes = []
     assert len(read(f"a,b\nx,1\nx,2\n{row}\n", note=notes.append)) == 3
@@ -220,6 +221,10 @@ def test_documents_keep_their_text(read, content):
     [
         ('{"a": 1}\n\n{"a": \n', "line 3 is not one JSON object"),
         ('{"a": 1}\n[1]\n', "line 2"),
+        ('{"a": NaN}\n{"a": 1}\n', "line 1 is not one JSON object"),
+        ('{"a": 1,}\n{"a": 1}\n', "line 1 is not one JSON object"),
+        ('{"a": 1}\n{"a": [1,]}\n', "line 2 is not one JSON object"),
+        ('[{"a": 1}, {"a": -Infinity}]', "has NaN, Infinity"),
         ('[{"a": 1},\n{"a": 2}', "not closed"),
         ('{"index": {"_id": "1"}}\n{"a": 1}\n', "bulk request"),
     ],

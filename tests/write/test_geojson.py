@@ -108,3 +108,11 @@ def test_only_a_lone_collection_is_refused_as_plain_json(saved):
             check(text)
     for text in (f"{collection()}\n{collection()}", '{"_id": "a", ' + collection()[1:], '{"type": 1}', ""):
         check(text)
+
+
+def test_a_features_other_members_are_kept(saved):
+    feature = {**FEATURES[1], "bbox": [1, 2, 1, 2], "assets": {"image": "a.tif"}}
+    [batch] = open_geojson(saved(collection([feature])), TextOptions()).batches()
+    assert json.loads(batch[0][0].as_py()) == {**DOCUMENTS[1], "assets": {"image": "a.tif"}}
+    with pytest.raises(InvalidRequest, match="'n' as a member and as a property"):
+        open_geojson(saved(collection([{**feature, "n": 2}])), TextOptions())

@@ -98,7 +98,8 @@ def _columns(kind: str, given: list[str]) -> list[str] | dict[str, str]:
 def _parsing_keys(parsing: Parsing) -> dict[str, Any]:
     """Only those that were given, since the other kinds take none."""
     text, usual = replace(parsing, types=None).options(), Parsing().options()
-    keys = ("encoding", "delimiter", "header_line", "names", "dates", "decimal", "timezone")
+    keys: tuple[str, ...] = ("encoding", "delimiter", "header_line", "names", "dates", "decimal", "timezone")
+    keys += ("date_numbers", "totals", "dashes", "edges")
     if not all("=" in each for each in parsing.types or ()):
         raise InvalidRequest("--type needs COLUMN=TYPE.")
     return {

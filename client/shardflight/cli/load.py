@@ -4,7 +4,6 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,14 +18,19 @@ from shardflight.cli.write_options import Writing, warn
 from shardflight.errors import InvalidRequest, suggest
 from shardflight.files.source import (
     ColumnType,
+    Dashes,
+    DateNumbers,
     DateOrder,
     DecimalMark,
+    Edges,
     File,
     FileFormat,
     TextOptions,
+    Totals,
     Wording,
 )
 from shardflight.writing.account import WriteResult
+from shardflight.writing.folders import files_below, without_repeats
 from shardflight.writing.write import WriteOptions
 
 _EXAMPLE = '{"mappings": {"properties": {"location": {"type": "geo_point"}}}}'
@@ -49,6 +53,10 @@ class Parsing:
     dates: Annotated[DateOrder | None, _text("The order of day, month and year.")] = None
     decimal: Annotated[DecimalMark | None, _text("What stands before the decimals.")] = None
     timezone: Annotated[str, _text("Of CSV times that name none, such as Europe/Paris.")] = "UTC"
+    date_numbers: Annotated[DateNumbers | None, _text("What a number means in a column of dates.")] = None
+    totals: Annotated[Totals | None, _text("What to do with a row of totals.")] = None
+    dashes: Annotated[Dashes | None, _text("What a lone - means in text; Kibana writes it for null.")] = None
+    edges: Annotated[Edges | None, _text("Takes a shape's spherical edges for straight ones.")] = None
     types: Annotated[
         list[str] | None, _text(f"COLUMN=TYPE, one of {', '.join(get_args(ColumnType))}.", "--type")
     ] = None
@@ -73,6 +81,10 @@ class Parsing:
             dates=self.dates,
             decimal=self.decimal,
             timezone=self.timezone,
+            date_numbers=self.date_numbers,
+            totals=self.totals,
+            dashes=self.dashes,
+            edges=self.edges,
             types=types,
             note=warn,
         )
@@ -108,7 +120,7 @@ def load(
 
     definition = None if create is None else _definition(create)
     with ExitStack() as stack:
-        job = Load([file for path in paths for file in _files(path, stack)], file_format, parsing.options())
+        job = Load(_files(paths, stack), file_format, parsing.options())
         client = stack.enter_context(server.connect())
 
         def write(options: WriteOptions) -> WriteResult:
@@ -125,23 +137,28 @@ def _definition(given: str) -> dict[str, Any]:
     return definition
 
 
-def _files(given: str, stack: ExitStack) -> Iterator[File]:
-    path = Path(given)
-    if given != "-" and not path.exists():
-        raise InvalidRequest(f"There is no file {given!r}.")
-    if given != "-" and path.is_dir():
-        members = sorted(member for member in path.iterdir() if not member.name.startswith(("_", ".")))
-        if not members or any(member.is_dir() for member in members):
-            raise InvalidRequest(f"The folder {given!r} is empty or holds other folders; name the files.")
-        yield from (_file(member, str(member)) for member in members)
-    elif given != "-" and path.is_file():
-        yield _file(path, given)
-    else:
-        # A file is read more than once, and a pipe cannot be.
-        spool = stack.enter_context(tempfile.NamedTemporaryFile(suffix="".join(path.suffixes)))  # noqa: SIM115
-        shutil.copyfileobj(sys.stdin.buffer if given == "-" else stack.enter_context(path.open("rb")), spool)
-        spool.flush()
-        yield _file(Path(spool.name), "standard input" if given == "-" else given)
+def _files(arguments: list[str], stack: ExitStack) -> list[File]:
+    paths: list[Path] = []
+    names: dict[Path, str] = {}
+    for given in arguments:
+        path = Path(given)
+        if given != "-" and not path.exists():
+            raise InvalidRequest(f"There is no file {given!r}.")
+        if given != "-" and path.is_dir():
+            if not (members := [*files_below(path)]):
+                raise InvalidRequest(f"The folder {given!r} has no files.")
+            paths += members
+        elif given != "-" and path.is_file():
+            paths.append(path)
+        else:
+            # A file is read more than once, and a pipe cannot be.
+            spool = stack.enter_context(tempfile.NamedTemporaryFile(suffix="".join(path.suffixes)))  # noqa: SIM115
+            source = sys.stdin.buffer if given == "-" else stack.enter_context(path.open("rb"))
+            shutil.copyfileobj(source, spool)
+            spool.flush()
+            paths.append(Path(spool.name))
+            names[paths[-1]] = "standard input" if given == "-" else given
+    return [_file(path, names.get(path, str(path))) for path in without_repeats(paths)]
 
 
 def _file(path: Path, name: str) -> File:

@@ -11,13 +11,15 @@ import pyarrow.compute as pc
 
 from shardflight.errors import InvalidRequest
 from shardflight.files import dates, numbers
-from shardflight.files.source import ColumnType, DateOrder, DecimalMark, TextOptions, Wording
+from shardflight.files.source import ColumnType, DateNumbers, DateOrder, DecimalMark, TextOptions, Wording
 
 # Nulls among numbers, booleans and dates. In text they are text: NA is also Namibia.
 _NO_VALUE = pa.array(
     ["", "-", "--", "NULL", "null", "Null", "None", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", r"\N"]
 )
 _MARKS: tuple[DecimalMark, ...] = get_args(DecimalMark)
+MOST_DECIMAL_DIGITS = 38
+_NUMBERS = ("integer", "number", "decimal")
 _UNITS = ("ms", "us", "ns")
 _PLAIN_TYPES = {"text": pa.string(), "json": pa.json_(), "boolean": pa.bool_(), "number": pa.float64()}
 
@@ -32,6 +34,7 @@ class Column:
     mark: DecimalMark = "point"
     order: DateOrder | None = None
     timezone: str = "UTC"
+    date_numbers: DateNumbers | None = None
 
     def convert(self, cells: pa.Array) -> pa.Array:
         """Raises ArrowInvalid if a cell does not fit."""
@@ -39,6 +42,7 @@ class Column:
             return pa.nulls(len(cells)) if self.type == pa.null() else cells.cast(self.type)
         texts = filled_texts(cells)
         if self.kind == "date":
+            texts = dates.numbers_as_dates(texts, self.date_numbers)
             return dates.parse_dates(texts, self.order, self.type.unit, self.timezone)
         if self.kind == "boolean":
             return pc.utf8_lower(texts).cast(self.type)
@@ -61,6 +65,8 @@ class Survey:
         self.values = self.numeric = self.dated = 0
         self.filled = False
         self.unit = "ms"
+        # Under each mark, the most digits before it and after it. Plain integers have up to 15.
+        self.digits = dict.fromkeys(_MARKS, (15, 0))
 
     def observe(self, cells: pa.Array) -> None:
         if self.forced in ("text", "json"):
@@ -79,7 +85,7 @@ class Survey:
         self._find("not boolean", texts, pc.invert(pc.match_substring_regex(texts, "(?i)^(true|false)$")))
         self._find("not date", texts, plain)
         texts = texts.filter(pc.invert(plain))
-        if numeric or self.forced in ("integer", "number"):
+        if numeric or self.forced in _NUMBERS:
             self._observe_numbers(texts)
         if dated or self.forced == "date":
             self._observe_dates(texts)
@@ -99,6 +105,7 @@ class Survey:
             plain = numbers.plain_numbers(spelled, mark)
             self._find("marked", spelled, pc.match_substring_regex(spelled, "[.,]"))
             self._find(f"fraction by {mark}", spelled, pc.match_substring_regex(plain, "[.eE]"))
+            self._observe_digits(plain, mark)
             self._find("past 53 bits", spelled, _exceeds(plain, 2**53))
             self._find(
                 "past 63 bits",
@@ -107,6 +114,15 @@ class Survey:
             )
             self._find("past 64 bits", spelled, _exceeds(plain, 2**64 - 1))
         self.numeric += like.true_count
+
+    def _observe_digits(self, plain: pa.Array, mark: DecimalMark) -> None:
+        if f"rounded by {mark}" not in self.first and (rounded := numbers.first_rounded(plain)):
+            self.first[f"rounded by {mark}"] = rounded[:80]
+        self._find("exponent", plain, pc.match_substring_regex(plain, "[eE]"))
+        length, point = pc.binary_length(plain), pc.find_substring(plain, ".")
+        before = pc.if_else(pc.less(point, 0), length, point)
+        found = pc.max(before).as_py(), pc.max(pc.subtract(length, before)).as_py() - 1
+        self.digits[mark] = max(self.digits[mark][0], found[0]), max(self.digits[mark][1], found[1])
 
     def _observe_dates(self, texts: pa.Array) -> None:
         like = dates.looks_like_date(texts)
@@ -153,8 +169,9 @@ def _decide(
         )
     if kind == "date":
         unit = pa.timestamp(survey.unit, "UTC")
-        return Column(name, kind, unit, order=_order(survey, options, orders), timezone=options.timezone)
-    if kind not in ("integer", "number"):
+        order = _order(survey, options, orders)
+        return Column(name, kind, unit, "point", order, options.timezone, options.date_numbers)
+    if kind not in _NUMBERS:
         return Column(name, kind, _PLAIN_TYPES[kind])
     mark = options.decimal or _mark(survey, marks, commas, options.wording)
     if mark == "comma" and "marked" in first and options.decimal is None:
@@ -167,7 +184,14 @@ def _decide(
         return Column(name, "text", pa.string())
     if whole:
         return Column(name, "integer", pa.uint64() if unsigned else pa.int64(), mark)
-    return Column(name, "number", pa.float64(), mark)
+    rounded = None if survey.forced else first.get(f"rounded by {mark}")
+    if not (rounded or kind == "decimal"):
+        return Column(name, "number", pa.float64(), mark)
+    before, after = survey.digits[mark]
+    if before + after <= MOST_DECIMAL_DIGITS and "exponent" not in first:
+        return Column(name, "decimal", pa.decimal128(before + after, after), mark)
+    options.note(f"{name!r} stays text, since no type of number holds all of its digits.")
+    return Column(name, "text", pa.string())
 
 
 def _kind(survey: Survey, options: TextOptions) -> ColumnType:

@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from shardflight.files.geometry import Geometries, find_geometries
 from shardflight.files.source import File, FileTable
 
-_LONGITUDE_LATITUDE = ("4326", "CRS84")
 
-
-def open_parquet(file: File) -> FileTable:
+def open_parquet(file: File, *, check_edges: bool = False) -> FileTable:
     with file.reading(), file.open_seekable() as source:
         parquet = pq.ParquetFile(source)
-        schema, rows = with_geometry(file, parquet.schema_arrow), parquet.metadata.num_rows
+        geometries = find_geometries(file, parquet.schema_arrow, parquet.schema)
+        rows = parquet.metadata.num_rows
 
     def batches() -> Iterator[pa.RecordBatch]:
         with file.reading(), file.open_seekable() as source:
             yield from pq.ParquetFile(source, pre_buffer=False).iter_batches(batch_size=16_384)
 
-    return _with_labels(FileTable(schema, batches), lambda: rows)
+    return _with_labels(_with_shapes(file, geometries, batches, check_edges), lambda: rows)
 
 
-def open_arrow(file: File) -> FileTable:
+def open_arrow(file: File, *, check_edges: bool = False) -> FileTable:
     with file.reading(), file.open_seekable() as source:
         is_stream = source.read_at(6, 0) != b"ARROW1"
         source.seek(0)
@@ -40,7 +39,16 @@ def open_arrow(file: File) -> FileTable:
                 reader = pa.ipc.open_file(source)
                 yield from map(reader.get_batch, range(reader.num_record_batches))
 
-    return _with_labels(FileTable(schema, batches), lambda: sum(map(len, batches())))
+    table = _with_shapes(file, find_geometries(file, schema), batches, check_edges)
+    return _with_labels(table, lambda: sum(map(len, batches())))
+
+
+def _with_shapes(
+    file: File, geometries: Geometries, batches: Callable[[], Iterator[pa.RecordBatch]], check_edges: bool
+) -> FileTable:
+    for batch in batches() if geometries.curved and check_edges else ():
+        geometries.check_edges(file, batch)
+    return FileTable(geometries.schema, batches)
 
 
 def _with_labels(table: FileTable, count_rows: Callable[[], int]) -> FileTable:
@@ -60,17 +68,3 @@ def _with_labels(table: FileTable, count_rows: Callable[[], int]) -> FileTable:
             left = left[len(batch) :]
 
     return FileTable(table.schema.append(field), batches)
-
-
-def with_geometry(file: File, schema: pa.Schema) -> pa.Schema:
-    """GeoParquet names its columns of shapes in the file's metadata."""
-    columns = json.loads((schema.metadata or {}).get(b"geo", "{}")).get("columns", {})
-    for name, column in columns.items():
-        crs = column.get("crs")
-        if isinstance(crs, dict) and str(crs.get("id", {}).get("code")) not in _LONGITUDE_LATITUDE:
-            raise file.refusal(f"{name!r} is in {crs.get('name')}; transform it to EPSG:4326 first.")
-        if column.get("encoding") == "WKB" and (at := schema.get_field_index(name)) >= 0:
-            field = schema.field(at)
-            if not isinstance(field.type, pa.BaseExtensionType):
-                schema = schema.set(at, field.with_metadata({"ARROW:extension:name": "geoarrow.wkb"}))
-    return schema

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardflight.files.source import DateOrder
+from shardflight.files.source import DateNumbers, DateOrder
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = (
@@ -36,6 +36,10 @@ _ORDERED: dict[DateOrder, str] = {
 }
 _COMPACT = r"(?i)^(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)" + _TIME
 _ISO_INSTANT = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,3})?(?:Z|[-+]\d\d:\d\d)$"
+NUMBER = r"^-?\d+(?:[.,]\d+)?$"
+_EXCEL_1970 = 25_569
+# Excel counts a 29 February 1900 that never was, and ends with the year 9999.
+_EXCEL_DAYS = (61, 2_958_466)
 
 
 def looks_like_date(texts: pa.Array) -> pa.Array:
@@ -80,6 +84,25 @@ def parse_dates(texts: pa.Array, order: DateOrder | None, unit: str, timezone: s
         if len(dates) - dates.null_count == count:
             return dates
     raise pa.ArrowInvalid("it is not a date")
+
+
+def numbers_as_dates(texts: pa.Array, meaning: DateNumbers | None) -> pa.Array:
+    """The texts, with each number in ISO 8601. Raises ArrowInvalid for one that is no date."""
+    is_number = pc.match_substring_regex(texts, NUMBER)
+    if meaning is None or meaning == "yyyymmdd" or not is_number.true_count:
+        return texts
+    plain = pc.replace_substring(pc.if_else(is_number, texts, None), ",", ".")
+    if meaning == "excel":
+        days = plain.cast(pa.float64())
+        if pc.or_(pc.less(days, _EXCEL_DAYS[0]), pc.greater_equal(days, _EXCEL_DAYS[1])).true_count:
+            raise pa.ArrowInvalid("it is no date of Excel")
+        millis = pc.round(pc.multiply(pc.subtract(days, _EXCEL_1970), 86_400_000)).cast(pa.int64())
+        spelled = millis.cast(pa.timestamp("ms")).cast(pa.string())
+    else:
+        rate = pa.scalar(1000 if meaning == "epoch_second" else 1, pa.decimal128(4, 0))
+        millis = pc.multiply(plain.cast(pa.decimal128(22, 3)), rate).cast(pa.int64())
+        spelled = _join(millis.cast(pa.timestamp("ms")).cast(pa.string()), "Z")
+    return pc.coalesce(spelled, texts)
 
 
 def _assemble(parts: dict[str, pa.Array], unit: str, timezone: str) -> pa.Array:

@@ -13,11 +13,110 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from shardflight.errors import InvalidRequest, suggest
-from shardflight.files.cells import Column, Survey, decide
+from shardflight.files import dates, kibana
+from shardflight.files.cells import Column, Survey, decide, filled_texts
 from shardflight.files.dialect import MAX_ROW_BYTES, Dialect, check_quotes, find_dialect
-from shardflight.files.source import File, FileTable, TextOptions
+from shardflight.files.row_labels import RowCount, label_name
+from shardflight.files.source import ColumnType, File, FileTable, TextOptions
+from shardflight.files.totals import skipped_totals
 
-TOTALS = re.compile(r"(grand |sub)?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
+
+class _Columns:
+    """Surveys a file's columns, and finds those that hold nothing of their own."""
+
+    def __init__(self, file: File, dialect: Dialect, options: TextOptions) -> None:
+        self._file, self._dialect, self._options = file, dialect, options
+        self._header = column_names(file, dialect, options)
+        self.names = [self._header[0] or label_name(self._header), *self._header[1:]]
+        self.types: dict[str, ColumnType | None] = {**options.known, **options.types}
+        if options.date_numbers is not None:
+            self.types |= {name: "date" for name in options.date_fields if name not in options.types}
+        self._surveys = {at: Survey(name, self.types.get(name)) for at, name in enumerate(self.names) if name}
+        self._is_report = kibana.is_report(self.names)
+        self._count = RowCount()
+        # An index may have `a` and `a.b` as two fields, if its objects are flat.
+        self._parents = {
+            name: parent for name, parent in kibana.parents(self.names).items() if name not in options.known
+        }
+        self._differences: dict[str, str] = {}
+        self._filled: set[str] = set()
+        self._placeholders: set[str] = set()
+
+    def cells(self) -> Iterator[list[pa.Array]]:
+        in_fields = self._options.dashes == "null"
+        for batch in text_cells(self._file, self._dialect, self._options):
+            yield [
+                kibana.without_placeholders(name, cells, in_fields=in_fields)
+                if self._is_report or in_fields
+                else cells
+                for name, cells in zip(self.names, batch.columns, strict=True)
+            ]
+
+    def observe(self, columns: list[pa.Array]) -> None:
+        file, options = self._file, self._options
+        if not self._header[0]:
+            self._count.observe(columns[0])
+        for at, (name, cells) in enumerate(zip(self.names, columns, strict=True)):
+            if cells.null_count == len(cells):
+                continue
+            if not name:
+                raise file.refusal(
+                    f"column {at + 1} holds values but has no name on line {self._dialect.lines_above}; "
+                    f"name it there, or give {file.wording.option('header_line')} or "
+                    f"{file.wording.option('names')}."
+                )
+            self._surveys[at].observe(cells)
+            self._filled.add(name)
+            if self._is_report and options.dashes is None and kibana.has_placeholder(name, cells):
+                self._placeholders.add(name)
+            if name in self._parents and name not in self._differences:
+                parent = columns[self.names.index(self._parents[name])]
+                if (different := kibana.first_difference(cells, parent)) is not None:
+                    self._differences[name] = different
+            if name in options.date_fields and self.types.get(name) is None:
+                self._refuse_numbers(name, filled_texts(cells))
+
+    def decided(self) -> dict[int, Column]:
+        """Those to give, by their place in the file."""
+        left_out = self._left_out()
+        kept = {at: survey for at, survey in self._surveys.items() if survey.name not in left_out}
+        try:
+            columns = decide([*kept.values()], self._options, commas_separate=self._dialect.delimiter == ",")
+            for column in columns:
+                if column.kind in ("text", "json") and column.name in self._placeholders:
+                    raise kibana.open_placeholder(column.name, self._file.wording)
+        except InvalidRequest as error:
+            raise self._file.refusal(str(error)) from None
+        return dict(zip(kept, columns, strict=True))
+
+    def _left_out(self) -> set[str]:
+        names, options = self.names, self._options
+        found = {*kibana.SEARCH_COLUMNS} - {*options.keys} if kibana.lists_hits(names) else set()
+        found |= {"_source", "_routing"} - self._filled if self._is_report else set()
+        if not self._header[0]:
+            if self._count.holds_data or options.keeps_row_numbers or names[0] in options.keys:
+                options.note(f"the first column has no name, and is called {names[0]!r}.")
+            else:
+                found.add(names[0])
+        for name, parent in self._parents.items():
+            if name not in self._differences:
+                found.add(name)
+            elif parent in self._filled:
+                raise self._file.refusal(
+                    f"{name!r} holds {self._differences[name][:80]!r}, so it is no copy of {parent!r}, and "
+                    f"one field cannot be both a value and an object. Rename it in the header."
+                )
+            else:
+                found.add(parent)
+        return found
+
+    def _refuse_numbers(self, name: str, texts: pa.Array) -> None:
+        for number in texts.filter(pc.match_substring_regex(texts, dates.NUMBER))[:1].to_pylist():
+            meanings = "yyyymmdd, excel, epoch_second or epoch_millis"
+            raise self._file.refusal(
+                f"{number[:80]!r} in {name!r} is a number, and its field holds dates. Say what it means: "
+                f"give {self._file.wording.option('date_numbers', meanings)}."
+            )
 
 
 def open_csv(file: File, options: TextOptions) -> FileTable:
@@ -25,48 +124,24 @@ def open_csv(file: File, options: TextOptions) -> FileTable:
     options = replace(options, note=lambda message: note(f"{file.name}: {message}"), wording=file.wording)
     dialect = find_dialect(file, options)
     check_quotes(file, dialect, options)
-    names = column_names(file, dialect, options)
-    types = {**options.known, **options.types}
-    surveys = {at: Survey(name, types.get(name)) for at, name in enumerate(names) if name}
-    unnamed: set[int] = set()
-    last: list[str | None] = []
-    for cells in text_cells(file, dialect, options):
-        last = [column[-1].as_py() for column in cells.columns] if len(cells) else last
-        for at, column in enumerate(cells.columns):
-            if at in surveys:
-                surveys[at].observe(column)
-            elif column.null_count < len(column):
-                unnamed.add(at)
-    if unnamed - {0}:
-        raise file.refusal(
-            f"column {min(unnamed - {0}) + 1} holds values but has no name on line {dialect.lines_above}; "
-            f"name it there, or give {file.wording.option('header_line')} or {file.wording.option('names')}."
-        )
-    if unnamed:
-        options.note(
-            "the first column has no name, as row numbers usually have none, and is left out. "
-            "To keep it, name it in the header."
-        )
-    if TOTALS.fullmatch(label := next(filter(None, last), "").strip()):
-        options.note(f"the last row starts with {label!r}, and is loaded like any other.")
-    try:
-        columns = decide([*surveys.values()], options, commas_separate=dialect.delimiter == ",")
-    except InvalidRequest as error:
-        raise file.refusal(str(error)) from None
-    schema = pa.schema([(column.name, column.type) for column in columns])
+    found = _Columns(file, dialect, options)
+    for cells in found.cells():
+        found.observe(cells)
+    columns = found.decided()
+    schema = pa.schema([(column.name, column.type) for column in columns.values()])
 
     def batches() -> Iterator[pa.RecordBatch]:
         row = 0
-        for cells in text_cells(file, dialect, options):
-            pairs = zip(surveys, columns, strict=True)
+        for cells in found.cells():
             yield pa.record_batch(
-                [_convert(file, column, cells[at], row) for at, column in pairs], schema=schema
+                [_convert(file, column, cells[at], row) for at, column in columns.items()], schema=schema
             )
-            row += len(cells)
+            row += len(cells[0])
 
     # The survey has seen only the shape of dates, and nothing of columns whose type was given.
     if any(
-        column.kind == "date" or types.get(column.name) not in (None, "text", "json") for column in columns
+        column.kind == "date" or found.types.get(column.name) not in (None, "text", "json")
+        for column in columns.values()
     ):
         for _ in batches():
             pass
@@ -82,13 +157,18 @@ def column_names(file: File, dialect: Dialect, options: TextOptions) -> list[str
     known = {folded(name): name for name in [*options.types, *options.known] if name not in dialect.names}
     exact = {*options.known, *options.types}
     names = [name if name in exact else known.get(folded(name), name) for name in dialect.names]
+    # A multi-field stands for its field where the file has no other column for that.
+    names = [
+        parent if (parent := options.multi_fields.get(name)) and parent not in names else name
+        for name in names
+    ]
     for name, count in Counter(names).items():
         if name and count > 1:
             raise file.refusal(
                 f"{count} columns are called {name!r}; rename them, or give {file.wording.option('names')}."
             )
     for name in options.types:
-        if name not in names:
+        if name not in (names[0] or label_name(names), *names):
             raise file.refusal(f"it has no column {name!r}.{suggest(name, filter(None, names))}")
     return names
 
@@ -124,7 +204,7 @@ def text_cells(file: File, dialect: Dialect, options: TextOptions) -> Iterator[p
                     strings_can_be_null=True,
                 ),
             )
-            yield from (_tidy(batch, dialect) for batch in reader)
+            yield from (_tidy(file, batch, dialect, options) for batch in reader)
         except pa.ArrowInvalid as error:
             if misfits:
                 row = misfits[0]
@@ -136,7 +216,7 @@ def text_cells(file: File, dialect: Dialect, options: TextOptions) -> Iterator[p
                 raise
 
 
-def _tidy(batch: pa.RecordBatch, dialect: Dialect) -> pa.RecordBatch:
+def _tidy(file: File, batch: pa.RecordBatch, dialect: Dialect, options: TextOptions) -> pa.RecordBatch:
     trimmed = [pc.utf8_trim_whitespace(column) for column in batch.columns]
     columns = batch.columns
     if dialect.padded:
@@ -149,6 +229,8 @@ def _tidy(batch: pa.RecordBatch, dialect: Dialect) -> pa.RecordBatch:
         if name
     ]
     dropped = pc.or_(blank, reduce(pc.and_, named)) if len(named) > 1 else blank
+    if (totals := skipped_totals(file, trimmed, dialect.names, options.totals)) is not None:
+        dropped = pc.or_(dropped, totals)
     batch = pa.record_batch(columns, schema=batch.schema)
     return batch.filter(pc.invert(dropped)) if dropped.true_count else batch
 

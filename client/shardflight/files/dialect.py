@@ -54,7 +54,9 @@ def find_dialect(file: File, options: TextOptions) -> Dialect:
         names = [*options.names, *[""] * (width - len(options.names))]
         above = start if options.header_line is None else records[0].last_line
         return Dialect(delimiter, above, names, padded=False)
-    header = records[0] if options.header_line is not None else _header(file, records, width, options)
+    header = (
+        records[0] if options.header_line is not None else _header(file, records, width, delimiter, options)
+    )
     below = [record for record in records if record.line > header.line]
     names = [cell.strip() for cell in header.cells]
     while names and not names[-1]:
@@ -132,7 +134,7 @@ def _delimiter(lines: list[str], start: int) -> str:
     return best if fit(best)[0] else ","
 
 
-def _header(file: File, records: list[_Record], width: int, options: TextOptions) -> _Record:
+def _header(file: File, records: list[_Record], width: int, delimiter: str, options: TextOptions) -> _Record:
     """The first record that is more than a title, a note or a label with its value."""
     used = max(len(record.filled) for record in records if len(record.cells) == width)
 
@@ -157,7 +159,32 @@ def _header(file: File, records: list[_Record], width: int, options: TextOptions
                 f"Give {file.wording.option('header_line')}, or {file.wording.option('names')} for a file "
                 "without a header."
             )
+    if at and delimiter != "\t" and _may_be_header(records[at - 1], header, below, options):
+        raise file.refusal(
+            f"line {records[at - 1].line} may be a title above the header {', '.join(header.cells)[:80]!r}, "
+            f"or itself the header of values that are not quoted. Give {file.wording.option('header_line')} "
+            f"for a title; otherwise quote the values, or give {file.wording.option('delimiter', 'tab')} "
+            "for a single column."
+        )
     if at:
         title = " ".join(records[0].cells).strip()[:80]
         options.note(f"the header is on line {header.line}; what is above it is left out ({title!r}).")
     return header
+
+
+def _may_be_header(title: _Record, header: _Record, below: list[_Record], options: TextOptions) -> bool:
+    """Whether nothing tells a title from a header, as with `name` above `Berg, Anna` and `Lee, Tom`."""
+    first = title.cells[0].strip()
+    if first.startswith("#") or first.endswith(":") or len(title.cells) >= len(header.cells) > 1:
+        return False
+    spacing = below[0].line - header.last_line if below else 1
+    if len(header.cells) > 1 and header.line - title.last_line > spacing:
+        return False
+    known = {name.casefold() for name in options.known}
+
+    def is_name(column: int) -> bool:
+        values = [it.cells[column].strip() for it in below if column in it.filled]
+        heads_numbers = 2 * sum(bool(_NUMBER_OR_DATE.fullmatch(value)) for value in values) > len(values)
+        return heads_numbers or header.cells[column].strip().casefold() in known
+
+    return not any(map(is_name, header.filled))

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 
 import duckdb
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardflight.errors import InvalidRequest
+from shardflight.files.searches import refuse_requests
 from shardflight.files.source import File, FileTable, TextOptions
 
 DOCUMENTS = pa.schema({"document": pa.large_string()})
@@ -18,7 +23,7 @@ MAX_WHOLE_CHARACTERS = 256 << 20
 _CHUNK_CHARACTERS = 4 << 20
 _CHUNK_DOCUMENTS = 10_000
 _BETWEEN = re.compile(r"[\s,]*")
-_BULK_ACTION = re.compile(r'\{\s*"(index|create|update|delete)"\s*:\s*\{\s*(\}\s*\}$|"_(id|index)")')
+_check_syntax = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 def open_json(file: File, options: TextOptions) -> FileTable:
@@ -31,8 +36,7 @@ def open_json(file: File, options: TextOptions) -> FileTable:
         chunks = _lines(file, options) if by_lines else _spans(file, options)
         return (pa.record_batch([chunk], schema=DOCUMENTS) for chunk in chunks if len(chunk))
 
-    for _ in batches():
-        pass
+    deque(_lines(file, options, check=True) if by_lines else batches(), maxlen=0)
     return FileTable(DOCUMENTS, batches)
 
 
@@ -40,8 +44,8 @@ def is_by_lines(file: File, first: str, encoding: str) -> bool:
     """Whether the file has a document a line. `first` is its first line that holds anything, trimmed."""
     if "\0" in first:
         raise file.not_text(encoding)
-    if _BULK_ACTION.match(first):
-        raise file.refusal("it is the body of a bulk request; send it to _bulk, or remove its action lines.")
+    with suppress(msgspec.DecodeError, RecursionError):
+        refuse_requests(file, msgspec.json.decode(first))
     return first.startswith("{") and first.endswith("}")
 
 
@@ -52,20 +56,30 @@ def query(sql: str, documents: pa.Array, parameters: Iterable[object] = ()) -> p
         return pa.table(database.sql(sql, params=[*parameters])).combine_chunks()
 
 
-def _lines(file: File, options: TextOptions) -> Iterator[pa.Array]:
+def _lines(file: File, options: TextOptions, check: bool = False) -> Iterator[pa.Array]:
     done = 0
     with file.open_text(options.encoding) as text:
         while lines := text.readlines(_CHUNK_CHARACTERS):
             # Files that were joined end to end have byte-order marks inside.
             texts = pc.utf8_trim(pa.array(lines, pa.large_string()), " \t\n\ufeff\x1a")
-            sound = "SELECT document = '' OR (document LIKE '{%' AND json_valid(document)) FROM documents"
-            if (broken := pc.index(query(sound, texts).column(0), False).as_py()) >= 0:
+            if check and not _are_objects(texts):
+                broken = next(at for at in range(len(texts)) if not _are_objects(texts[at : at + 1]))
                 raise file.refusal(
                     f"line {done + broken + 1:,} is not one JSON object: {lines[broken].strip()[:120]!r}. "
-                    "Mend or remove it."
+                    "Mend or remove it; JSON has no NaN, no Infinity and no comma before a closing bracket."
                 )
             done += len(lines)
             yield texts.filter(pc.not_equal(texts, ""))
+
+
+def _are_objects(lines: pa.Array) -> bool:
+    """By the strict rules of the cluster. DuckDB's parser lets NaN and a trailing comma pass."""
+    filled = lines.filter(pc.not_equal(lines, ""))
+    try:
+        deque(map(_check_syntax, filled.to_pylist()), maxlen=0)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return not pc.starts_with(filled, "{").false_count
 
 
 def _spans(file: File, options: TextOptions) -> Iterator[pa.Array]:
@@ -79,9 +93,17 @@ def _spans(file: File, options: TextOptions) -> Iterator[pa.Array]:
     documents = object_texts(whole.rstrip())
     try:
         while chunk := list(islice(documents, _CHUNK_DOCUMENTS)):
-            yield pa.array(chunk, pa.large_string())
+            texts = pa.array(chunk, pa.large_string())
+            if not _are_objects(texts):
+                broken = next(text for at, text in enumerate(chunk) if not _are_objects(texts[at : at + 1]))
+                raise file.refusal(
+                    f"it is not valid JSON: {broken[:120]!r} has NaN, Infinity or half of a surrogate pair."
+                )
+            yield texts
     except json.JSONDecodeError as error:
         raise file.refusal(f"it is not valid JSON: {error}.") from None
+    except InvalidRequest:
+        raise
     except (RecursionError, ValueError):
         raise file.refusal("a document is nested too deeply, or has a number too long to read.") from None
 

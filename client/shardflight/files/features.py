@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -13,12 +12,13 @@ import pyarrow as pa
 import shapely
 
 from shardflight.files.documents import DOCUMENTS, open_json, query
+from shardflight.files.geometry import LONGITUDE_LATITUDE, WKB
+from shardflight.files.hits import decode_members
 from shardflight.files.source import File, FileTable, TextOptions
 
-GEOMETRY = pa.field("geometry", pa.binary(), metadata={"ARROW:extension:name": "geoarrow.wkb"})
+GEOMETRY = pa.field("geometry", pa.binary(), metadata=WKB)
 
 _CHUNK_FEATURES = 10_000
-_LONGITUDE_LATITUDE = re.compile(r"(CRS:?84|[:/]4326)$", re.IGNORECASE)
 # Real data sets pass 90 by a rounding error, and some count longitudes up to 360.
 _LIMITS = np.array([360, 90, 360, 90]) + 1e-6
 _TO_CRS = "transform it to EPSG:4326 first, as `ogr2ogr -t_srs EPSG:4326` does"
@@ -41,8 +41,11 @@ class _Feature(msgspec.Struct):
     # PHP writes an empty object as [].
     properties: dict[str, msgspec.Raw] | tuple[()] | None = None
     geometry: _Geometry | None = None
-    features: list[_Feature] | None = None
+    features: list[msgspec.Raw] | None = None
     crs: Any = None
+
+
+_OWN_MEMBERS = {*_Feature.__struct_fields__, "bbox"}
 
 
 def open_geojson(file: File, options: TextOptions) -> FileTable:
@@ -88,7 +91,7 @@ def refuse_lone_collection(file: File, table: FileTable) -> None:
 
 def _chunks(file: File, table: FileTable) -> Iterator[list[_Feature]]:
     texts = (text for batch in table.batches() for text in batch[0].to_pylist())
-    features = (each for text in texts for each in _features(file, msgspec.json.decode(text, type=_Feature)))
+    features = (each for text in texts for each in _features(file, text))
     try:
         while chunk := list(islice(features, _CHUNK_FEATURES)):
             yield chunk
@@ -96,17 +99,26 @@ def _chunks(file: File, table: FileTable) -> Iterator[list[_Feature]]:
         raise file.refusal(f"it is not valid GeoJSON: {error}.") from None
 
 
-def _features(file: File, found: _Feature) -> Iterator[_Feature]:
+def _features(file: File, text: str | msgspec.Raw) -> Iterator[_Feature]:
+    found = msgspec.json.decode(text, type=_Feature)
     if found.crs is not None:
         named = found.crs.get("properties") if isinstance(found.crs, dict) else None
         name = ":".join(map(str, named.values())) if isinstance(named, dict) else str(found.crs)
-        if not _LONGITUDE_LATITUDE.search(f":{name}"):
+        if not LONGITUDE_LATITUDE.search(f":{name}"):
             raise file.refusal(f"it is in {name[:100]!r}; {_TO_CRS}.")
     if found.type.lower() == "feature":
+        members, properties = decode_members(text), dict(found.properties or ())
+        for name in (name for name in members if name not in _OWN_MEMBERS):
+            if name in properties:
+                raise file.refusal(f"a feature has {name[:80]!r} as a member and as a property; rename one.")
+            found.properties = properties = {**properties, name: members[name]}
         yield found
     elif found.type.lower() == "featurecollection" and found.features is not None:
-        for feature in found.features:
-            yield from _features(file, feature)
+        for at, feature in enumerate(found.features):
+            try:
+                yield from _features(file, feature)
+            except msgspec.ValidationError as error:
+                raise msgspec.ValidationError(f"{error}, in features[{at}]") from None
     else:
         raise file.refusal(
             f"it has a {found.type[:50]!r} where GeoJSON needs a Feature, or a collection with features."

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from decimal import Decimal
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -30,3 +32,26 @@ def plain_numbers(texts: pa.Array, mark: DecimalMark) -> pa.Array:
         return texts
     texts = pc.replace_substring_regex(texts, rf"^\+|[{',' if mark == 'point' else '.'}{_SPACERS}]", "")
     return pc.replace_substring(pc.replace_substring(texts, ",", "."), "\u2212", "-")
+
+
+def first_rounded(plain: pa.Array, doubles: pa.Array | None = None) -> str | None:
+    """The first of these plain numbers that a double would change. `doubles` saves parsing them again."""
+    doubles = plain.cast(pa.float64()) if doubles is None else doubles
+    length = pc.binary_length(plain)
+    # A double holds any 15 digits, unless their exponent is out of its range.
+    extreme = pc.or_(pc.is_inf(doubles), pc.and_(pc.less(pc.abs(doubles), 1e-307), pc.greater(length, 5)))
+    doubtful = pc.or_(pc.greater(length, 15), extreme)
+    if not doubtful.true_count:
+        return None
+    plain, doubles = plain.filter(doubtful), doubles.filter(doubtful)
+    respelled = plain.filter(pc.not_equal(plain, doubles.cast(plain.type)))
+    return next(filter(is_rounded, pc.unique(respelled).to_pylist()), None)
+
+
+def is_rounded(text: str) -> bool:
+    number, double = Decimal(text), float(text)
+    if not number.is_finite() or number == Decimal(repr(double)):
+        return False
+    # Many programs print a double with more digits than it needs, as in 0.10000000000000001.
+    is_printed = "e" in text.lower() or len(text.partition(".")[2]) > 5
+    return not is_printed or number != Decimal(f"{double:.{len(number.as_tuple().digits) - 1}e}")

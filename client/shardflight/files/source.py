@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -16,9 +16,13 @@ from pyarrow import fs
 from shardflight.errors import InvalidRequest
 
 FileFormat = Literal["parquet", "arrow", "ndjson", "geojson", "csv"]
-ColumnType = Literal["text", "integer", "number", "boolean", "date", "json"]
+ColumnType = Literal["text", "integer", "number", "boolean", "date", "json", "decimal"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal["point", "comma"]
+DateNumbers = Literal["yyyymmdd", "excel", "epoch_second", "epoch_millis"]
+Totals = Literal["skip", "keep"]
+Dashes = Literal["null", "text"]
+Edges = Literal["planar"]
 
 _FORMATS: dict[FileFormat, tuple[str, ...]] = {
     "parquet": (".parquet", ".geoparquet", ".pq"),
@@ -60,9 +64,19 @@ class TextOptions:
     dates: DateOrder | None = None
     decimal: DecimalMark | None = None
     timezone: str = "UTC"
+    date_numbers: DateNumbers | None = None
+    totals: Totals | None = None
+    dashes: Dashes | None = None
+    edges: Edges | None = None
     types: Mapping[str, ColumnType] = field(default_factory=dict)
     # Names that a header may spell in another case, each with the type that it must have, if any.
     known: Mapping[str, ColumnType | None] = field(default_factory=dict)
+    # Columns bound for a date field that would take any number for a time since 1970.
+    date_fields: Collection[str] = ()
+    # The index's multi-fields, such as `host.keyword`, each with its field.
+    multi_fields: Mapping[str, str] = field(default_factory=dict)
+    # Whether an unnamed first column is kept even if it only counts the rows.
+    keeps_row_numbers: bool = False
     # Columns that keep their spelling: integers where all are plain ones, and otherwise text.
     keys: Sequence[str] = ()
     # Hears of whatever a reader decided that its user might not expect.
@@ -129,6 +143,11 @@ class File:
         return self.refusal(
             f"it is not {encoding} text. Give its {self.wording.option('encoding')}: "
             "Windows saves cp1252, and utf-16 as 'Unicode'."
+        )
+
+    def contradicts_folder(self, name: str, value: str, remedy: str) -> InvalidRequest:
+        return self.refusal(
+            f"its {name!r} holds {value[:80]!r}, but its folder gives that column another value; {remedy}."
         )
 
     def refusal(self, problem: str) -> InvalidRequest:

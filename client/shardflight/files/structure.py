@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from shardflight.files.documents import query
+from shardflight.files.geometry import WKB
 
 _FINDINGS = r"""
 SELECT regexp_replace(fullkey, '\[\d+\]', '[]', 'g'), CASE
@@ -46,23 +47,42 @@ class _Node:
     children: dict[str, _Node] = field(default_factory=dict)
 
 
-def document_schema(chunks: Iterable[pa.Array], note: Callable[[str], None]) -> pa.Schema:
-    """A field is a list if any document has one there. Mixed scalars are text, and mixed shapes are JSON."""
+def document_schema(
+    chunks: Iterable[pa.Array],
+    note: Callable[[str], None],
+    settled: Collection[str] = (),
+    keeps_empty: bool = True,
+) -> pa.Schema:
+    """A field is a list if any document has one there. Mixed scalars are text, and mixed shapes are JSON.
+
+    The `settled` paths are left out, and so are fields that have no value, unless it `keeps_empty`.
+    """
     root, fields = _Node(), 0
     for documents in chunks:
         for path, kind in zip(*query(_FINDINGS, documents).to_pydict().values(), strict=True):
+            # OpenSearch takes a dotted key for the objects that it spells.
+            keys = (re.sub(r"\\(.)", r"\1", quoted or bare) for quoted, bare in _STEP.findall(path))
+            names = [name for key in keys for name in key.split(".") if name]
+            if any(".".join(names[: depth + 1]) in settled for depth in range(len(names))):
+                continue
             node = root
-            for quoted, bare in _STEP.findall(path):
-                # OpenSearch takes a dotted key for the objects that it spells.
-                for name in filter(None, re.sub(r"\\(.)", r"\1", quoted or bare).split(".")):
-                    if name not in node.children:
-                        node.found.add("OBJECT")
-                        fields += 1
-                    node = node.children.setdefault(name, _Node())
+            for name in names:
+                if name not in node.children:
+                    node.found.add("OBJECT")
+                    fields += 1
+                node = node.children.setdefault(name, _Node())
             node.found.add(kind)
         if fields > _MAX_FIELDS:
             raise pa.ArrowInvalid(f"its documents have over {_MAX_FIELDS:,} fields; create the index first")
+    if not keeps_empty:
+        _prune(root)
     return pa.schema([_field((name,), node, note) for name, node in root.children.items()])
+
+
+def _prune(node: _Node) -> bool:
+    """Removes what has no value below the node, and returns whether it has any."""
+    node.children = {name: child for name, child in node.children.items() if _prune(child)}
+    return bool(node.children or node.found - {"NULL", "ARRAY", "OBJECT"})
 
 
 def _field(path: tuple[str, ...], node: _Node, note: Callable[[str], None]) -> pa.Field:
@@ -78,7 +98,7 @@ def _field(path: tuple[str, ...], node: _Node, note: Callable[[str], None]) -> p
     elif found != {"OBJECT"} or not node.children or len(path) >= _MAX_DEPTH:
         return pa.field(name, pa.json_())
     elif _is_geojson(node):
-        leaf = pa.field(name, pa.binary(), metadata={"ARROW:extension:name": "geoarrow.wkb"})
+        leaf = pa.field(name, pa.binary(), metadata=WKB)
     else:
         leaf = pa.field(
             name, pa.struct([_field((*path, key), child, note) for key, child in node.children.items()])

@@ -2,46 +2,81 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardflight.errors import InvalidRequest, suggest
+from shardflight.errors import suggest
 from shardflight.files.documents import query
+from shardflight.files.hits import SPECIAL_KEYS, Unwrapper
 from shardflight.files.source import File, FileTable
-from shardflight.write_protocol import METADATA_COLUMNS, WriteRequest
+from shardflight.write_protocol import WriteRequest
 
 _TEXT = pa.large_string()
-_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_CONDITION = ("_seq_no", "_primary_term")
+# Where the hits of old versions have their routing. A child without its own is routed by its parent.
+_OLD_ROUTING = ("/fields/_routing", "/_parent", "/fields/_parent")
+_KEYS = "SELECT DISTINCT unnest(json_keys(document)) FROM documents"
+_REPEATED_KEY = """
+    SELECT list_mode(keys) FROM (SELECT json_keys(document) AS keys FROM documents)
+    WHERE list_unique(keys) < len(keys) LIMIT 1
+"""
+_HITS = f"""
+    SELECT DISTINCT
+        CASE WHEN json_exists(document, '_source') THEN document ->> '_type' END,
+        json_exists(document, '_source') AND list_bool_or(json_exists(document, {[*_OLD_ROUTING]})),
+        json_type(document, '_id') IN ('OBJECT', 'ARRAY')
+    FROM documents
+"""
 
 
-def json_rows(file: File, table: FileTable, request: WriteRequest) -> FileTable:
-    """Keys such as `_id`, which exports and search hits have, are taken out of the documents."""
-    top_level = "SELECT DISTINCT unnest(json_keys(document)) FROM documents"
-    present = {key for batch in table.batches() for key in query(top_level, batch[0]).column(0).to_pylist()}
+def json_rows(file: File, table: FileTable, request: WriteRequest, folders: Mapping[str, Any]) -> FileTable:
+    """Keys such as `_id`, which dumps and search hits have, are taken out of the documents."""
+    present: set[str] = set()
+    hits: set[tuple[Any, ...]] = set()
+    for batch in table.batches():
+        present.update(query(_KEYS, batch[0]).column(0).to_pylist())
+        for key in query(_REPEATED_KEY, batch[0]).column(0).to_pylist():
+            raise file.refusal(f"a document has the key {key[:200]!r} twice; keep one of its values.")
+        if not present.isdisjoint(("_id", "_source")):
+            hits.update(zip(*(it.to_pylist() for it in query(_HITS, batch[0]).columns), strict=True))
     named = [key for key in (request.id, request.routing, request.index_column, request.version) if key]
     for key in named if present and "_source" not in present else ():
-        if key not in present and key.partition(".")[0] not in present:
+        if key not in present and key.partition(".")[0] not in present and key not in folders:
             raise file.refusal(f"no document has the key {key!r}.{suggest(key, present)}")
-    keys = list(dict.fromkeys([*named, *sorted(present & {"_id", "_routing"})]))
-    types = {key: pa.int64() if key == request.version else _TEXT for key in keys}
+    has_old_routing = any(routed for _, routed, _ in hits)
+    if request.id is None and "_id" in present and not any(is_nested for _, _, is_nested in hits):
+        named.append("_id")
+    if request.routing is None and ("_routing" in present or has_old_routing):
+        named.append("_routing")
+    named += (key for key in _CONDITION if request.if_unchanged and key in present)
+    types = {key: pa.int64() if key in (request.version, *_CONDITION) else _TEXT for key in named}
     schema = pa.schema({**types, "_source": _TEXT})
+    has_several_types = len({kind for kind, _, _ in hits} - {None}) > 1
+    unwrapper = Unwrapper(file, types, request.reserved, has_several_types, request.op != "delete", folders)
 
     def batches() -> Iterator[pa.RecordBatch]:
         for batch in table.batches():
-            columns = [_key(batch[0], key, kind) for key, kind in types.items()]
-            try:
-                sources = _without_metadata(batch[0]) if present & METADATA_COLUMNS else batch[0]
-            except (msgspec.DecodeError, RecursionError) as error:
-                raise InvalidRequest(f"{file.name}: a document is not valid: {error}.") from None
+            sources = batch[0]
+            if folders or present & SPECIAL_KEYS:
+                # Values stay raw text, as every vectorised writer of JSON respells numbers.
+                try:
+                    sources = pa.array(map(unwrapper.document, sources.to_pylist()), _TEXT)
+                except (msgspec.DecodeError, RecursionError) as error:
+                    raise file.refusal(f"a document is not valid: {error}.") from None
+            columns = [
+                _key(sources if key in folders else batch[0], key, kind, has_old_routing)
+                for key, kind in types.items()
+            ]
             yield pa.record_batch([*columns, sources], schema=schema)
 
     return FileTable(schema, batches)
 
 
-def _key(documents: pa.Array, key: str, kind: pa.DataType) -> pa.Array:
+def _key(documents: pa.Array, key: str, kind: pa.DataType, has_old_routing: bool) -> pa.Array:
     """Null where a document has no such scalar, which fails its row."""
     step = key.replace("~", "~0").replace("/", "~1")
     pointers = [
@@ -49,6 +84,7 @@ def _key(documents: pa.Array, key: str, kind: pa.DataType) -> pa.Array:
         for root in ("", "/_source")
         for path in dict.fromkeys([step, step.replace(".", "/")])
     ]
+    pointers += _OLD_ROUTING if key == "_routing" and has_old_routing else ()
     scalars = ", ".join(
         f"CASE WHEN json_type(document, ${at}) NOT IN ('OBJECT', 'ARRAY') THEN document ->> ${at} END"
         for at in range(1, len(pointers) + 1)
@@ -57,15 +93,3 @@ def _key(documents: pa.Array, key: str, kind: pa.DataType) -> pa.Array:
     if kind == pa.int64():
         texts = pc.if_else(pc.match_substring_regex(texts, r"^(\d{1,18}|[1-8]\d{18})$"), texts, None)
     return texts.cast(kind)
-
-
-def _without_metadata(documents: pa.Array) -> pa.Array:
-    """Values stay raw text, as every vectorised writer of JSON respells numbers."""
-
-    def source(members: dict[str, msgspec.Raw]) -> object:
-        kept = members.get("_source")
-        return (
-            {key: it for key, it in members.items() if key not in METADATA_COLUMNS} if kept is None else kept
-        )
-
-    return pa.array(map(msgspec.json.encode, map(source, map(_MEMBERS.decode, documents.to_pylist()))), _TEXT)

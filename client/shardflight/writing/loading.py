@@ -3,39 +3,28 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cache
 
+import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardflight.client import Client
-from shardflight.errors import InvalidRequest, NotFound, PermissionDenied
-from shardflight.files.columnar import open_arrow, open_parquet
-from shardflight.files.delimited import open_csv
-from shardflight.files.documents import open_json
-from shardflight.files.features import GEOMETRY, open_geojson, refuse_lone_collection
-from shardflight.files.source import ColumnType, File, FileFormat, FileTable, TextOptions
+from shardflight.errors import DataError, InvalidRequest
+from shardflight.files.features import GEOMETRY
+from shardflight.files.source import File, FileFormat, TextOptions
 from shardflight.files.structure import document_schema
-from shardflight.write_protocol import METADATA_COLUMNS, IndexDefinition, WriteRequest, index_mark
-from shardflight.writing.account import WriteResult
-from shardflight.writing.copying import describe_index
-from shardflight.writing.json_rows import json_rows
+from shardflight.write_protocol import METADATA_COLUMNS, IndexDefinition, WriteRequest
+from shardflight.writing.account import WriteError, WriteResult
+from shardflight.writing.copy_checks import NO_PIPELINE, CopyChoices, new_definition
+from shardflight.writing.inputs import Inputs, open_inputs
+from shardflight.writing.target import Target, find_target, outlook_of
 from shardflight.writing.write import WriteOptions, build_write_request
 
-# A cell bound for one of these is never taken for a number or a date, which would respell it.
-_TEXT_FIELDS = {
-    "keyword",
-    "constant_keyword",
-    "wildcard",
-    "text",
-    "match_only_text",
-    "ip",
-    "binary",
-    "version",
-}
-_JSON_FIELDS = {"object", "nested", "flat_object", "knn_vector"}
-_DOCUMENT_FORMATS = {"ndjson", "geojson"}
+_CLIENT_OPTIONS = ("failed_rows", "resume", "on_progress")
 
 
 class Load:
@@ -44,11 +33,9 @@ class Load:
     def __init__(self, files: Sequence[File], file_format: FileFormat | None, text: TextOptions) -> None:
         self._files = files
         self._formats = [file_format or file.format() for file in files]
-        self._text = text
+        # A file may be opened twice, and its warnings are told once.
+        self._text = replace(text, note=cache(text.note))
         self._first_rows: list[int] = []
-        self._has_documents = not _DOCUMENT_FORMATS.isdisjoint(self._formats)
-        if self._has_documents and not _DOCUMENT_FORMATS.issuperset(self._formats):
-            raise InvalidRequest("JSON files and tables cannot share a load; load them one after the other.")
 
     def place(self, row: int) -> str:
         """Where a row of the write came from."""
@@ -56,92 +43,125 @@ class Load:
         return f"{self._files[at].name}, row {row - self._first_rows[at] + 1:,}"
 
     def run(self, client: Client, index: str, options: WriteOptions) -> WriteResult:
-        keys = ("id", "routing", "version", "index_column", "op", "create")
-        request = build_write_request(index, {key: options.get(key) for key in keys})
-        fields = _existing_fields(client, index)
-        given = request.create
-        if given is not None and fields and request.index_column is None:
-            self._text.note(f"{index!r} exists, so its mapping stands and --create is not used.")
-        tables = self._open(request, fields or _field_types(given.mappings if given else {}, ""))
-        schema = self._common_schema(tables)
-        if fields is None and request.index_column is None and request.op not in ("update", "delete"):
-            # Dynamic mapping would go by the first document, and cut a later 1.5 to 1.
-            found = self._document_schema(tables) if self._has_documents else None
-            if given is not None:
-                _create(client, index, given)
-            if found:
-                client.write(index, pa.RecordBatchReader.from_batches(found, []))
-        return client.write(
-            index, pa.RecordBatchReader.from_batches(schema, self._rows(tables, schema)), **options
+        request = build_write_request(
+            index, {key: value for key, value in options.items() if key not in _CLIENT_OPTIONS}
         )
+        target, given = find_target(client, index, request.create), request.create
+        if given is not None and target.exists and request.index_column is None:
+            self._text.note(f"{index!r} exists, so its mapping stands and --create is not used.")
+        inputs = open_inputs(self._files, self._formats, target.informed(self._text), request)
+        targets = {index: target}
+        if request.index_column is not None and (inputs.has_documents or inputs.is_export):
+            names = {name for batch in self._rows(inputs) for name in _indexes(batch, request).unique()}
+            targets = {str(name): find_target(client, str(name), given) for name in names}
+        options = options.copy()
+        if request.op in ("update", "upsert") and request.duplicates is None:
+            options["duplicates"] = "fail"
+        if inputs.is_export:
+            options.update(_restoring(client, inputs.definition, request, targets))
+        new_fields = {name: self._new_fields(inputs, request, name, each) for name, each in targets.items()}
+        self._rehearse(client, index, inputs, options)
+        for name, fields in new_fields.items():
+            if fields and given is not None and not targets[name].exists:
+                _create(client, name, given)
+            if fields:
+                client.write(name, pa.RecordBatchReader.from_batches(pa.schema(fields), []))
+        return client.write(index, self._reader(inputs), **options)
 
-    def _open(self, request: WriteRequest, fields: Mapping[str, ColumnType | None]) -> list[FileTable]:
-        keys = [key for key in (request.id, request.routing, request.index_column) if key]
-        known = {**dict.fromkeys([request.version] if request.version else []), **fields}
-        known |= {"_id": "text", "_routing": "text"}
-
-        def open_documents(file: File, text: TextOptions) -> FileTable:
-            refuse_lone_collection(file, table := open_json(file, text))
-            return table
-
-        def open_all(text: TextOptions) -> list[FileTable]:
-            openers: dict[str, Callable[[File], FileTable]] = {
-                "parquet": open_parquet,
-                "arrow": open_arrow,
-                "csv": lambda file: open_csv(file, text),
-                "ndjson": lambda file: json_rows(file, open_documents(file, text), request),
-                "geojson": lambda file: json_rows(file, open_geojson(file, text), request),
-            }
-            return [openers[name](file) for file, name in zip(self._files, self._formats, strict=True)]
-
-        text = replace(self._text, known=dict.fromkeys(keys) | known, keys=keys)
-        tables = open_all(text)
-        if set(self._formats) == {"csv"} and (mixed := _text_in_some(tables)):
-            text.note(f"The files differ in the type of {', '.join(map(repr, mixed))}, which stays text.")
-            tables = open_all(
-                replace(text, known={**text.known} | dict.fromkeys(mixed, "text"), note=lambda _: None)
-            )
-        return tables
-
-    def _document_schema(self, tables: list[FileTable]) -> pa.Schema:
+    def _rehearse(self, client: Client, index: str, inputs: Inputs, options: WriteOptions) -> None:
+        """Has the server check every row and write none, unless the rows that fail are to be collected."""
+        if options.get("on_error") == "collect":
+            deque(self._rows(inputs), maxlen=0)
+            return
+        trial: WriteOptions = {**options, "dry_run": True, "failed_rows": None, "on_progress": None}
         try:
-            documents = (batch["_source"] for table in tables for batch in table.batches())
-            schema = document_schema(documents, self._text.note)
+            result = client.write(index, self._reader(inputs), **trial)
+        except WriteError as error:
+            if not error.result.errors:
+                raise error.cause from None
+            result = error.result
+        for failure in result.errors[:1]:
+            remedy = " Give --on-error collect to write the other rows."
+            if failure.status == 409:
+                remedy = " If the rows come from several indexes, --index-column _index keeps them apart."
+            raise DataError(f"Nothing was written. {self.place(failure.row)}: {failure.reason}{remedy}")
+
+    def _new_fields(
+        self, inputs: Inputs, request: WriteRequest, index: str, target: Target
+    ) -> list[pa.Field]:
+        """Those that an index lacks for its JSON documents.
+
+        Dynamic mapping would go by the first document, and cut a later 1.5 to 1.
+        """
+        writes = request.op != "delete" and (target.exists or request.op != "update")
+        if not (inputs.has_documents and writes and target.takes_new_fields):
+            return []
+        batches = self._rows(inputs)
+        if request.index_column is not None:
+            batches = (batch.filter(pc.equal(_indexes(batch, request), index)) for batch in batches)
+        try:
+            documents = (batch["_source"] for batch in batches if len(batch))
+            schema = document_schema(documents, self._text.note, target.settled_paths(), not target.exists)
         except pa.ArrowInvalid as error:
             raise self._files[0].refusal(f"{error}.") from None
-        if "geojson" in self._formats:  # even if no feature has a place yet
-            return pa.schema([*(field for field in schema if field.name != GEOMETRY.name), GEOMETRY])
-        return schema
+        fields = [field for field in schema if field.name not in METADATA_COLUMNS]
+        if "geojson" in self._formats and GEOMETRY.name not in target.types:  # even if no feature has a place
+            return [*(field for field in fields if field.name != GEOMETRY.name), GEOMETRY]
+        return fields
 
-    def _common_schema(self, tables: list[FileTable]) -> pa.Schema:
-        first = set(tables[0].schema.names) - METADATA_COLUMNS
-        for file, table in zip(self._files, tables, strict=True):
-            if odd := sorted(first ^ set(table.schema.names) - METADATA_COLUMNS):
-                raise file.refusal(
-                    f"only one of it and {self._files[0].name} has {odd[0]!r}; load them apart."
-                )
-        try:
-            return pa.unify_schemas([table.schema for table in tables], promote_options="permissive")
-        except pa.ArrowException as error:
-            raise InvalidRequest(f"The files' columns differ ({error}); load them apart.") from None
+    def _reader(self, inputs: Inputs) -> pa.RecordBatchReader:
+        return pa.RecordBatchReader.from_batches(inputs.schema, self._rows(inputs))
 
-    def _rows(self, tables: list[FileTable], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        row = 0
-        for file, table in zip(self._files, tables, strict=True):
+    def _rows(self, inputs: Inputs) -> Iterator[pa.RecordBatch]:
+        row, self._first_rows = 0, []
+        for file, table in zip(self._files, inputs.tables, strict=True):
             self._first_rows.append(row)
             for batch in table.batches():
                 with file.reading():
-                    columns = [_fitted(batch, field) for field in schema]
+                    columns = [_fitted(batch, field) for field in inputs.schema]
                 row += len(batch)
-                yield pa.record_batch(columns, schema=schema)
+                yield pa.record_batch(columns, schema=inputs.schema)
+
+
+def _indexes(batch: pa.RecordBatch, request: WriteRequest) -> pa.Array:
+    """Each row's target."""
+    column = request.index_column
+    if column not in batch.schema.names:  # the write tells of that
+        return pa.array([], pa.string())
+    return batch[column].cast(pa.string()).fill_null(request.index)
+
+
+def _restoring(
+    client: Client, definition: IndexDefinition | None, request: WriteRequest, targets: Mapping[str, Target]
+) -> WriteOptions:
+    """The options under which an export's documents arrive as they were."""
+    options = WriteOptions()
+    if request.op in ("index", "create") and request.pipeline is None:
+        options["pipeline"] = NO_PIPELINE  # the documents have been through theirs
+        for name in targets:
+            final = outlook_of(client, name).settings.get("index.final_pipeline", NO_PIPELINE)
+            if final != NO_PIPELINE:
+                raise InvalidRequest(
+                    f"{name!r} has the final pipeline {final!r}, which would run on the exported documents "
+                    "again. Remove it for the load, or give --pipeline _none to let only that one run."
+                )
+    if definition is not None:
+        created = new_definition(definition, {}, CopyChoices(create=request.create))
+        options["create"] = msgspec.to_builtins(created)
+        original = Target(definition.mappings).types
+        mapped = (each if each.exists else Target(created.mappings) for each in targets.values())
+        # Such fields read each value as those of the exported index did.
+        is_alike = all(
+            each.types.get(path, kind) == kind for each in mapped for path, kind in original.items()
+        )
+        options["coerce"] = request.coerce or is_alike
+    return options
 
 
 def _create(client: Client, index: str, given: IndexDefinition) -> None:
     """The fields that `given` leaves out are then mapped from the files, and not dynamically."""
-    meta = given.mappings.get("_meta", {})
-    mappings = given.mappings | {"_meta": index_mark() | meta if isinstance(meta, dict) else meta}
     nothing = pa.RecordBatchReader.from_batches(pa.schema({"_source": pa.string()}), [])
-    client.write(index, nothing, create={"mappings": mappings, "settings": given.settings})
+    client.write(index, nothing, create=msgspec.to_builtins(given))
 
 
 def _fitted(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
@@ -149,39 +169,3 @@ def _fitted(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
         return pa.nulls(len(batch), field.type)
     values = batch[field.name]
     return values if values.type == field.type else values.cast(field.type)
-
-
-def _text_in_some(tables: list[FileTable]) -> list[str]:
-    """The columns whose types differ between files by more than a number's or a time's width."""
-    mixed = []
-    for name in tables[0].schema.names:
-        schemas = [pa.schema([it.schema.field(name)]) for it in tables if name in it.schema.names]
-        try:
-            pa.unify_schemas(schemas, promote_options="permissive")
-        except pa.ArrowException:
-            mixed.append(name)
-    return mixed
-
-
-def _existing_fields(client: Client, index: str) -> dict[str, ColumnType | None] | None:
-    """None if there is no such index."""
-    try:
-        return _field_types(describe_index(client, index).mappings, "")
-    except NotFound:
-        return None
-    except PermissionDenied:
-        return {}
-
-
-def _field_types(mapping: Mapping[str, Any], prefix: str) -> dict[str, ColumnType | None]:
-    types: dict[str, ColumnType | None] = {}
-    properties = mapping.get("properties")
-    for name, field in properties.items() if isinstance(properties, dict) else ():
-        if not isinstance(field, dict):
-            raise InvalidRequest(
-                f'The mapping of {prefix + name!r} must be an object, as in {{"type": "long"}}.'
-            )
-        kind = str(field.get("type", "object"))
-        types[prefix + name] = "text" if kind in _TEXT_FIELDS else "json" if kind in _JSON_FIELDS else None
-        types |= _field_types(field, f"{prefix}{name}.")
-    return types

@@ -195,6 +195,7 @@ class FilesScan(Scan):
             tuple(map(outline.path, read)),
             table.findings.spellings,
             is_whole_row,
+            table.findings.has_exports,
         )
         kept = (Keep(tuple(names)),) if len(read) > len(names) else ()
         return Job((), (), (*filter(None, [recheck]), *kept, *steps), files=scan, bounds=outline.bounds)

@@ -167,6 +167,8 @@ def notes(counts: Json, listing: Listing) -> Iterator[str]:
         yield f"{listing.pruned_folders:,} folders cannot match, and are not listed."
     if skipped := counts["row_groups"] - counts["row_groups_read"]:
         yield f"{skipped:,} of {counts['row_groups']:,} row groups cannot match, and are skipped."
+    if listing.repeated:
+        yield f"{listing.repeated:,} files are also reached through a link, and are read once."
     if listing.hidden:
         yield f"{listing.hidden:,} hidden or unfinished files are left out, like those named '_*' or '.*'."
 

@@ -26,7 +26,7 @@ from shardflight.files.dialect import checked_delimiter
 _WORDS = {"integer": pa.int64(), "int": pa.int64(), "number": pa.float64(), "json": pa.json_()}
 _WORDS |= {"float": pa.float64(), "timestamptz": pa.timestamp("us", "UTC")}
 _EXTENSION, _WKB = next(iter(GEOMETRY_METADATA.items()))
-_CSV_KEYS = ("delimiter", "header_line", "names", "decimal")
+_CSV_KEYS = ("delimiter", "header_line", "names", "decimal", "totals", "dashes")
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ class Table:
         declared = _declared(definition)
         stored = {field.name: _settled(field) for field in findings.columns} | declared
         folders = pa.schema(Layout(definition.template).types) if definition.template else findings.folders
-        keyed = {field.name: declared.get(field.name, _settled(field)) for field in folders}
+        own = {} if definition.template else {it.name: it for it in findings.columns if _outranks_folder(it)}
+        keyed = {field.name: (own | declared).get(field.name, _settled(field)) for field in folders}
         # Where the files have it too, a file outside such a folder would lose its values.
         self.doubled = [name for name in keyed if name in findings.columns.names]
         self.stored = pa.schema([field for name, field in stored.items() if name not in keyed])
@@ -106,6 +107,12 @@ def _type_named(name: str, text: str) -> pa.DataType:
             "DOUBLE or TIMESTAMP."
         ) from None
     return empty.schema.field(0).type
+
+
+def _outranks_folder(field: pa.Field) -> bool:
+    """Whether a file's column has a type that a folder's name cannot show, as with the text `12`."""
+    tests = (types.is_string, types.is_boolean, types.is_floating, types.is_timestamp)
+    return any(test(field.type) for test in tests)
 
 
 def _settled(field: pa.Field) -> pa.Field:

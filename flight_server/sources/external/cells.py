@@ -12,8 +12,8 @@ from pyarrow import types
 from flight_server.schema.buffers import offsets_and_bytes
 from shardflight.errors import InvalidRequest
 from shardflight.files import dates, numbers
-from shardflight.files.cells import Column, Survey, decide, filled_texts
-from shardflight.files.source import ColumnType, DateOrder, DecimalMark, TextOptions
+from shardflight.files.cells import MOST_DECIMAL_DIGITS, Column, Survey, decide, filled_texts
+from shardflight.files.source import ColumnType, DateNumbers, DateOrder, DecimalMark, TextOptions
 
 EXACT_DOUBLES = 2**53
 
@@ -30,6 +30,8 @@ class Spelling(msgspec.Struct, frozen=True, array_like=True):
 
 def inferred_type(column: Column, cells: pa.Array, timezone: str | None) -> pa.DataType:
     """As DuckDB tells dates, local times and instants apart."""
+    if column.kind == "decimal":
+        return pa.decimal128(MOST_DECIMAL_DIGITS, column.type.scale)
     if column.kind != "date":
         return column.type
     if not pc.match_substring(cells, ":").true_count:
@@ -56,6 +58,7 @@ class Cells:
     spelling: Spelling
     commas_separate: bool
     timezone: str | None
+    date_numbers: DateNumbers | None = None
 
     def converted(self, cells: pa.Array) -> pa.Array:
         if self.type == pa.string():
@@ -70,6 +73,11 @@ class Cells:
         if types.is_floating(kind) or types.is_decimal(kind):
             return mark == "point" or (mark is None and self.commas_separate)
         return bool(self._is_number or self._is_date or types.is_boolean(kind))
+
+    @property
+    def needs_text(self) -> bool:
+        """Whether only the cells tell of a zero in front, or of digits that the type has rounded."""
+        return bool(types.is_integer(self.type) or (self._is_number and not self.declared))
 
     @staticmethod
     def is_exact(values: pa.Array) -> bool:
@@ -88,7 +96,9 @@ class Cells:
             return None
         if not self.is_exact(values):
             return None
-        if types.is_integer(kind) and _has_leading_zero(cells):
+        if self.needs_text and _has_code(cells):
+            return None
+        if types.is_floating(kind) and not self.declared and numbers.first_rounded(cells, values):
             return None
         if types.is_boolean(kind) and not self.declared and pc.min(pc.binary_length(cells)).as_py() == 1:
             return None
@@ -137,12 +147,15 @@ class Cells:
         whole = pc.match_substring_regex(plain, r"^-?\d+$")
         large = pc.and_(whole, pc.greater_equal(pc.abs(values.cast(pa.float64())), float(EXACT_DOUBLES)))
         self._require(pc.and_not(pc.is_finite(values), large))
+        if not self.declared and numbers.first_rounded(plain, values):
+            raise pa.ArrowInvalid("it has more digits than a double")
         return pc.if_else(pc.is_in(cells, _NOT_A_NUMBER), pa.scalar(float("nan"), kind), values)
 
     def _dates(self, texts: pa.Array, order: DateOrder | None) -> pa.Array:
         zone = (self.timezone or "UTC") if getattr(self.type, "tz", None) else "UTC"
         if not getattr(self.type, "tz", None):
             self._require(pc.invert(pc.match_substring_regex(texts, _ZONE)))
+        texts = dates.numbers_as_dates(texts, self.date_numbers)
         exact = dates.parse_dates(texts, order, dates.needed_unit(texts), zone)
         exact = exact.cast(pa.timestamp(exact.type.unit))
         values = exact.cast(self.type)
@@ -165,10 +178,12 @@ class Cells:
         )
 
 
-def _has_leading_zero(cells: pa.Array) -> bool:
-    """Arrow reads 007 as 7 and 0x10 as 16."""
+def _has_code(cells: pa.Array) -> bool:
+    """Arrow reads 007 as 7, 0x10 as 16, and the telephone number +4930123456 as a double."""
     bounds, data = offsets_and_bytes(cells)
     if not len(data):
         return False
     starts = bounds[:-1] + (data.take(bounds[:-1], mode="clip") == ord("-"))
-    return bool(((data.take(starts, mode="clip") == ord("0")) & (bounds[1:] - starts > 1)).any())
+    first, second = data.take(starts, mode="clip"), data.take(starts + 1, mode="clip")
+    odd = ((first == ord("0")) & (second != ord("."))) | (first == ord("+"))
+    return bool((odd & (bounds[1:] - starts > 1)).any())

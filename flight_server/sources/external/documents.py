@@ -17,13 +17,23 @@ import pyarrow.json
 from pyarrow import types
 
 from flight_server.sources.external.cells import EXACT_DOUBLES, misfit
+from flight_server.sources.external.column_types import merged
 from flight_server.sources.external.contents import CHUNK_BYTES, Bytes, Text
-from flight_server.sources.external.json_values import exact_columns, fields_of, parse_exactly, parsed_type
+from flight_server.sources.external.exports import Exported, exported_json, json_batch
+from flight_server.sources.external.json_values import (
+    exact_columns,
+    fields_of,
+    has_rounded_number,
+    parse_exactly,
+    parse_sample,
+    parsed_type,
+)
 from flight_server.sources.external.rows import Lines, shown
 from flight_server.sources.external.shape import Piece, Shape
 from shardflight.collection import ExternalCollection
 from shardflight.errors import InvalidRequest
 from shardflight.files.documents import MAX_WHOLE_CHARACTERS, is_by_lines, object_texts
+from shardflight.files.searches import is_response, refuse_requests
 
 _HEAD_BYTES = 4 << 10
 # Files that were joined end to end have byte-order marks inside.
@@ -32,16 +42,28 @@ _FIRST_LINE = re.compile(rb"\s*(\[|[^\r\n]*)")
 _ELEMENTS = msgspec.json.Decoder(list[msgspec.Raw])
 
 
-def _is_by_lines(text: Text) -> bool:
+def _first_line(text: Text) -> str:
     size = _HEAD_BYTES
     while True:
         head = text.head(size)
         found = _FIRST_LINE.match(head, len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8))
         assert found is not None
         if found.end() < len(head) or len(head) < size or size > Lines.longest:
-            first = found[1].decode(errors="replace").strip()
-            return is_by_lines(text.contents.excerpt(), first, text.encoding)
+            return found[1].decode(errors="replace").strip()
         size *= 8
+
+
+def _is_by_lines(text: Text, first: str) -> bool:
+    return is_by_lines(text.contents.excerpt(), first, text.encoding)
+
+
+def _refuse_other_than_rows(text: Text, first: Any) -> None:
+    refuse_requests(text.contents.excerpt(), first)
+    if is_response(first):
+        raise text.contents.refusal(
+            "it holds the response of a search, which would be one row. Take its documents out with "
+            "`jq -c '.hits.hits[]'`, or `load` it into an index."
+        )
 
 
 def _documents(text: Text, chunk: Bytes, is_whole: bool = True) -> Iterator[str]:
@@ -70,14 +92,38 @@ class DocumentReader:
             explicit_schema=parsed, unexpected_field_behavior="error" if strict else "ignore"
         )
         self._keeps_json = any("arrow.json" in str(kind) for kind in shape.wanted.types)
+        self._has_bytes = any("binary" in str(kind) for kind in shape.wanted.types)
+        inferred = (field.type for field in shape.wanted if not shape.is_declared(field.name))
+        self._has_doubles = any("double" in str(kind) for kind in inferred)
 
     def chunks(self, text: Text, piece: Piece) -> Generator[Callable[[], pa.RecordBatch], None, None]:
         """Each is fetched, and leaves the parsing to its caller."""
-        if _is_by_lines(text):
+        if _is_by_lines(text, first := _first_line(text)):
+            self._check_first(text, first.encode())
+            parse = partial(self._batch, text)
+            if (exported := exported_json(text, first)) is not None:
+                exported.check_foreseen(self._shape)
+                parse = partial(self._exported_batch, exported)
             with closing(Lines(text).chunks(0, piece.start, piece.end)) as chunks:
-                yield from (partial(self._batch, text, chunk) for chunk in chunks)
+                yield from (partial(parse, chunk) for chunk in chunks)
         elif not piece.start:
-            yield from (partial(self._batch, text, chunk) for chunk in _of_whole(text))
+            for chunk in _of_whole(text):
+                self._check_first(text, chunk)
+                yield partial(self._batch, text, chunk)
+
+    def _check_first(self, text: Text, chunk: bytes) -> None:
+        """A collection with a column `hits` means to read responses as they are."""
+        if "hits" not in self._shape.names and b'"hits"' in chunk:
+            _refuse_other_than_rows(text, parse_sample(next(_documents(text, chunk))))
+
+    def _exported_batch(self, exported: Exported, chunk: Bytes) -> pa.RecordBatch:
+        """Arrow's reader is the quicker, but knows neither base64 nor shapes nor far years."""
+        with suppress(InvalidRequest):
+            if not self._has_bytes and (rows := self._quickly(chunk)) is not None:
+                own = (field for field in self._shape.wanted if field.name not in exported.constants)
+                found = {field.name: self._typed(field, rows[field.name]) for field in own}
+                return exported.batch(self._shape, found, len(rows))
+        return json_batch(exported, self._shape, chunk)
 
     def _batch(self, text: Text, chunk: Bytes) -> pa.RecordBatch:
         shape, rows = self._shape, self._quickly(chunk)
@@ -91,8 +137,8 @@ class DocumentReader:
         )
 
     def _quickly(self, chunk: Bytes) -> pa.RecordBatch | None:
-        """Arrow refuses whatever does not fit, except that it rounds a large integer."""
-        if self._keeps_json:
+        """Arrow refuses whatever does not fit, except that it rounds a number of many digits."""
+        if self._keeps_json or (self._has_doubles and has_rounded_number(chunk)):
             return None
         reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(chunk) + 1)
         try:
@@ -163,17 +209,24 @@ class DocumentSurvey:
     def __init__(self, definition: ExternalCollection) -> None:
         self._definition = definition
         self._documents: list[dict[str, Any]] = []
+        self._exported: list[pa.Field] = []
         self.by_lines = True
 
     def observe(self, text: Text, size: int) -> None:
-        self.by_lines &= _is_by_lines(text) or not text.head(_HEAD_BYTES).strip()
+        first = _first_line(text)
+        self.by_lines &= _is_by_lines(text, first) or not text.head(_HEAD_BYTES).strip()
+        if (exported := exported_json(text, first)) is not None:
+            self._exported = merged(self._exported, exported.fields(), is_json=True)
+            return
         while True:
             head = text.head(size)
-            found = [*map(json.loads, _documents(text, head, len(head) < size))]
+            found = [*map(parse_sample, _documents(text, head, len(head) < size))]
             if found or len(head) < size or size > Lines.longest:
                 break
             size *= 8
+        for document in found[:1]:
+            _refuse_other_than_rows(text, document)
         self._documents += found
 
     def fields(self) -> list[pa.Field]:
-        return fields_of(self._documents, self._definition.timezone)
+        return merged(fields_of(self._documents, self._definition.timezone), self._exported, is_json=True)

@@ -13,14 +13,15 @@ from msgspec.structs import replace
 from flight_server.sources.external.cells import Spelling
 from flight_server.sources.external.column_types import merged
 from flight_server.sources.external.contents import Contents, Text
-from flight_server.sources.external.delimited import DelimitedSurvey
+from flight_server.sources.external.delimited_survey import DelimitedSurvey
 from flight_server.sources.external.documents import DocumentSurvey
 from flight_server.sources.external.parquet import Footers
 from flight_server.sources.external.stores import Entry, Store, side_by_side
 from shardflight.collection import ExternalCollection
 from shardflight.errors import InvalidRequest
 
-_FORMAT = b"\x01"
+_FORMAT = b"\x02"
+_FIRST_FORMAT = b"\x01"
 _MOST_FOOTERS = 1000
 _MOST_TEXTS = 256
 # Of the files that came after the definition, which every plan must look at.
@@ -36,6 +37,7 @@ class Findings(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     serialized_folders: bytes = _NO_COLUMNS
     spellings: dict[str, Spelling] = {}
     by_lines: bool = True
+    has_exports: bool = False  # CSV files that only their spelling shows to be exports
     notes: tuple[str, ...] = ()
     problem: str = ""  # why the files showed nothing
     # The time of the latest file, and the checksums of those that had that time, unless they were too many.
@@ -45,9 +47,13 @@ class Findings(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     @classmethod
     def of(cls, definition: ExternalCollection) -> Findings:
         """Another version's are as good as none: each plan then looks at the files."""
-        if not definition.inferred.startswith(_FORMAT):
+        if not definition.inferred.startswith((_FORMAT, _FIRST_FORMAT)):
             return cls()
-        return msgspec.msgpack.decode(zlib.decompress(definition.inferred[1:]), type=cls)
+        found = msgspec.msgpack.decode(zlib.decompress(definition.inferred[1:]), type=cls)
+        if definition.inferred.startswith(_FIRST_FORMAT) and found.notes:
+            # These may tell of an unnamed column that was left out, so the files count as unseen.
+            return replace(found, notes=(), latest=-1, ties=None)
+        return found
 
     def packed(self) -> bytes:
         return _FORMAT + zlib.compress(msgspec.msgpack.encode(self))
@@ -124,7 +130,9 @@ def surveyed(
         if isinstance(survey, DocumentSurvey):
             known = replace(known, by_lines=known.by_lines and survey.by_lines)
         else:
-            known = replace(known, spellings=survey.spellings)
+            known = replace(
+                known, spellings=survey.spellings, has_exports=known.has_exports or survey.has_exports
+            )
     if failures and not fields:
         raise min(failures, key=str)
     notes = [*sorted(map(str, failures)), *notes]

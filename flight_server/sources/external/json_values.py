@@ -10,20 +10,49 @@ from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
 from flight_server.sources.external.cells import EXACT_DOUBLES, misfit
+from flight_server.sources.external.contents import Bytes
 from flight_server.sources.external.shape import Shape, unforeseen
 from shardflight.errors import InvalidRequest
-from shardflight.files import dates
+from shardflight.files import dates, numbers
 
 MAX_COLUMNS = 10_000
 # An object with more keys than this is a map, whose keys are data.
 _MOST_MEMBERS = 1000
 _MAX_DEPTH = 20
 _ISO_DATE = r"^\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?(?:Z|[-+]\d\d:?\d\d)?)?$"
+_NUMBER = r"^(?P<number>-?\d+\.\d+(?:[eE][-+]?\d+)?)\s*(?:[,\]}]|$)"
+
+
+def _sampled_number(text: str) -> float | Decimal:
+    """One that a double would change is a Decimal, which makes its column text."""
+    return Decimal(text) if len(text) > 15 and numbers.is_rounded(text) else float(text)
+
+
+parse_sample = json.JSONDecoder(parse_float=_sampled_number).decode
+
+
+def has_rounded_number(chunk: Bytes) -> bool:
+    """Whether some JSON may have a fraction that a double would change. Only long ones are parsed."""
+    data = np.frombuffer(chunk, np.uint8)
+    numeric = data - np.uint8(ord("-")) <= ord("9") - ord("-")
+    long = numeric
+    for shift in (1, 2, 4, 8, 1):  # until it marks where 17 such bytes begin
+        long = long[:-shift] & long[shift:]
+    starts = np.flatnonzero(long[1:] & ~long[:-1]) + 1
+    if not len(starts):
+        return False
+    ends = np.append(starts[1:], len(data))
+    bounds = np.column_stack([starts, np.minimum(ends, starts + 400)]).ravel()
+    buffers = [None, pa.py_buffer(bounds.astype(np.int64)), pa.py_buffer(chunk)]
+    pieces = pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers)[::2]
+    found = pc.struct_field(pc.extract_regex(pieces, _NUMBER), 0).drop_null()
+    return numbers.first_rounded(found.cast(pa.string())) is not None
 
 
 def fields_of(objects: Iterable[dict[str, Any]], timezone: str | None, depth: int = 0) -> list[pa.Field]:
@@ -166,7 +195,8 @@ def _scalar(value: Any, kind: pa.DataType, declared: bool) -> Any:
         if types.is_integer(kind):
             return int(number) if number.adjusted() < 20 and number == number.to_integral() else None
         near = float(number)
-        is_rounded = value.lstrip("-").isdigit() and number != near
+        is_whole = value.lstrip("-").isdigit()
+        is_rounded = number != near if is_whole else len(value) > 15 and numbers.is_rounded(value)
         if declared or not (is_rounded or (math.isinf(near) and number.is_finite())):
             return near
     return None

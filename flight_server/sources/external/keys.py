@@ -5,12 +5,11 @@ from __future__ import annotations
 import fnmatch
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from urllib.parse import unquote
 
 import pyarrow as pa
 
 from shardflight.errors import InvalidRequest, suggest
+from shardflight.files.folders import folder_column, folder_type
 
 FILE_COLUMN = "_file"
 
@@ -23,8 +22,6 @@ _SLOT_TYPES = {
     "int": ("-?[0-9]{1,18}", pa.int64()),
     "date": ("[0-9]{4}-[0-9]{2}-[0-9]{2}", pa.date32()),
 }
-_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_NULL_FOLDERS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 
 
 def matcher(wildcards: Sequence[str]) -> Callable[[str], object]:
@@ -70,7 +67,7 @@ class Layout:
         for texts in {id(texts): texts for texts in found}.values():
             for name, text in texts.items():
                 values.setdefault(name, set()).add(text)
-        return pa.schema({name: _type_of([*filter(None, texts)]) for name, texts in values.items()})
+        return pa.schema({name: folder_type([*filter(None, texts)]) for name, texts in values.items()})
 
     def _below(self, above: str, name: str) -> Texts | None:
         texts, depth = self.of_folder(above), above.count("/")
@@ -80,10 +77,7 @@ class Layout:
             pattern, names = self._levels[depth]
             found = pattern.fullmatch(name)
             return found and {**texts, **dict(zip(names, found.groups(), strict=True))}
-        column, sign, value = name.partition("=")
-        if not (column and sign):
-            return texts
-        return {**texts, unquote(column): None if value in _NULL_FOLDERS else unquote(value) or None}
+        return {**texts, **column} if (column := folder_column(name)) else texts
 
     def _level(self, part: str) -> tuple[re.Pattern[str], list[str]]:
         pieces = _SLOT.split(part)
@@ -126,13 +120,3 @@ def key_columns(schema: pa.Schema, keys: Sequence[str], found: Sequence[Texts]) 
                 "rename it, or exclude it."
             ) from None
     return pa.table(columns, schema=schema)
-
-
-def _type_of(texts: Sequence[str]) -> pa.DataType:
-    if not texts:
-        return pa.null()
-    if all(map(_PLAIN_INTEGER.fullmatch, texts)):
-        return pa.int64()
-    with suppress(pa.ArrowInvalid):
-        return pa.array(texts).cast(pa.date32()).type
-    return pa.string()

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from operator import attrgetter
 
 from flight_server.sources.external.keys import Layout, Texts, checked_path, matcher
 from flight_server.sources.external.lakes import check_no_table
-from flight_server.sources.external.stores import Entry, Store, is_hidden, is_hidden_folder, side_by_side
+from flight_server.sources.external.stores import Entry, Store, is_hidden_folder, side_by_side
 from shardflight.collection import ExternalCollection
 from shardflight.errors import InvalidRequest
+from shardflight.files.folders import is_hidden
 
 MAX_FILES = 2_000_000
 
@@ -28,6 +30,7 @@ class Listing:
     bytes: int = 0
     pruned_folders: int = 0
     hidden: int = 0
+    repeated: int = 0  # links to files that the collection has anyway
     misfits: list[str] = field(default_factory=list)  # what the template leaves out
     example: str = ""  # a whole key
 
@@ -69,8 +72,25 @@ def list_files(
     if not found and not listing.pruned_folders:
         store.check_exists()
     _choose(listing, sorted(found, key=attrgetter("key")), store.key_prefix, len(start), definition, layout)
+    if store.linked:
+        own = Listing()
+        # A condition may have kept the listing from a file's own folder, so its key is judged by itself.
+        keys = sorted({key for key in store.linked.values() if key.startswith(prefix) and key[0] != "/"})
+        _choose(own, [Entry(key, 1, 0) for key in keys], store.key_prefix, len(start), definition, layout)
+        _drop_repeats(listing, store.linked, {entry.key for entry in own.entries})
     check_no_table(listing.entries, seen)
     return listing
+
+
+def _drop_repeats(listing: Listing, linked: Mapping[str, str], taken: set[str]) -> None:
+    """Leaves each file once: under its own key if that is `taken`, or else by the link that spells most."""
+    kept = [True] * len(listing.entries)
+    for at in sorted(range(len(kept)), key=lambda at: -len(listing.texts[at])):
+        if (target := linked.get(listing.entries[at].key)) is not None:
+            kept[at] = target not in taken
+            taken.add(target)
+    listing.repeated = kept.count(False)
+    listing.entries, listing.texts = [*compress(listing.entries, kept)], [*compress(listing.texts, kept)]
 
 
 def _choose(

@@ -14,13 +14,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import types
 
-from flight_server.sources.external.cells import Cells, misfit
-from flight_server.sources.external.column_types import holds, is_local_time, plain
+from flight_server.sources.external.column_types import is_local_time, plain
 from flight_server.sources.external.contents import Contents
+from flight_server.sources.external.exports import Exported
 from flight_server.sources.external.shape import Piece, Shape, unforeseen
 from flight_server.sources.external.stores import Entry, Range
-from shardflight.errors import InvalidRequest
-from shardflight.files.columnar import with_geometry
+from shardflight.files.exports import DESCRIPTION
+from shardflight.files.geometry import Geometries, find_geometries
 
 # A file up to this size takes one request.
 TAIL_BYTES = 16 << 10
@@ -55,7 +55,25 @@ class Footer:
         self.groups = range(self.metadata.num_row_groups)
 
     def fields(self) -> list[pa.Field]:
-        return [*map(plain, with_geometry(self._file, self.schema))]
+        constants = (self.exported.columns.field(name) for name in self.exported.constants)
+        return [*map(plain, [*self.geometries.schema, *constants])]
+
+    @cached_property
+    def geometries(self) -> Geometries:
+        return find_geometries(self._file, self.schema, self.metadata.schema)
+
+    @cached_property
+    def exported(self) -> Exported:
+        """Without constants, unless the file is a part of a partitioned export."""
+        text = (self.schema.metadata or {}).get(DESCRIPTION.encode(), b"").decode(errors="replace")
+        found = Exported.described(self._file, text)
+        # Other programs pass a schema's metadata on, also to a table whose columns they have changed.
+        if (
+            found is None
+            or [it for it in found.columns.names if it not in found.constants] != self.schema.names
+        ):
+            return Exported(pa.schema([]))
+        return found
 
     def own_name(self, name: str, taken: Collection[str]) -> str | None:
         """The case of a name counts only where the collection has both spellings."""
@@ -79,9 +97,11 @@ class Footer:
     def bounds(self, field: pa.Field, taken: Collection[str]) -> list[pa.Array]:
         """For each group its least and greatest values, and whether it has nulls and values, if known."""
         count = len(self.groups)
-        if (own := self.own_name(field.name, taken)) is None:
-            return [*[pa.nulls(count, field.type)] * 2, pa.repeat(True, count), pa.repeat(False, count)]
         unknown = [*[pa.nulls(count, field.type)] * 2, *[pa.nulls(count, pa.bool_())] * 2]
+        if (own := self.own_name(field.name, taken)) is None:
+            if field.name in self.exported.constants:
+                return unknown
+            return [*[pa.nulls(count, field.type)] * 2, pa.repeat(True, count), pa.repeat(False, count)]
         kind, leaf = plain(self.schema.field(own)).type, self._leaves[own][0]
         converted = {kind, field.type} if kind != field.type else set()
         if types.is_nested(kind) or not converted.isdisjoint((pa.string(), pa.binary(), pa.bool_())):
@@ -164,7 +184,7 @@ class ParquetReader:
             contents.check_unchanged()
             for rows in map(footer.rows, groups):
                 for done in range(0, rows, _BATCH_ROWS):
-                    yield partial(self._shape.batch, {}, min(_BATCH_ROWS, rows - done))
+                    yield partial(footer.exported.batch, self._shape, {}, min(_BATCH_ROWS, rows - done))
             return
         for run, ranges in _runs(footer, groups, leaves):
             # A small file was fetched whole with its footer. Otherwise, each run lets go of the one before.
@@ -197,28 +217,19 @@ class ParquetReader:
                 if (batch := next(batches, None)) is None:
                     raise contents.refusal("it has fewer rows than its footer says.")
                 left -= len(batch)
-                found = {name: self._typed(name, batch.column(own)) for name, own in names.items()}
-                return self._shape.batch(found, len(batch))
+                if self._checks_edges(footer, names):
+                    footer.geometries.check_edges(file, batch)
+                found = {name: batch.column(own) for name, own in names.items()}
+                return footer.exported.batch(self._shape, found, len(batch))
 
         while left > 0:
             yield decode
 
-    def _typed(self, name: str, values: pa.Array) -> pa.Array:
-        shape, kind = self._shape, self._shape.wanted.field(name).type
-        if values.type == kind:
-            return values
-        declared, zone = shape.is_declared(name), shape.definition.timezone
-        try:
-            if zone and is_local_time(values.type) and getattr(kind, "tz", None):
-                local = values if types.is_timestamp(values.type) else values.cast(pa.timestamp("s"))
-                values = pc.assume_timezone(local, zone)
-            typed = values.cast(kind)
-        except pa.ArrowInvalid as error:
-            raise misfit(name, error, kind, declared) from None
-        # Arrow refuses to round an integer, but not a decimal.
-        if types.is_decimal(values.type) and not declared and not Cells.is_exact(typed):
-            raise misfit(name, max(pc.min_max(values).as_py().values(), key=abs), kind, declared)
-        return typed
+    def _checks_edges(self, footer: Footer, names: dict[str, str]) -> bool:
+        """Looking for shapes also refuses those in another CRS, in a file that no sample showed."""
+        kinds = (str(footer.schema.field(own).type) for own in names.values())
+        has_curves = any("binary" in kind or "wkb" in kind for kind in kinds) and footer.geometries.curved
+        return bool(has_curves) and self._shape.definition.edges is None
 
     def _own_names(self, footer: Footer) -> dict[str, str]:
         """What the file calls the wanted columns. Refuses a file that the planned types do not hold."""
@@ -232,12 +243,8 @@ class ParquetReader:
         for field in shape.wanted:
             if (own := footer.own_name(field.name, shape.names)) is None:
                 continue
-            names[field.name], kind = own, plain(footer.schema.field(own)).type
-            if not shape.is_declared(field.name) and not holds(field.type, kind):
-                raise InvalidRequest(
-                    f"its {own!r} is {kind}, but a sample showed {field.type}. Define the collection again "
-                    "with a type that holds both in 'types'."
-                )
+            names[field.name] = own
+            shape.check_holds(field.name, plain(footer.schema.field(own)).type, own)
         self._checked = footer.schema, names
         return names
 

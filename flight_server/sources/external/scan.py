@@ -27,6 +27,8 @@ from flight_server.sources.snapshot import Batches
 from flight_server.sources.workers import Workers
 from shardflight.collection import ExternalCollection
 from shardflight.errors import DataError, InvalidRequest
+from shardflight.files.folders import first_contradiction
+from shardflight.files.source import File
 
 # A row's place in its partition. Plans use it to break ties, and where they need some column.
 ROW_NUMBER = "_seq_no"
@@ -49,6 +51,7 @@ class FileScan(msgspec.Struct, frozen=True, dict=True):
     paths: tuple[tuple[str, ...], ...]
     spellings: dict[str, Spelling]
     is_whole_row: bool
+    has_exports: bool = False
 
     @cached_property
     def keyed(self) -> pa.Schema:
@@ -62,8 +65,13 @@ class FileScan(msgspec.Struct, frozen=True, dict=True):
     def shape(self) -> Shape:
         stored, read = _schema(self.serialized_stored), {path[0] for path in self.paths}
         in_paths = frozenset(self.keyed.names)
-        wanted = pa.schema([field for field in stored if field.name in read and field.name not in in_paths])
-        return Shape(self.definition, stored, wanted, in_paths, self.spellings, self.is_whole_row)
+        # A file may have a column that its folder spells too, and then the two must agree.
+        spelled = [field for field in self.keyed if field.name not in (FILE_COLUMN, *stored.names)]
+        stored = pa.schema([*stored, *spelled])
+        wanted = pa.schema([field for field in stored if field.name in read])
+        return Shape(
+            self.definition, stored, wanted, in_paths, self.spellings, self.is_whole_row, self.has_exports
+        )
 
 
 def _schema(serialized: bytes) -> pa.Schema:
@@ -156,6 +164,9 @@ class Scanning:
         for (name, *members), field in zip(scan.paths, scan.result, strict=True):
             if name in scan.shape.in_paths:
                 text = key if name == FILE_COLUMN else (self._layout.of_file(key) or {}).get(name)
+                if name != FILE_COLUMN and (own := first_contradiction(batch[name], text)) is not None:
+                    remedy = "give the folder's column another name in a 'template'"
+                    raise File(key, key).contradicts_folder(name, own, remedy)
                 value = pa.scalar(text, pa.string()).cast(scan.keyed.field(name).type)
                 values = pa.repeat(value, len(batch))
             elif name in scan.shape.names:

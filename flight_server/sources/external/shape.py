@@ -8,11 +8,15 @@ from functools import cached_property
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
 
-from flight_server.sources.external.cells import Cells, Spelling
+from flight_server.sources.external.cells import Cells, Spelling, misfit
+from flight_server.sources.external.column_types import holds, is_local_time, plain
 from flight_server.sources.external.stores import Entry
 from shardflight.collection import ExternalCollection
 from shardflight.errors import InvalidRequest
+from shardflight.files.numbers import first_rounded
 
 
 class Piece(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -34,6 +38,7 @@ class Shape:
     in_paths: frozenset[str]
     spellings: Mapping[str, Spelling]  # by the delimiter followed by the column's name
     is_whole_row: bool
+    has_exports: bool = False  # CSV files that only their spelling shows to be exports
 
     @cached_property
     def names(self) -> dict[str, None]:
@@ -51,7 +56,39 @@ class Shape:
         definition, known = self.definition, self.spellings.get(delimiter + field.name, Spelling())
         spelling = Spelling(definition.decimal or known.mark, definition.dates or known.order)
         declared = self.is_declared(field.name)
-        return Cells(field.name, field.type, declared, spelling, delimiter == ",", definition.timezone)
+        zone, numbers = definition.timezone, definition.date_numbers
+        return Cells(field.name, field.type, declared, spelling, delimiter == ",", zone, numbers)
+
+    def check_holds(self, name: str, kind: pa.DataType, own_name: str) -> None:
+        """Refuses a file's typed column that the planned type does not hold."""
+        planned = self.wanted.field(name).type
+        if not self.is_declared(name) and not holds(planned, kind):
+            raise InvalidRequest(
+                f"its {own_name!r} is {kind}, but a sample showed {planned}. Define the collection again "
+                "with a type that holds both in 'types'."
+            )
+
+    def fitted(self, name: str, values: pa.Array) -> pa.Array:
+        """A file's typed values in the planned type."""
+        kind = self.wanted.field(name).type
+        if values.type == kind:
+            return values
+        self.check_holds(name, plain(pa.field(name, values.type)).type, name)
+        declared, zone = self.is_declared(name), self.definition.timezone
+        try:
+            if zone and is_local_time(values.type) and getattr(kind, "tz", None):
+                local = values if types.is_timestamp(values.type) else values.cast(pa.timestamp("s"))
+                values = pc.assume_timezone(local, zone)
+            typed = values.cast(kind)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise misfit(name, error, kind, declared) from None
+        # Arrow refuses to round an integer, but not a decimal.
+        if types.is_decimal(values.type) and types.is_floating(kind) and not declared:
+            if rounded := first_rounded(values.cast(pa.string())):
+                raise misfit(name, rounded, kind, declared)
+            if not Cells.is_exact(typed):
+                raise misfit(name, max(pc.min_max(values).as_py().values(), key=abs), kind, declared)
+        return typed
 
     def batch(self, found: Mapping[str, pa.Array], rows: int) -> pa.RecordBatch:
         """A column that the file lacks is null."""

@@ -18,6 +18,7 @@ import pyarrow.dataset as ds
 from pyarrow import fs
 
 from shardflight.errors import InvalidRequest, NotFound, PermissionDenied, SnapshotLost, Unavailable
+from shardflight.files.folders import is_hidden
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -30,7 +31,6 @@ _PATIENCE_SECONDS = 5
 # Stores tell the time of a write in seconds, so the same time may yet be given to another version.
 _YOUNG_SECONDS = 3
 _MOST_TAGGED = 512
-_HIDDEN_ENDS = ("_$folder$", "._COPYING_")
 _DENIED = re.compile(
     r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES|PERMISSION_DENIED|UNAUTHENTICATED|Authoriz"
 )
@@ -54,6 +54,8 @@ class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False, order=True):
 class Store(Protocol):
     is_remote: bool
     key_prefix: str  # what stands before `Entry.key` in an object's whole key
+    # For each listed file that was reached through a link, its own path. That is a key if it is relative.
+    linked: dict[str, str]
 
     def listed(self, folder: str, recursive: bool) -> tuple[list[Entry], list[str]]:
         """Files, and the folders that were not entered. A folder is empty or ends in a slash."""
@@ -68,11 +70,6 @@ class Store(Protocol):
 
 def side_by_side(store: Store, work: Callable[[_T], _R], items: Iterable[_T]) -> list[_R]:
     return list(_SURVEYORS.map(work, items) if store.is_remote else map(work, items))
-
-
-def is_hidden(name: str) -> bool:
-    """As the markers, checksums and unfinished output of Spark and its kin are."""
-    return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith(_HIDDEN_ENDS)
 
 
 def is_hidden_folder(folder: str) -> bool:
@@ -92,6 +89,7 @@ class LocalStore:
     def __init__(self, folder: str, is_allowed: Callable[[str], bool]) -> None:
         self._folder = folder
         self._is_allowed = is_allowed
+        self.linked: dict[str, str] = {}
 
     def listed(self, folder: str, recursive: bool) -> tuple[list[Entry], list[str]]:
         files: list[Entry] = []
@@ -139,7 +137,9 @@ class LocalStore:
         return _whole(entry, parts, ranges)
 
     def _scan(self, folder: str, files: list[Entry]) -> Iterator[str]:
-        with os.scandir(self._real(folder)) as children:
+        top, real = os.path.join(os.path.realpath(self._folder), ""), self._real(folder)
+        is_linked = os.path.join(real, "") != top + folder
+        with os.scandir(real) as children:
             for child in children:
                 key = folder + child.name
                 if not key.isascii() and key != (shown := key.encode(errors="replace").decode()):
@@ -159,6 +159,8 @@ class LocalStore:
                     if stat.S_ISREG(found.st_mode):
                         # Unlike the time of modification, this one cannot be set back.
                         files.append(Entry(key, found.st_size, found.st_ctime_ns))
+                        if is_linked or child.is_symlink():
+                            self.linked[key] = os.path.realpath(child).removeprefix(top)
 
     def _loops(self, key: str) -> bool:
         target, names = self._real(key), key.split("/")
@@ -179,6 +181,7 @@ class RemoteStore:
     def __init__(self, system: fs.FileSystem, path: str) -> None:
         self._system = system
         self._path = f"{path}/"
+        self.linked: dict[str, str] = {}
         self._bucket, _, self.key_prefix = self._path.partition("/")
         # Without a hierarchical namespace, pyarrow's walk through Azure never ends where there is an `a//`.
         self._may_circle = system.type_name == "abfs"

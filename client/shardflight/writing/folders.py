@@ -1,0 +1,91 @@
+"""The files that a load is given, and the columns that their folders add."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PurePath
+
+import pyarrow as pa
+
+from shardflight.errors import InvalidRequest
+from shardflight.files.folders import first_contradiction, folder_column, folder_type, is_hidden
+from shardflight.files.source import File, FileTable
+
+_TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+
+
+def files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """In order of their paths, without hidden files and without following a link in a circle."""
+    members = sorted(folder.iterdir())
+    names = {member.name for member in members}
+    kinds = [_TABLE_LOGS[name] for name in names & _TABLE_LOGS.keys()]
+    for kind in [*kinds, *("Iceberg" for _ in folder.glob("metadata/*.metadata.json"))]:
+        raise InvalidRequest(
+            f"The folder {str(folder)!r} is a {kind} table, whose files may hold deleted rows. Read it with "
+            "its own library, and give the result to client.write."
+        )
+    if "_manifest.json" in names and "_SUCCESS" not in names:
+        raise InvalidRequest(
+            f"The folder {str(folder)!r} is an export that has not finished; run the export again, or name "
+            "its files to load what there is."
+        )
+    above = (*above, folder.resolve())
+    for member in members:
+        if is_hidden(member.name):
+            continue
+        if not member.is_dir():
+            yield member
+        elif member.resolve() not in above:
+            yield from files_below(member, above)
+
+
+def without_repeats(paths: Sequence[Path]) -> list[Path]:
+    """Each file once, under its own path rather than that of a link to it."""
+    chosen: dict[Path, Path] = {}
+    for path in sorted(paths, key=lambda path: sum(each.is_symlink() for each in (path, *path.parents))):
+        chosen.setdefault(path.resolve(), path)
+    kept = set(chosen.values())
+    return [path for path in dict.fromkeys(paths) if path in kept]
+
+
+class FolderColumns:
+    """Folders count as far as a file's name shows them. A column has one type in all files."""
+
+    def __init__(self, files: Sequence[File]) -> None:
+        self._texts = {file.name: _texts(file) for file in files}
+        found: dict[str, set[str | None]] = {}
+        for texts in self._texts.values():
+            for name, text in texts.items():
+                found.setdefault(name, set()).add(text)
+        self._types = {name: folder_type([*filter(None, texts)]) for name, texts in found.items()}
+
+    def values(self, file: File) -> dict[str, pa.Scalar]:
+        return {
+            name: pa.scalar(text, pa.string()).cast(self._types[name]) if text else pa.scalar(None)
+            for name, text in self._texts[file.name].items()
+        }
+
+    def added(self, file: File, table: FileTable) -> FileTable:
+        """Refuses a file whose own column differs from its folder's."""
+        texts, values = self._texts[file.name], self.values(file)
+        if not texts:
+            return table
+        doubled = [name for name in texts if name in table.schema.names]
+        for batch in table.batches() if doubled else ():
+            for name in doubled:
+                if (own := first_contradiction(batch[name], texts[name])) is not None:
+                    raise file.contradicts_folder(name, own, "rename the folder")
+        kept = [field for field in table.schema if field.name not in texts]
+        schema = pa.schema([*kept, *((name, value.type) for name, value in values.items())])
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for batch in table.batches():
+                constants = [pa.repeat(value, len(batch)) for value in values.values()]
+                yield pa.record_batch([*(batch[field.name] for field in kept), *constants], schema=schema)
+
+        return FileTable(schema, batches)
+
+
+def _texts(file: File) -> Mapping[str, str | None]:
+    folders = PurePath(file.name).parent.parts
+    return {name: text for folder in folders for name, text in folder_column(folder).items()}

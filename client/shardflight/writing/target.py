@@ -1,0 +1,101 @@
+"""What the mapping of a load's index tells the readers of its files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from shardflight.client import Client
+from shardflight.errors import InvalidRequest, NotFound, PermissionDenied
+from shardflight.files.source import ColumnType, TextOptions
+from shardflight.protocol import TargetOutlook
+from shardflight.write_protocol import IndexBody, IndexDefinition
+from shardflight.writing.conflicts import overlaid
+from shardflight.writing.copying import describe_index
+
+# A cell bound for one of these is never taken for a number or a date, which would respell it.
+_TEXT_FIELDS = {
+    "keyword",
+    "constant_keyword",
+    "wildcard",
+    "text",
+    "match_only_text",
+    "ip",
+    "binary",
+    "version",
+}
+_JSON_FIELDS = {"object", "nested", "flat_object", "knn_vector"}
+
+
+class Target:
+    """The mapping that an index has, or will have once it is made."""
+
+    def __init__(self, mappings: Mapping[str, Any], *, exists: bool = False) -> None:
+        self.exists = exists
+        self._fields = dict(_fields(mappings, ""))
+        self.types = {path: str(field.get("type", "object")) for path, field in self._fields.items()}
+        self.takes_new_fields = _is_open(mappings)
+
+    def settled_paths(self) -> set[str]:
+        """The fields that are mapped with all that lies below them."""
+        return {
+            path
+            for path, field in self._fields.items()
+            if self.types[path] not in ("object", "nested") or not _is_open(field)
+        }
+
+    def informed(self, options: TextOptions) -> TextOptions:
+        known: dict[str, ColumnType | None] = {
+            path: "text" if kind in _TEXT_FIELDS else "json" if kind in _JSON_FIELDS else None
+            for path, kind in self.types.items()
+        }
+        return replace(
+            options,
+            known={**options.known, **known, "_id": "text", "_routing": "text", "_index": "text"},
+            date_fields={path for path, field in self._fields.items() if _guesses_at_numbers(field)},
+            multi_fields={
+                f"{path}.{name}": path
+                for path, field in self._fields.items()
+                for name in field.get("fields", ())
+            },
+        )
+
+
+def find_target(client: Client, index: str, create: IndexDefinition | None) -> Target:
+    try:
+        return Target(describe_index(client, index).mappings, exists=True)
+    except NotFound:
+        given = {} if create is None else create.mappings
+        Target(given)  # refuses a malformed one
+        return Target(overlaid(outlook_of(client, index).mappings, given))
+    except PermissionDenied:
+        return Target({"dynamic": False}, exists=True)
+
+
+def outlook_of(client: Client, index: str) -> TargetOutlook:
+    reply = client._connection.action("describe_target", msgspec.json.encode(IndexBody(index)))
+    return msgspec.json.decode(reply, type=TargetOutlook)
+
+
+def _fields(mapping: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    properties = mapping.get("properties")
+    for name, field in properties.items() if isinstance(properties, dict) else ():
+        if not isinstance(field, dict):
+            raise InvalidRequest(
+                f'The mapping of {prefix + name!r} must be an object, as in {{"type": "long"}}.'
+            )
+        yield prefix + name, field
+        yield from _fields(field, f"{prefix}{name}.")
+
+
+def _is_open(mapping: Mapping[str, Any]) -> bool:
+    return all(str(mapping.get(key, True)).lower() == "true" for key in ("dynamic", "enabled"))
+
+
+def _guesses_at_numbers(field: Mapping[str, Any]) -> bool:
+    """A date field with one format says what a number means. Otherwise any number is a time since 1970."""
+    formats = str(field.get("format", "strict_date_optional_time||epoch_millis"))
+    return field.get("type") in ("date", "date_nanos") and ("||" in formats or formats == "strict_date")
