@@ -67,7 +67,10 @@ class ScanDataset(_Readable, ds.UnionDataset):  # type: ignore[misc]
     def scanner(self, columns: Columns = None, filter: pc.Expression | None = None, **tuning: Any) -> Any:
         """With tuning options, as `write_dataset` gives them, the result is pyarrow's own scanner."""
         scanner = self._scanner(columns, filter)
-        return ds.Scanner.from_batches(scanner.to_reader(), **tuning) if tuning else scanner
+        if not tuning:
+            return scanner
+        reader = pa.RecordBatchReader.from_batches(scanner.projected_schema, scanner.to_batches())
+        return ds.Scanner.from_batches(reader, **tuning)
 
     def filter(self, expression: pc.Expression) -> ScanDataset:
         return ScanDataset(self._source, _both(self._restriction, expression))

@@ -14,6 +14,7 @@ import polars as pl
 import pyarrow as pa
 from polars.io.plugins import register_io_source
 
+from shardflight.arrow_types import extension_name
 from shardflight.engines import conditions
 from shardflight.engines.conditions import UNKNOWN, Column, Condition, Operand
 from shardflight.engines.source import Source
@@ -26,6 +27,15 @@ _TEXT_TESTS = {"StartsWith": "starts_with", "EndsWith": "ends_with"}
 
 
 def lazy_frame(source: Source) -> pl.LazyFrame:
+    schema = pa.schema(map(_plain_in_lists, source.schema))
+    pairs = zip(source.schema, schema, strict=True)
+    recast = {new.name: new for old, new in pairs if not new.equals(old, check_metadata=True)}
+
+    def as_frame(batch: pa.RecordBatch) -> pl.DataFrame:
+        if recast.keys().isdisjoint(batch.schema.names):
+            return pl.DataFrame(batch)
+        return pl.DataFrame(batch.cast(pa.schema(recast.get(each.name, each) for each in batch.schema)))
+
     def read(
         columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
     ) -> Iterator[pl.DataFrame]:
@@ -39,7 +49,7 @@ def lazy_frame(source: Source) -> pl.LazyFrame:
         )
 
         def convert(_: int, stream: Stream) -> Iterator[pl.DataFrame]:
-            return map(pl.DataFrame, stream.batches())
+            return map(as_frame, stream.batches())
 
         with _dropped_promptly(), closing(read_each(plan, convert)) as frames:
             for frame in frames:
@@ -57,7 +67,19 @@ def lazy_frame(source: Source) -> pl.LazyFrame:
                 if limit == 0:
                     return
 
-    return register_io_source(read, schema=pl.DataFrame(pa.Table.from_batches([], source.schema)).schema)
+    return register_io_source(read, schema=pl.DataFrame(pa.Table.from_batches([], schema)).schema)
+
+
+def _plain_in_lists(field: pa.Field, in_list: bool = False) -> pa.Field:
+    """Returns a field without extension types inside lists, on whose null rows Polars may panic."""
+    kind = field.type
+    if pa.types.is_list(kind):
+        return field.with_type(pa.list_(_plain_in_lists(kind.value_field, True)))
+    if pa.types.is_struct(kind):
+        return field.with_type(pa.struct([_plain_in_lists(each, in_list) for each in kind]))
+    if in_list and extension_name(field):
+        return pa.field(field.name, getattr(kind, "storage_type", kind))
+    return field
 
 
 @contextmanager

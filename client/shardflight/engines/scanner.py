@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from shardflight.engines.conditions import UNKNOWN, Condition
+from shardflight.engines.duckdb import refuse_twins, refusing_far_dates
 from shardflight.engines.expressions import analyse
 from shardflight.engines.source import Source
 
@@ -49,7 +50,10 @@ class Scanner:
         return self._batches(None)
 
     def to_reader(self) -> pa.RecordBatchReader:
-        return pa.RecordBatchReader.from_batches(self.projected_schema, self.to_batches())
+        """Returns the stream that DuckDB reads, which has limits that `to_batches` has not."""
+        refuse_twins(self.dataset_schema, self._names)
+        batches = refusing_far_dates(self.projected_schema, self.to_batches())
+        return pa.RecordBatchReader.from_batches(self.projected_schema, batches)
 
     def to_table(self) -> pa.Table:
         return pa.Table.from_batches(self.to_batches(), self.projected_schema)
