@@ -20,6 +20,11 @@ def geometry_columns(schema: pa.Schema) -> list[str]:
     return [field.name for field in schema if extension_name(field) == GEOMETRY]
 
 
+def holds_addresses(field: pa.Field) -> bool:
+    """Whether the server compares and sorts these strings as IP addresses."""
+    return bool((field.metadata or {}).get(b"shardflight:type") == b"ip")
+
+
 def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 

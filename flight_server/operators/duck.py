@@ -10,7 +10,9 @@ from functools import cache
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from flight_server.operators.addresses import define_address_functions
 from flight_server.operators.spatial.functions import MEMBERS, define_functions
 from shardflight.errors import InvalidRequest
 
@@ -26,6 +28,8 @@ _LOCKED: dict[str, str | bool | int | float | list[str]] = {
 _INTERNAL_NAME = re.compile(r'"?\bc(\d+)\b"?')
 _OWN_ERROR = re.compile(r"^.*Python exception occurred while executing the UDF: \w+: ")
 _SPATIAL_EXTENSION = re.compile(r"is not in the catalog, but it exists in the spatial extension\..*")
+_OWN_NAME = b"shardflight:name"
+_FAR_DATE = re.compile(r"Could not convert Timestamp\w* to Microsecond")
 _NOT_HERE = "is not among the server's spatial functions; apply it to the result, as with GeoPandas."
 _NO_GEOMETRY = re.compile(rf"Macro {MEMBERS}\(\) does not support the supplied arguments.*")
 _MAKE_ONE = (
@@ -46,6 +50,7 @@ class Database:
             config={**_LOCKED, "threads": threads, "memory_limit": f"{memory_mib}MiB"}
         )
         define_functions(self._database)
+        define_address_functions(self._database)
         self._database.execute("SET GLOBAL TimeZone = 'UTC'; SET lock_configuration = true")
 
     @contextmanager
@@ -98,13 +103,48 @@ def internal_name(position: int) -> str:
     return f"c{position}"
 
 
+def with_internal_names(schema: pa.Schema) -> pa.Schema:
+    """Returns a schema whose columns have their internal names, and keep their own for `naming_far_date`."""
+    return pa.schema(
+        each.with_name(internal_name(position)).with_metadata({**(each.metadata or {}), _OWN_NAME: each.name})
+        for position, each in enumerate(schema)
+    )
+
+
 def evaluate(sql: str, table: pa.Table) -> pa.Table:
     """`sql` calls each column by `internal_name`; an error calls it by its own."""
     names = table.column_names
     try:
         return shared_database().query(sql, table.rename_columns([*map(internal_name, range(len(names)))]))
     except SqlError as error:
-        raise with_own_names(error, names) from None
+        raise naming_far_date(with_own_names(error, names), table) from None
+
+
+def naming_far_date(error: SqlError, rows: pa.Table) -> SqlError:
+    """Returns an error that names the field, if DuckDB failed on a date of these rows that it cannot hold."""
+    if _FAR_DATE.search(str(error)):
+        for field, values in zip(rows.schema, rows.columns, strict=True):
+            name = (field.metadata or {}).get(_OWN_NAME, b"").decode() or field.name
+            if (path := _far_date_in(name, values)) is not None:
+                return SqlError(
+                    f"{path!r} holds a date beyond the 290,000 years from 1970 that DuckDB can compute with. "
+                    "Select it as it is, in a plain SELECT, or leave its rows out by a range of dates."
+                )
+    return error
+
+
+def _far_date_in(path: str, values: pa.ChunkedArray) -> str | None:
+    if pa.types.is_list(values.type):
+        return _far_date_in(path, pc.list_flatten(values))
+    if pa.types.is_struct(values.type):
+        members = zip(values.type, values.flatten(), strict=True)
+        return next(filter(None, (_far_date_in(f"{path}.{m.name}", each) for m, each in members)), None)
+    try:
+        if pa.types.is_timestamp(values.type) and values.type.unit != "ns":
+            values.cast(pa.timestamp("us", values.type.tz))
+    except pa.ArrowInvalid:
+        return path
+    return None
 
 
 def with_own_names(error: SqlError, names: list[str]) -> SqlError:

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import pyarrow as pa
 
+from flight_server.operators.addresses import address_keys
 from flight_server.operators.duck import TABLE, evaluate
 from flight_server.operators.ordering import best_batches, sort_batches
 from flight_server.operators.slicing import after_rows, batches_of, first_rows, in_tables
@@ -77,6 +78,20 @@ class Label(msgspec.Struct, frozen=True, tag=True):
         with closing(batches):
             for batch in batches:
                 yield batch.append_column(self.name, pa.repeat(number, batch.num_rows))
+
+
+class AddressKeys(msgspec.Struct, frozen=True, tag=True):
+    """Adds, for each pair of a name and a column of addresses, a column of keys that sort as they do."""
+
+    columns: tuple[tuple[str, str], ...]
+
+    def apply(self, batches: Batches, bench: Bench) -> Batches:
+        return bench.each(batches, self._keyed)
+
+    def _keyed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        for name, column in self.columns:
+            batch = batch.append_column(name, address_keys(batch.column(column)))
+        return batch
 
 
 class Order(msgspec.Struct, frozen=True, tag=True):
@@ -152,7 +167,7 @@ class Aggregate(msgspec.Struct, frozen=True, tag=True):
         return evaluate(self.sql, _inputs(table, self.columns)).combine_chunks()
 
 
-Step = Filter | Keep | Label | Order | Best | Limit | Skip | Project | Aggregate
+Step = Filter | Keep | Label | AddressKeys | Order | Best | Limit | Skip | Project | Aggregate
 
 
 def apply_steps(batches: Batches, steps: Iterable[Step], bench: Bench) -> Batches:

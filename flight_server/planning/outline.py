@@ -19,6 +19,8 @@ from flight_server.planning.spatial.conditions import spatial_condition
 from flight_server.planning.sql.block_tests import block_test
 from flight_server.planning.sql.parsing import Node, parse
 from flight_server.planning.sql.references import Resolver
+from flight_server.planning.sql.semantics.scopes import Relation
+from flight_server.planning.sql.semantics.value_types import field_type, mapped_addresses
 from flight_server.planning.sql.translation import Translator
 from flight_server.planning.sql.where import Division, Where
 from flight_server.planning.tasks import Branch, Job
@@ -131,11 +133,15 @@ class Scan:
             {name: self._binder.bind(shape, group.mapping) for name, shape in self.shapes.items()}
             for group in outline.groups
         ]
+        self._mappings = [group.mapping for group in outline.groups]
+        tested = self.schema(outline.where.paths)
+        types = Relation.of((each.name, field_type(each, self._mappings)) for each in tested)
+        self._where = outline.where.rewritten(types, settled=lists is not None)
         if lists is not None:
-            outline.where.check(self.schema(outline.where.paths))
+            self._where.check(tested)
         cheap_only = str(outline.target.settings.get("search.allow_expensive_queries")).lower() == "false"
         self.divisions: list[Division] = [
-            outline.where.divide(
+            self._where.divide(
                 Translator(columns, group.mapping, lists_known=lists is not None, cheap_only=cheap_only),
                 outline.request.values,
             )
@@ -143,7 +149,8 @@ class Scan:
         ]
 
     def schema(self, names: Iterable[str]) -> pa.Schema:
-        return arrow_schema(self.shapes.get(name) or self._binder.shape(name) for name in names)
+        fields = arrow_schema(self.shapes.get(name) or self._binder.shape(name) for name in names)
+        return pa.schema([mapped_addresses(each, self._mappings) for each in fields])
 
     def verdicts(self) -> list[str]:
         """For each condition, the worst over the indexes."""
@@ -231,7 +238,7 @@ class Scan:
         return fixed
 
     def _block_test(self, group: int) -> BlockTest | None:
-        judged = zip(self.outline.where.conditions, self.divisions[group].verdicts, strict=True)
+        judged = zip(self._where.conditions, self.divisions[group].verdicts, strict=True)
         return block_test((node for node, verdict in judged if verdict != "exact"), self.columns[group])
 
     def _selection(

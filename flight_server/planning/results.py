@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from flight_server.operators.steps import Best, Keep, Limit, Order, Step
+from flight_server.operators.steps import AddressKeys, Best, Keep, Limit, Order, Step
 from flight_server.planning.outline import Scan
+from flight_server.planning.sql.semantics.value_types import ADDRESS_METADATA
 from flight_server.planning.tasks import INPUT_NUMBER, Gather, Job, Part, Task
 from shardflight.errors import InvalidRequest
 from shardflight.request import SortKey
@@ -105,20 +106,27 @@ def _sorted(
     whole_indexes = any(each.part.shard is None and not each.part.files for each in pinned.partitions)
     repeats = whole_indexes or scan.seq_nos_repeat
     ties = [SortKey("_seq_no"), SortKey("_id")] if repeats else [SortKey("_seq_no")]
-    keys, all_keys = _distinct([*sort, *ties]), _distinct([*sort, SortKey(INPUT_NUMBER), *ties])
-    key_names = [key.field for key in keys]
+    key_names = [key.field for key in _distinct([*sort, *ties])]
     rest = [name for name in names if name not in key_names]
+    # An address is sorted by a key beside it, under a name that no field can have.
+    beside = {f.name: f" .key {f.name}" for f in scan.schema(key_names) if f.metadata == ADDRESS_METADATA}
+    keying = [AddressKeys(tuple((key, name) for name, key in beside.items()))] if beside else []
+    by = [SortKey(beside.get(key.field, key.field), key.order) for key in sort]
+    keys, all_keys = _distinct([*by, *ties]), _distinct([*by, SortKey(INPUT_NUMBER), *ties])
+
+    def keyed(read: Sequence[str]) -> pa.Schema:
+        return pa.schema([*scan.schema(read), *(pa.field(key, pa.binary()) for key in beside.values())])
 
     def top_job(group: int, read: Sequence[str]) -> Job:
         if limit is None:
-            return scan.job(group, read, [Order(keys)])
-        return scan.job(group, read, [Best(keys, limit)], top=scan.top(group, sort[0], limit))
+            return scan.job(group, read, [*keying, Order(keys)])
+        return scan.job(group, read, [*keying, Best(keys, limit)], top=scan.top(group, sort[0], limit))
 
     hinted = limit is not None and all(scan.top(group, sort[0], limit) for group in range(len(scan.columns)))
     on_disk = all(partition.path == "local" for partition in pinned.partitions)
     cheap = hinted and on_disk and len(rest) <= _MOST_CHEAP_COLUMNS and scan.is_cheap(rest)
     if limit is not None and rest and not cheap and not repeats and scan.can_fetch:
-        jobs, inputs = _inputs(pinned, scan.schema(key_names), lambda group: top_job(group, key_names))
+        jobs, inputs = _inputs(pinned, keyed(key_names), lambda group: top_job(group, key_names))
         fetched = list(dict.fromkeys([*names, "_seq_no"]))
         fetches, _ = _inputs(pinned, scan.schema(fetched), lambda group: scan.fetch(group, fetched))
         gather = Gather(
@@ -134,10 +142,10 @@ def _sorted(
     read = [*key_names, *rest]
     last_steps = (Keep(tuple(names)), *last_steps)
     if limit is None and len(pinned.partitions) > _MOST_MERGED:
-        jobs, inputs = _inputs(pinned, scan.schema(read), lambda group: scan.job(group, read))
+        jobs, inputs = _inputs(pinned, keyed(read), lambda group: scan.job(group, read, keying))
         gather = Gather(jobs, inputs, labelled=True, steps=(Order(all_keys), *last_steps))
         return gather, ["The coordinator sorts the rows of all shards."]
-    jobs, inputs = _inputs(pinned, scan.schema(read), lambda group: top_job(group, read))
+    jobs, inputs = _inputs(pinned, keyed(read), lambda group: top_job(group, read))
     if limit is None:
         gather = Gather(jobs, inputs, labelled=True, merged_by=all_keys, steps=last_steps)
         return gather, ["Each shard sorts its rows, and the coordinator merges the streams."]

@@ -1,13 +1,15 @@
 """Random conditions and statements over the fields of `world`."""
 
-from tests.query.world import DATES, FIELDS, LISTS, NANOS, TEXTS, WORDS
+from tests.query.world import ADDRESSES, DATES, FIELDS, LISTS, NANOS, TEXTS, WORDS
 
 TIMES = ["millis", "nanos", "dated"]
 NUMBERS = ["i8", "i32", "i64", "u64", "f16", "f32", "f64", "scaled", "defaulted", "lenient", "points_only"]
 NUMBERS += ["n_taker", "shop.size", "same_i64", "id"]
 STRINGS = [name for name, (_, values) in FIELDS.items() if values is TEXTS and name not in LISTS]
-STRINGS += ["body", "ip", "team", "_id", "_index"]
+STRINGS += ["body", "team", "_id", "_index"]
 SORTABLE = [*NUMBERS, *STRINGS, *TIMES, "flag"]
+# Addresses, and lists that are not in as_list(), mean more here than in DuckDB; they have their own duels.
+_ADDRESS_TEXT = "CAST(ip AS VARCHAR)"
 _ORDERS = ["=", "=", "!=", "<", "<=", ">", ">="]
 
 
@@ -22,14 +24,15 @@ def condition(random, depth=2):
         return "(" + random.choice([" AND ", " OR "]).join(parts) + ")"
     if lot < 0.42:
         return f"NOT ({condition(random, max(0, depth - 1))})"
-    return comparison(random, random.choice([*SORTABLE, *TIMES, *LISTS]))
+    return comparison(random, random.choice([*SORTABLE, *TIMES, *LISTS, _ADDRESS_TEXT]))
 
 
 def comparison(random, name):
     if name in LISTS:
         value = quoted(random.choice(TEXTS)) if name == "tags" else _number(random, "i8")
-        forms = ["list_contains({0}, {1})", "{1} = ANY({0})", "{0} IS NULL", "{0} IS NOT NULL", "{0} = [{1}]"]
-        return random.choice([*forms, "{0}[1] = {1}", "len({0}) = 0", "{1} IN {0}"]).format(name, value)
+        forms = ["list_contains({0}, {1})", "{1} = ANY({0})", "{0} = [{1}]", "{2} IS NULL", "{2} IS NOT NULL"]
+        forms += ["{2}[1] = {1}", "len({2}) = 0", "{1} IN {2}"]
+        return random.choice(forms).format(name, value, f"as_list({name})")
 
     def value():
         return "NULL" if random.random() < 0.03 else _literal(random, name)
@@ -45,7 +48,7 @@ def comparison(random, name):
         lambda: f"{name} IS {negation}DISTINCT FROM {value()}",
         lambda: f"coalesce({name}, {value()}) = {value()}",
     ]
-    if name in STRINGS:
+    if name in (*STRINGS, _ADDRESS_TEXT):
         pattern = quoted(
             "".join(random.choices([*"%%%__aAb*?\\", "abc", "😀", "big", "10."], k=random.randint(1, 3)))
         )
@@ -72,6 +75,7 @@ def _literal(random, name):
     if name in NUMBERS:
         return _number(random, name)
     own = {"_id": ["1", "2", "19", "2001", "01", ""], "team": ["red", "blue", "r*"], "body": WORDS}
+    own[_ADDRESS_TEXT] = ADDRESSES
     return quoted(random.choice(own.get(name) or FIELDS.get(name, (None, TEXTS))[1]))
 
 
@@ -97,7 +101,7 @@ _KEYS = [
         "nanos",
         "shop.city",
         "team",
-        "tags",
+        "as_list(tags)",
         "shop",
     ),
     *(

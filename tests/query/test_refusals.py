@@ -78,7 +78,7 @@ def test_a_recursive_query_is_not_taken_for_an_index(client3):
         ("SELECT sum(word) FROM {}", "sum"),
         ("SELECT id FROM {} WHERE id = 'many'", "many"),
         ("SELECT id FROM {} WHERE millis > 'yesterday'", "yesterday"),
-        ("SELECT id FROM {} WHERE tags = 'a'", "list_contains"),
+        ("SELECT id FROM {} WHERE lower(tags) = 'a'", "list_contains"),
         ("SELECT id FROM {} WHERE count(*) > 1", "aggregate"),
         ("SELECT match(body, 'a') FROM {}", "only in the WHERE"),
         ("SELECT id FROM {} WHERE match(body, word)", "literal text"),

@@ -140,6 +140,7 @@ class World:
         if (target, values) not in self._oracles:
             database = duckdb.connect(config={"threads": 1})
             database.execute("SET TimeZone = 'UTC'")
+            database.execute("CREATE MACRO as_list(items) AS items")
             columns = ["*", "_id", "_index"]
             database.register("whole", self.client.scan(target, columns=columns, values=values).to_table())
             database.execute("CREATE TABLE t AS FROM whole")

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
-from shardflight.arrow_types import extension_name
+from shardflight.arrow_types import extension_name, holds_addresses, is_list
 
 ANY_ROW, NO_ROW = "TRUE", "FALSE"
 
@@ -58,6 +58,11 @@ class Column:
         """The type that values are compared as; none for shapes and JSON."""
         return pa.null() if extension_name(self.field) else self.field.type
 
+    @property
+    def compared(self) -> str:
+        """SQL that compares as the engine does, to which an address is text."""
+        return f"CAST({self.sql} AS VARCHAR)" if holds_addresses(self.field) else self.sql
+
 
 Operand: TypeAlias = Column | pa.Scalar | None
 
@@ -77,7 +82,9 @@ def holds(operand: Operand) -> Condition:
 def is_null(subject: Operand) -> Condition:
     if not isinstance(subject, Column):
         return UNKNOWN
-    return Condition(f"{subject.sql} IS NULL", f"{subject.sql} IS NOT NULL")
+    # The server may take an empty list for null too.
+    present = ANY_ROW if is_list(subject.field.type) else f"{subject.sql} IS NOT NULL"
+    return Condition(f"{subject.sql} IS NULL", present)
 
 
 def compare(left: Operand, operator: str, right: Operand) -> Condition:
@@ -86,7 +93,7 @@ def compare(left: Operand, operator: str, right: Operand) -> Condition:
     if not isinstance(left, Column) or not isinstance(right, pa.Scalar) or not right.is_valid:
         return UNKNOWN
     if (literal := _literal(left.kind, right)) is not None:
-        return Condition(f"{left.sql} {operator} {literal}", f"{left.sql} {_OPPOSITE[operator]} {literal}")
+        return Condition(*(f"{left.compared} {each} {literal}" for each in (operator, _OPPOSITE[operator])))
     if pa.types.is_timestamp(left.kind) and isinstance(right, pa.TimestampScalar):
         return Condition(_near_time(left, operator, right), _near_time(left, _OPPOSITE[operator], right))
     return UNKNOWN
@@ -101,8 +108,8 @@ def is_in(subject: Operand, values: pa.Array) -> Condition:
     if None in literals:
         return UNKNOWN
     null, listed = is_null(subject).if_true, ", ".join(map(str, literals))
-    inside = f"{subject.sql} IN ({listed})" if literals else NO_ROW
-    outside = f"{subject.sql} NOT IN ({listed})" if literals else ANY_ROW
+    inside = f"{subject.compared} IN ({listed})" if literals else NO_ROW
+    outside = f"{subject.compared} NOT IN ({listed})" if literals else ANY_ROW
     return Condition(_either(inside, null) if values.null_count else inside, _either(outside, null))
 
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from flight_server.execution.streaming.watch import Watch
-from flight_server.operators.duck import Database
+from flight_server.operators.duck import Database, SqlError, naming_far_date
 from flight_server.operators.ordering import merge_sorted
 from flight_server.operators.slicing import batches_of
 from flight_server.operators.steps import Bench, Label, apply_steps
@@ -114,11 +114,12 @@ class Gathering:
                     for batch in session.sql(statement.sql).to_arrow_reader(_RESULT_ROWS):
                         watch.check()
                         yield batch.rename_columns(schema.names).cast(schema) if schema else batch.select([])
-            except ShardflightError:
+            except ShardflightError as error:
                 watch.check()
                 # DuckDB passes on only the text of a table's failure.
                 for table in tables.values():
                     table.raise_failure()
+                    table.raise_far_date(error)
                 raise
             for table in tables.values():
                 table.raise_failure()
@@ -200,6 +201,7 @@ class _Scannable:
         self._context = contextvars.copy_context()
         self._scans: list[tuple[threading.Lock, Batches]] = []
         self._failure: Exception | None = None
+        self._recent: deque[pa.RecordBatch] = deque(maxlen=2)
 
     def __arrow_c_schema__(self) -> object:
         return self._task.schema.__arrow_c_schema__()
@@ -213,6 +215,11 @@ class _Scannable:
         if self._failure is not None:
             raise self._failure
 
+    def raise_far_date(self, error: ShardflightError) -> None:
+        rows = pa.Table.from_batches(self._recent, self._task.schema)
+        if isinstance(error, SqlError) and (named := naming_far_date(error, rows)) is not error:
+            raise named from None
+
     def close(self) -> None:
         for lock, batches in self._scans:
             with lock:
@@ -222,7 +229,10 @@ class _Scannable:
         try:
             with lock:
                 self._watch.check()
-                return self._context.copy().run(next, batches, None)
+                batch = self._context.copy().run(next, batches, None)
+                if batch is not None:
+                    self._recent.append(batch)
+                return batch
         except Exception as error:
             if not self._watch.is_cancelled:
                 self._failure = self._failure or error

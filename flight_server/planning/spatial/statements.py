@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import pyarrow as pa
 from sqlglot import exp
 
 from flight_server.operators.spatial.joined_rows import Output
@@ -16,6 +17,7 @@ from flight_server.planning.spatial.joins import Pairing, documents_in
 from flight_server.planning.sql.parsing import Node, conjuncts, function_name
 from flight_server.planning.sql.references import Resolver, internal_sql, name_parts, paths_in
 from flight_server.planning.sql.search import refuse_stray_searches
+from flight_server.planning.sql.semantics.value_types import ValueType
 from flight_server.planning.sql.simple import SimpleSelect
 from flight_server.planning.sql.tables import Read, index_name, is_index
 from flight_server.planning.sql.where import Where
@@ -119,6 +121,10 @@ class _BothSides(Resolver):
             raise InvalidRequest(f"Both tables have a column {name!r}; write {self.aliases[0]}.{name}.")
         return found[0] if found else None
 
+    def value_type(self, field: pa.Field) -> ValueType:
+        side, _, path = field.name.partition(".")
+        return self.sides[int(side)].value_type(field.with_name(path))
+
     def unknown(self, parts: Sequence[str], hint: str = "") -> InvalidRequest:
         meant = self._meant(parts)
         return self.sides[meant[0]].unknown(parts, hint) if len(meant) == 1 else super().unknown(parts, hint)
@@ -196,7 +202,10 @@ class JoinSelect:
         else:
             pairing = Pairing(left, link.left_field, link.relation, right, link.right_field, link.outer)
         outputs = [Output(name, (name[0] == "1") != exchanged, name[2:]) for name in self._names]
-        where = self._residue
+        sides = [
+            pinned[int(name[0])].scan.schema([name[2:]])[0].with_name(name) for name in self._residue.paths
+        ]
+        where = self._residue.rewritten(self._simple.resolver.columns(pa.schema(sides)))
         sql = " AND ".join(f"({internal_sql(each, where.paths)})" for each in where.conditions)
         joined = pairing.pinned(outputs, Filter(sql, where.paths) if sql else None)
         where.check(joined.scan.schema(where.paths))

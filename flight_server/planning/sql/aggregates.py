@@ -8,6 +8,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 from sqlglot import exp
 
+from flight_server.operators.addresses import ADDRESS_KEY
 from flight_server.operators.duck import TABLE, SqlError, internal_name, shared_database
 from flight_server.operators.slicing import empty_table
 from flight_server.operators.steps import Aggregate
@@ -15,6 +16,10 @@ from flight_server.planning.outline import Scan
 from flight_server.planning.results import Pinned, Result, gathered, single
 from flight_server.planning.sql.parsing import Node, function_name, render
 from flight_server.planning.sql.references import internal_sql, paths_in
+from flight_server.planning.sql.semantics.addresses import is_address
+from flight_server.planning.sql.semantics.queries import rewritten, rewritten_query
+from flight_server.planning.sql.semantics.scopes import Relation
+from flight_server.planning.sql.semantics.value_types import ValueType, field_type, type_of
 from flight_server.planning.sql.tables import named, schema_of, statement_task
 from flight_server.planning.tasks import Job
 from flight_server.planning.views.matching import View, best_match
@@ -28,22 +33,23 @@ class Unsplittable(Exception):
 
 
 def partially_aggregated(
-    select: exp.Select, paths: Sequence[str], read: Pinned, schema: pa.Schema, views: Sequence[View] = ()
+    select: exp.Select, columns: Relation, read: Pinned, schema: pa.Schema, views: Sequence[View] = ()
 ) -> Result | None:
     """`select` is valid, has its columns resolved, and gives `schema`."""
+    paths = [each.name for each in columns.columns]
     scan, inputs = read.scan, inputs_of(read.scan, paths)
     try:
         split = Split(select, paths)
-        partial_sql = split.partial_sql()
+        partial_sql = split.partial_sql(columns)
         partials = travelling_schema(partial_sql, inputs)
-        final_sql = split.final_sql(inputs, partials)
+        final_sql = split.final_sql(columns, inputs, partials)
     except (Unsplittable, SqlError):
         return None
     only_counts = [*map(render, split.partials)] == [_ROW_COUNT] and not split.keys
     match = None
     if views and (scan.outline.where.conditions or not only_counts):
         wanted = View("", scan.outline.where.conditions, split.keys, split.partials)
-        match = best_match(wanted, views, lambda key: _types_in(scan, key))
+        match = best_match(wanted, views, lambda key: _typed(scan, key))
 
     def job(group: int) -> Job:
         if only_counts and scan.is_exact(group):
@@ -66,9 +72,15 @@ def inputs_of(scan: Scan, paths: Sequence[str]) -> pa.Schema:
     return named(inputs, [*map(internal_name, range(len(inputs)))])
 
 
-def _types_in(scan: Scan, expression: Node) -> str:
+def columns_of(scan: Scan, paths: Sequence[str]) -> Relation:
+    mappings = [group.mapping for group in scan.outline.groups]
+    return Relation.of((each.name, field_type(each, mappings)) for each in scan.schema(paths))
+
+
+def _typed(scan: Scan, expression: Node) -> tuple[str, ValueType]:
     paths = paths_in(expression)
-    return _types([expression], 0, paths, inputs_of(scan, paths))[0]
+    made = rewritten(expression, columns_of(scan, paths))
+    return _types([made], 0, paths, inputs_of(scan, paths))[0], type_of(made)
 
 
 def _types(expressions: Sequence[Node], grouped: int, paths: Sequence[str], inputs: pa.Schema) -> list[str]:
@@ -113,14 +125,18 @@ class Split:
     def also_count(self) -> None:
         _position(self.partials, exp.Count(this=exp.Star()))
 
-    def partial_sql(self) -> str:
-        columns = [f"{internal_sql(key, self._paths)} AS k{i}" for i, key in enumerate(self.keys)]
-        columns += [f"{internal_sql(call, self._paths)} AS p{i}" for i, call in enumerate(self.partials)]
+    def partial_sql(self, read: Relation) -> str:
+        columns = [
+            f"{internal_sql(rewritten(each, read), self._paths)} AS {letter}{i}"
+            for letter, values in (("k", self.keys), ("p", self.partials))
+            for i, each in enumerate(values)
+        ]
         return f"SELECT {', '.join(columns)} FROM {TABLE}{_by_positions(len(self.keys))}"
 
-    def final_sql(self, inputs: pa.Schema, partials: pa.Schema) -> str:
+    def final_sql(self, read: Relation, inputs: pa.Schema, partials: pa.Schema) -> str:
+        keys, calls = ([rewritten(each, read) for each in part] for part in (self.keys, self._calls))
         # Arrow has no HUGEINT, and a sum of counts is one, so each value is given its own type back.
-        found = _types([*self.keys, *self._calls], len(self.keys), self._paths, inputs)
+        found = _types([*keys, *calls], len(self.keys), self._paths, inputs)
         key_types, call_types = found[: len(self.keys)], found[len(self.keys) :]
         for call, type_ in zip(self._calls, call_types, strict=True):
             if (
@@ -130,16 +146,23 @@ class Split:
             ):
                 raise Unsplittable
         types = [*key_types[: len(self._grouped)], *call_types]
-        combined = [each.format(*key_types) for each in self._combined]
+        combined = [
+            _of_addresses(sql.format(*key_types)) if is_address(call) else sql.format(*key_types)
+            for sql, call in zip(self._combined, calls, strict=True)
+        ]
         values = [*(f"k{i}" for i in range(len(self._grouped))), *combined]
         names = [*(f"g{i}" for i in range(len(self._grouped))), *(f"f{i}" for i in range(len(self._calls)))]
         columns = ", ".join(f"CAST({v} AS {t}) AS {n}" for v, t, n in zip(values, types, names, strict=True))
         inner = f"SELECT {columns} FROM {TABLE}{_by_positions(len(self._grouped))}"
-        outer = self._outer.copy()
+        outer: Node = self._outer.copy()
         outer.set("from_", exp.From(this=exp.to_table("combined")))
         outer.set("where", self._having and exp.Where(this=self._having))
+        value_types = map(type_of, [*keys[: len(self._grouped)], *calls])
+        outer, _ = rewritten_query(outer, {"combined": Relation.of(zip(names, value_types, strict=True))})
+        orders = outer.args["order"].expressions if self._orders else []
+        having = outer.args["where"].this if self._having else exp.true()
         # An aggregate that is not among the splittable ones would see groups in place of rows.
-        parts = [*outer.expressions, *(each.this for each in self._orders), self._having or exp.true()]
+        parts = [*outer.expressions, *(each.this for each in orders), having]
         scalar = " AND ".join(f"({render(part)}) IS NULL" for part in parts)
         schema_of(f"SELECT 1 FROM ({inner}) WHERE {scalar}", {TABLE: partials})
         return f"WITH combined AS ({inner}) {render(outer)}"
@@ -174,6 +197,13 @@ class Split:
 
     def _partial(self, call: Node) -> str:
         return f"p{_position(self.partials, call)}"
+
+
+def _of_addresses(extreme: str) -> str:
+    """Returns the SQL of a min or max as one in the order of addresses."""
+    name, _, argument = extreme.removesuffix(")").partition("(")
+    argument = argument.removeprefix("DISTINCT ")
+    return f"arg_{name}({argument}, {ADDRESS_KEY}({argument}))"
 
 
 def _bare(call: Node) -> Node:

@@ -11,6 +11,7 @@ from flight_server.planning.sql.intervals import true_intervals
 from flight_server.planning.sql.parsing import Node, render
 from flight_server.planning.sql.references import internal_sql, paths_in
 from flight_server.planning.sql.search import searches_in
+from flight_server.planning.sql.semantics.lists import any_value_test
 from flight_server.planning.sql.translation import TEXT_TESTS, constants_of, is_column, list_member
 from flight_server.schema.columns import Column
 from flight_server.schema.kinds import TEXTS, Kind
@@ -54,11 +55,12 @@ def _of_column(node: Node, column: Column, negated: bool) -> BlockTest | None:
             return IsNull(column.path)
         whole = (b"", _AFTER_ALL) if column.kind in TEXTS else DOMAINS.get(column.kind)
         return None if whole is None or column.is_list else _in_ranges(column, [whole])
-    member = list_member(node)
-    if column.is_list != (member is not None) or (column.is_list and negated):
+    of_each = any_value_test(node)
+    if (member := list_member(node)) is not None:
+        of_each = exp.EQ(this=exp.column(column.path, quoted=True), expression=member.copy())
+    if column.is_list != (of_each is not None) or (column.is_list and negated):
         return None
-    if member is not None:
-        node = exp.EQ(this=exp.column(column.path, quoted=True), expression=member.copy())
+    node = of_each or node
     constants = constants_of(node)
     if constants is None or len(constants) > _MOST_CONSTANTS:
         return None

@@ -14,6 +14,9 @@ from flight_server.planning.results import Pinned, Result, gathered, single
 from flight_server.planning.sql.parsing import Node, conjuncts, function_name, is_volatile, render
 from flight_server.planning.sql.references import Resolver, name_parts, quoting_hint, unknown_column
 from flight_server.planning.sql.search import refuse_stray_searches
+from flight_server.planning.sql.semantics.members import twins_refusal
+from flight_server.planning.sql.semantics.queries import rewritten_query
+from flight_server.planning.sql.semantics.value_types import with_addresses
 from flight_server.planning.sql.tables import Read, index_name, schema_of, statement_task
 from flight_server.planning.tasks import Task
 from flight_server.schema.mapping import IndexMapping
@@ -57,13 +60,20 @@ class GeneralSelect:
             _table_name(i): _rows(each, read.columns)
             for i, (each, read) in enumerate(zip(pinned, self.reads, strict=True))
         }
-        sql = render(self._tree)
+        resolvers = {_table_name(i): each for i, each in enumerate(self._resolvers.values())}
+        columns = {name: resolvers.get(name, Resolver(())).columns(t.schema) for name, t in tables.items()}
+        tree, outputs = rewritten_query(self._tree, columns)
+        sql = render(tree)
         try:
             schema = schema_of(sql, {name: task.schema for name, task in tables.items()})
         except SqlError as error:
             raise self._invalid(error) from None
         steps = ["The nodes filter and project each table; DuckDB does the rest at the coordinator."]
-        return single(statement_task(sql, tables, schema), None, steps)
+        return single(
+            statement_task(sql, tables, with_addresses(schema, outputs.types if outputs.exact else ())),
+            None,
+            steps,
+        )
 
     def _invalid(self, error: SqlError) -> InvalidRequest:
         """DuckDB can suggest only the columns that are read."""
@@ -159,9 +169,7 @@ class GeneralSelect:
             for star in stars:
                 exclude_from(star, table, unstarred)
         if clash := [name for name, count in Counter(map(str.lower, columns)).items() if count > 1]:
-            raise InvalidRequest(
-                f"Two columns are named {clash[0]!r} in different case; select one, by a plain SELECT."
-            )
+            raise twins_refusal([name for name in columns if name.lower() == clash[0]])
         return columns or ["_seq_no"]
 
 

@@ -6,11 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+import pyarrow as pa
 from sqlglot import exp
 
 from flight_server.operators.duck import internal_name
 from flight_server.planning.choice import Names
 from flight_server.planning.sql.parsing import Node, render
+from flight_server.planning.sql.semantics.scopes import Relation
+from flight_server.planning.sql.semantics.value_types import ValueType, field_type
 from flight_server.schema.kinds import Kind
 from flight_server.schema.mapping import IndexMapping
 from shardflight.errors import InvalidRequest, suggest
@@ -53,6 +56,18 @@ class Resolver:
             return reference
 
         return tree.transform(change)
+
+    def is_leaf(self, path: str) -> bool:
+        """Whether some index maps this path, and none as an object."""
+        kinds = {each.by_path[path].kind for each in self._mappings if path in each.by_path}
+        return bool(kinds) and Kind.OBJECT not in kinds
+
+    def value_type(self, field: pa.Field) -> ValueType:
+        """Returns the type of a column that is named by its path."""
+        return field_type(field, self._mappings)
+
+    def columns(self, schema: pa.Schema) -> Relation:
+        return Relation.of((field.name, self.value_type(field)) for field in schema)
 
     def unknown(self, parts: Sequence[str], hint: str = "") -> InvalidRequest:
         name = ".".join(parts[1:] if self.is_named_in(parts) else parts)
@@ -110,9 +125,14 @@ def paths_in(*trees: Node) -> tuple[str, ...]:
 
 def internal_sql(tree: Node, paths: Sequence[str]) -> str:
     """A resolved tree as SQL over the internal names of `paths`."""
+    return render(internal_tree(tree, paths))
+
+
+def internal_tree(tree: Node, paths: Sequence[str]) -> Node:
     numbers = {path: number for number, path in enumerate(paths)}
 
     def change(node: Node) -> Node:
         return exp.column(internal_name(numbers[node.name])) if isinstance(node, exp.Column) else node
 
-    return render(tree.transform(change))
+    changed: Node = tree.transform(change)
+    return changed

@@ -7,14 +7,26 @@ from collections.abc import Sequence
 import pyarrow as pa
 from sqlglot import exp
 
-from flight_server.operators.duck import TABLE, SqlError, evaluate, internal_name, with_own_names
+from flight_server.operators.duck import (
+    TABLE,
+    SqlError,
+    evaluate,
+    internal_name,
+    with_internal_names,
+    with_own_names,
+)
 from flight_server.operators.slicing import empty_table
 from flight_server.operators.steps import Project, Skip, Step
 from flight_server.planning.results import Pinned, Result, gathered, rows_of, single
 from flight_server.planning.sql.aggregates import partially_aggregated
-from flight_server.planning.sql.parsing import Node, default_name, is_volatile
-from flight_server.planning.sql.references import Resolver, internal_sql, name_parts, paths_in
+from flight_server.planning.sql.parsing import Node, default_name, is_volatile, render
+from flight_server.planning.sql.references import Resolver, internal_sql, internal_tree, name_parts, paths_in
 from flight_server.planning.sql.search import refuse_stray_searches
+from flight_server.planning.sql.semantics.calls import operands_of
+from flight_server.planning.sql.semantics.inference import is_unnest
+from flight_server.planning.sql.semantics.queries import rewritten, rewritten_query
+from flight_server.planning.sql.semantics.scopes import Relation
+from flight_server.planning.sql.semantics.value_types import with_addresses
 from flight_server.planning.sql.tables import Read, index_name, named, schema_of, statement_task
 from flight_server.planning.views.matching import View
 from flight_server.schema.mapping import IndexMapping
@@ -52,7 +64,7 @@ class SimpleSelect:
 
     def __init__(self, tree: exp.Select, table: exp.Table, resolver: Resolver) -> None:
         self.views: Sequence[View] = ()  # that may answer it
-        self._resolver = resolver
+        self.resolver = resolver
         self._table_alias = table.alias_or_name.lower()
         self._aliases: dict[str, Node] = {}
         self.names: list[str] = []
@@ -74,22 +86,29 @@ class SimpleSelect:
     def result(self, pinned: Sequence[Pinned]) -> Result:
         (read,) = pinned
         inputs = read.scan.schema(self._paths or ["_seq_no"])
-        if (plain := self._plain(read, inputs)) is not None:
+        columns = self.resolver.columns(read.scan.schema(self._paths))
+        tree, outputs = self.in_duckdb(columns)
+        if (plain := self._plain(read, inputs, columns)) is not None:
             return plain
-        sql = internal_sql(self.tree, self._paths)
-        renamed = named(inputs, [*map(internal_name, range(len(inputs)))])
+        sql = render(tree)
+        renamed = with_internal_names(inputs)
         try:
-            schema = named(schema_of(sql, {TABLE: renamed}), self.names)
+            schema = with_addresses(named(schema_of(sql, {TABLE: renamed}), self.names), outputs.types)
         except SqlError as error:
             raise InvalidRequest(f"The SQL is invalid: {with_own_names(error, inputs.names)}") from None
-        if (aggregated := partially_aggregated(self.tree, self._paths, read, schema, self.views)) is not None:
+        if (aggregated := partially_aggregated(self.tree, columns, read, schema, self.views)) is not None:
             return aggregated
         rename = Project(tuple(zip(renamed.names, inputs.names, strict=True)))
         rows = gathered(read, renamed, lambda group: read.scan.job(group, inputs.names, [rename]))
         task = statement_task(sql, {TABLE: rows}, schema)
         return single(task, None, ["The nodes filter and project; DuckDB does the rest at the coordinator."])
 
-    def _plain(self, read: Pinned, inputs: pa.Schema) -> Result | None:
+    def in_duckdb(self, columns: Relation) -> tuple[Node, Relation]:
+        """Returns the statement over internal names, and its outputs, unless it has lost its meaning."""
+        internal = columns.renamed([*map(internal_name, range(len(self._paths)))])
+        return rewritten_query(internal_tree(self.tree, self._paths), {TABLE: internal})
+
+    def _plain(self, read: Pinned, inputs: pa.Schema, columns: Relation) -> Result | None:
         """Rows as they are, or as a function of each, in the order of some columns."""
         select = self.tree
         if not _given(select).isdisjoint(("group", "having", "distinct")):
@@ -107,7 +126,7 @@ class SimpleSelect:
             offset and limit is None and not sort
         ):
             return None
-        computed = [item for item in self._items if not isinstance(item, exp.Column)]
+        computed = [rewritten(item, columns) for item in self._items if not isinstance(item, exp.Column)]
         used = paths_in(*computed)
         expressions = tuple(internal_sql(item, used) for item in computed)
         outputs = [item.name if isinstance(item, exp.Column) else None for item in self._items]
@@ -133,10 +152,12 @@ class SimpleSelect:
             )
             if _given(star) or qualifier not in ([], [self._table_alias]):
                 raise _NotSimple
-            self.names += self._resolver.names.top_level
-            self._items += [exp.column(name, quoted=True) for name in self._resolver.names.top_level]
+            self.names += self.resolver.names.top_level
+            self._items += [exp.column(name, quoted=True) for name in self.resolver.names.top_level]
             return
         item = self._resolved(expression.unalias()).unnest()
+        if any(map(self._may_spread, item.find_all(exp.Func))):
+            raise _NotSimple
         parts = name_parts(expression.unnest())
         if isinstance(expression, exp.Alias):
             self._aliases[expression.alias.lower()] = item
@@ -149,6 +170,13 @@ class SimpleSelect:
         else:
             raise _NotSimple
         self._items.append(item)
+
+    def _may_spread(self, call: Node) -> bool:
+        """Whether it is an unnest that may give several columns, as that of an object does."""
+        if not is_unnest(call):
+            return False
+        first, *options = operands_of(call) or [call]
+        return bool(options) or not isinstance(first, exp.Column) or not self.resolver.is_leaf(first.name)
 
     def _rewritten(self, tree: exp.Select) -> exp.Select:
         """With no WHERE, no alias and no position left to look up."""
@@ -201,12 +229,12 @@ class SimpleSelect:
             if (parts := name_parts(node)) is None:
                 return node
             aliased = self._aliases.get(parts[0].lower())
-            if self._resolver.find(parts) is None:
+            if self.resolver.find(parts) is None:
                 if aliased is not None and len(parts) == 1:
                     return aliased.copy() if isinstance(aliased, exp.Column) else exp.paren(aliased)
                 if aliased is not None or [*map(str.lower, parts)] in (["all"], [self._table_alias]):
                     raise _NotSimple
-            column = self._resolver.resolved(node)
+            column = self.resolver.resolved(node)
             if aliases_may_win and aliased not in (None, column) and not node.find_ancestor(exp.AggFunc):
                 raise _NotSimple
             return column

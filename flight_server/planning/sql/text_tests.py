@@ -38,8 +38,7 @@ def narrow_equal(field: Field, texts: Sequence[str], negated: bool) -> Narrowing
     """Whether the field holds one of the texts. `field` is the keyword or address that is searched."""
     if field.kind is Kind.IP:
         texts = [text for text in texts if address(text) == text]
-    limit = field.ignore_above
-    indexed = [text for text in texts if limit is None or len(text.encode("utf-16-le")) <= 2 * limit]
+    indexed = [text for text in texts if _is_indexed(field, text)]
     return _completed(field, terms(field.path, indexed), len(indexed) < len(texts), negated)
 
 
@@ -59,6 +58,22 @@ def narrow_pattern(field: Field, test: Node, texts: Sequence[str], negated: bool
     else:
         return UNSUPPORTED
     return _completed(field, Narrowing(query, True), field.ignore_above is not None, negated)
+
+
+def narrow_addresses(field: Field, ranges: Sequence[dict[str, str]], negated: bool) -> Narrowing:
+    """Whether the address lies in one of the ranges."""
+    matches = any_of([Narrowing({"range": {field.path: each}}, True) for each in ranges])
+    found = _completed(field, matches, False, negated)
+    return found if field.doc_values else found.loosened()
+
+
+def may_match_unindexed(field: Field, texts: Sequence[str], equality: bool) -> bool:
+    """Whether a value that is too long for the index may pass a test against the texts."""
+    return field.ignore_above is not None and not (equality and all(_is_indexed(field, t) for t in texts))
+
+
+def _is_indexed(field: Field, text: str) -> bool:
+    return field.ignore_above is None or len(text.encode("utf-16-le")) <= 2 * field.ignore_above
 
 
 def _wildcard_pattern(test: Node, text: str) -> str | None:

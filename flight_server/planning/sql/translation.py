@@ -9,6 +9,7 @@ from sqlglot import exp
 
 from flight_server.operators.duck import TABLE, SqlError, evaluate
 from flight_server.planning.spatial.conditions import narrow_spatial
+from flight_server.planning.sql.address_tests import address_ranges, without_text_cast
 from flight_server.planning.sql.intervals import true_intervals
 from flight_server.planning.sql.narrowing import (
     EVERY_ROW,
@@ -25,7 +26,14 @@ from flight_server.planning.sql.number_tests import narrow_numbers
 from flight_server.planning.sql.parsing import Node, render
 from flight_server.planning.sql.references import internal_sql, paths_in
 from flight_server.planning.sql.search import is_search, search_query, searches_in
-from flight_server.planning.sql.text_tests import narrow_equal, narrow_pattern
+from flight_server.planning.sql.semantics.calls import call_name
+from flight_server.planning.sql.semantics.lists import FIRST_VALUE, any_value_test
+from flight_server.planning.sql.text_tests import (
+    may_match_unindexed,
+    narrow_addresses,
+    narrow_equal,
+    narrow_pattern,
+)
 from flight_server.schema.columns import Column, Origin, constant_values
 from flight_server.schema.kinds import TEXTS, Kind
 from flight_server.schema.mapping import Field, IndexMapping
@@ -75,6 +83,10 @@ class Translator:
         return EVERY_ROW if truth.column(0)[0].as_py() is (not negated) else NO_ROW
 
     def _test(self, node: Node, column: Column, negated: bool) -> Narrowing:
+        if (each := any_value_test(node)) is not None:
+            return self._any_value(each, column, negated)
+        if isinstance(node, exp.Is) and call_name(node.this) == FIRST_VALUE:
+            node = node.transform(lambda n: n.expressions[0] if call_name(n) == FIRST_VALUE else n)
         if (member := list_member(node)) is not None:
             node = exp.EQ(this=exp.column(column.path, quoted=True), expression=member.copy())
             # A list that lacks the value may be empty, which the index cannot tell from no list.
@@ -84,7 +96,22 @@ class Translator:
             return self._null_test(column, negated != bool(node.args.get("negate")))
         return UNSUPPORTED if column.is_list else self._compare(node, column, negated)
 
+    def _any_value(self, test: Node, column: Column, negated: bool) -> Narrowing:
+        """Narrows to the lists in which some value passes the test or, if `negated`, none does."""
+        if not column.is_list or (isinstance(test, exp.NEQ) and column.kind in TEXTS):
+            return UNSUPPORTED  # the index tells only whether a list has the text, not whether it has another
+        found = self._compare(test, column, False)
+        if negated:
+            return without(found).loosened() if found.exact else UNSUPPORTED
+        return found.loosened()
+
     def _compare(self, node: Node, column: Column, negated: bool) -> Narrowing:
+        if (ranges := address_ranges(node)) is not None:
+            field = self._searched(column)
+            usable = field is not None and field.kind is Kind.IP
+            return narrow_addresses(field, ranges, negated) if field and usable else UNSUPPORTED
+        if column.kind in TEXTS:
+            node = without_text_cast(node)
         constants = constants_of(node)
         if constants is None:
             return UNSUPPORTED
@@ -121,6 +148,9 @@ class Translator:
         field = self._searched(column)
         if field is None or field.mapped_type not in ("keyword", "ip"):
             return UNSUPPORTED
+        may_be_list = column.is_list or not self._lists_known
+        if may_be_list and not negated and may_match_unindexed(field, texts, equality):
+            return UNSUPPORTED  # the list's shorter values would hide that one is missing
         if equality:
             found = narrow_equal(field, texts, negated)
         else:
@@ -161,9 +191,12 @@ def _may_test_lists(node: Node) -> bool:
     """Whether the test is valid for a list too, and then means something else."""
     if list_member(node) is not None or (isinstance(node, exp.Is) and is_column(node.this)):
         return False
+    if address_ranges(node) is not None or any_value_test(node) is not None:
+        return False
     constants = constants_of(node)
-    spells_list = any(each.is_string and each.name.lstrip().startswith("[") for each in constants or ())
-    return constants is None or spells_list or isinstance(node, exp.Contains)
+    # A list may have one text and another too.
+    differs = isinstance(node, exp.NEQ) and any(each.is_string for each in constants or ())
+    return constants is None or differs or isinstance(node, exp.Contains)
 
 
 def constants_of(node: Node) -> list[Node] | None:

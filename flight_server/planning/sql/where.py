@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from dataclasses import dataclass
 
@@ -17,6 +18,8 @@ from flight_server.planning.sql.narrowing import MOST_CLAUSES, UNSUPPORTED, Narr
 from flight_server.planning.sql.parsing import MATCH, Node, conjuncts, is_volatile, render
 from flight_server.planning.sql.references import internal_sql, paths_in
 from flight_server.planning.sql.search import is_search, search_query, searches_in
+from flight_server.planning.sql.semantics.queries import rewritten
+from flight_server.planning.sql.semantics.scopes import Relation
 from flight_server.planning.sql.translation import Translator
 from shardflight.errors import InvalidRequest
 from shardflight.request import Values
@@ -57,6 +60,13 @@ class Where:
         self._queries = {search: search_query(search) for search in searches}
         self._plain = [_assuming(node, dict.fromkeys(searches, True)) for node in self.conditions]
         self.paths = paths_in(*self._plain)
+
+    def rewritten(self, columns: Relation, settled: bool = True) -> Where:
+        """Returns the conditions as DuckDB must have them for these columns, one for one."""
+        made = copy.copy(self)
+        made.conditions = [rewritten(node, columns, settled) for node in self.conditions]
+        made._plain = [_assuming(node, dict.fromkeys(self._queries, True)) for node in made.conditions]
+        return made
 
     def scoring_queries(self) -> list[Json]:
         return [query for search, query in self._queries.items() if not search.find_ancestor(exp.Not)]

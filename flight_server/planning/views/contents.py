@@ -12,7 +12,13 @@ from sqlglot import exp
 from flight_server.cluster.topology import Definition, Engine
 from flight_server.operators.steps import Aggregate
 from flight_server.planning.outline import Scan
-from flight_server.planning.sql.aggregates import Split, Unsplittable, inputs_of, travelling_schema
+from flight_server.planning.sql.aggregates import (
+    Split,
+    Unsplittable,
+    columns_of,
+    inputs_of,
+    travelling_schema,
+)
 from flight_server.planning.sql.parsing import (
     conjuncts,
     function_name,
@@ -68,6 +74,7 @@ class Contents:
         select = Parsed(definition.sql, 0).divided({index_of(definition.sql): mappings})
         if not isinstance(select, SimpleSelect):
             raise InvalidRequest(_SHAPE)
+        self._select = select
         (self.read,) = select.reads
         if any(column.name == "_score" for column in select.tree.find_all(exp.Column)):
             raise InvalidRequest("A view cannot use _score, which changes with every document that is added.")
@@ -88,13 +95,16 @@ class Contents:
 
     def schema(self, scan: Scan) -> pa.Schema:
         inputs = inputs_of(scan, self.read.columns)
+        columns = columns_of(scan, self.read.columns)
+        self._select.in_duckdb(columns)
         try:
-            partials = travelling_schema(self._split.partial_sql(), inputs)
-            self._split.final_sql(inputs, partials)
+            partials = travelling_schema(self._split.partial_sql(columns), inputs)
+            self._split.final_sql(columns, inputs, partials)
         except Unsplittable:
             raise InvalidRequest(_SHAPE) from None
         return named(partials, [render(each) for each in (*self.view.keys, *self.view.partials)])
 
     def job(self, scan: Scan, group: int) -> Job:
         paths = self.read.columns
-        return scan.job(group, paths, [Aggregate(self._split.partial_sql(), tuple(paths))])
+        sql = self._split.partial_sql(columns_of(scan, paths))
+        return scan.job(group, paths, [Aggregate(sql, tuple(paths))])

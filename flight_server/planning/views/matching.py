@@ -14,12 +14,20 @@ from flight_server.planning.outline import Group, Scan
 from flight_server.planning.sql.parsing import Node, render
 from flight_server.planning.sql.references import internal_sql, paths_in
 from flight_server.planning.sql.search import searches_in
+from flight_server.planning.sql.semantics.queries import rewritten
+from flight_server.planning.sql.semantics.scopes import Relation
+from flight_server.planning.sql.semantics.value_types import ValueType
 from flight_server.planning.tasks import Stored
 from flight_server.planning.views.steadiness import unsteady_part
 from flight_server.schema.columns import digest_of
 
 # Values of these types can differ and still fall in one group, or change their type on the way through Arrow.
 _LOSSY_KEY = re.compile(r"FLOAT|DOUBLE|INTERVAL|HUGEINT|JSON")
+# Raised whenever the same SQL comes to give other partials, so that the views are built anew.
+_MEANING = 2
+
+# Gives an expression's type in DuckDB, and for rewriting.
+TypeOf = Callable[[Node], tuple[str, ValueType]]
 
 
 class _Unmatched(Exception):
@@ -41,7 +49,7 @@ class View:
         if unsteady_part(group.alias_filter):
             return None
         conditions = sorted(_texts(self.conditions))
-        return digest_of([conditions, group.definition, group.alias_filter, duckdb.__version__])
+        return digest_of([conditions, group.definition, group.alias_filter, duckdb.__version__, _MEANING])
 
 
 @dataclass(frozen=True)
@@ -59,7 +67,7 @@ class Match:
         return Stored(self.view.name, basis, tuple(column.key for column in columns), lists, self.steps)
 
 
-def best_match(wanted: View, views: Sequence[View], type_of: Callable[[Node], str]) -> Match | None:
+def best_match(wanted: View, views: Sequence[View], type_of: TypeOf) -> Match | None:
     """`wanted` is the statement. A view with fewer keys has fewer rows."""
     for view in sorted(views, key=lambda each: (len(each.keys), -len(each.conditions))):
         try:
@@ -69,7 +77,7 @@ def best_match(wanted: View, views: Sequence[View], type_of: Callable[[Node], st
     return None
 
 
-def _steps(wanted: View, view: View, type_of: Callable[[Node], str]) -> tuple[Step, ...]:
+def _steps(wanted: View, view: View, type_of: TypeOf) -> tuple[Step, ...]:
     """They give keys k0... and partials p0..., as the statement's own job does."""
     keys, conditions = _texts(view.keys), _texts(view.conditions)
     if not conditions <= _texts(wanted.conditions) or not _texts(wanted.partials) <= _texts(view.partials):
@@ -78,9 +86,13 @@ def _steps(wanted: View, view: View, type_of: Callable[[Node], str]) -> tuple[St
     if wanted.keys and not view.keys:
         raise _Unmatched  # such a view has a row even for a segment where nothing matches
 
+    stored_types: dict[str, ValueType] = {}
+
     def over_keys(node: Node) -> Node:
-        if node in view.keys and render(node) in keys and not _LOSSY_KEY.search(type_of(node)):
-            return _stored(node)
+        if node in view.keys and render(node) in keys:
+            sql_type, stored_types[render(node)] = type_of(node)
+            if not _LOSSY_KEY.search(sql_type):
+                return _stored(node)
         if isinstance(node, exp.Column):
             raise _Unmatched
         return node
@@ -90,6 +102,8 @@ def _steps(wanted: View, view: View, type_of: Callable[[Node], str]) -> tuple[St
         raise _Unmatched
     tests = [each.transform(over_keys) for each in left]
     values = [_stored(key) if render(key) in keys else key.transform(over_keys) for key in wanted.keys]
+    stored = Relation.of(stored_types.items())
+    tests, values = ([rewritten(each, stored) for each in part] for part in (tests, values))
     outputs = {f"k{i}": value for i, value in enumerate(values)}
     outputs |= {f"p{i}": _stored(partial) for i, partial in enumerate(wanted.partials)}
     computed = [each for each in outputs.values() if not isinstance(each, exp.Column)]

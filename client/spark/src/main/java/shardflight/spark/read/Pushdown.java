@@ -101,6 +101,7 @@ public final class Pushdown
             boolean sameOrder =
                     keys.size() == orders.length - 1 ? sql.ordered(key) != null : sql.isKey(key);
             if (!sameOrder
+                    || sql.isAddress(key)
                     || order.nullOrdering() == NullOrdering.NULLS_FIRST && !hasNoNulls(key)) {
                 return false;
             }

@@ -110,6 +110,18 @@ public final class Sql {
                 && !Types.isCut(field(expression));
     }
 
+    /** Whether the server compares the column's values as IP addresses. To Spark they are text. */
+    boolean isAddress(Expression column) {
+        return field(column) != null
+                && "ip".equals(field(column).getMetadata().get("shardflight:type"));
+    }
+
+    /** A column as the server must have it to compare its values as Spark does. */
+    private String compared(Expression column) {
+        String name = name(path(column));
+        return isAddress(column) ? "CAST(" + name + " AS VARCHAR)" : name;
+    }
+
     public String condition(Expression predicate) {
         return condition(predicate, 0);
     }
@@ -133,7 +145,9 @@ public final class Sql {
                 return inner == null ? null : "(NOT " + inner + ")";
             case "IS_NULL":
             case "IS_NOT_NULL":
+                // The server may take an empty list for null too.
                 return isTestable(operands[0])
+                                && !(field(operands[0]).getType() instanceof ArrowType.List)
                         ? "(" + name(path(operands[0])) + " " + operator.replace('_', ' ') + ")"
                         : null;
             case "IN":
@@ -170,7 +184,7 @@ public final class Sql {
         if (literal == null) {
             return null;
         }
-        String name = name(path(column));
+        String name = compared(column);
         if (operator.equals("<=>")) {
             return "(" + name + " IS NOT NULL AND " + comparison(column, "=", value) + ")";
         }
@@ -203,7 +217,7 @@ public final class Sql {
         }
         boolean same = isKey(operands[0]) && !items.isEmpty() && !items.contains(null);
         return same
-                ? "(" + name(path(operands[0])) + " IN (" + String.join(", ", items) + "))"
+                ? "(" + compared(operands[0]) + " IN (" + String.join(", ", items) + "))"
                 : null;
     }
 
@@ -270,7 +284,7 @@ public final class Sql {
         if (type == null) {
             return null;
         }
-        String name = name(path(operands[0]));
+        String name = compared(operands[0]);
         boolean distinct =
                 function instanceof Count && ((Count) function).isDistinct()
                         || function instanceof Sum && ((Sum) function).isDistinct()
