@@ -252,3 +252,12 @@ def test_an_export_that_was_changed_is_refused(tmp_path, name):
     ):
         with pytest.raises(InvalidRequest, match=cause):
             read_back(tmp_path, changed, name)
+
+
+def test_an_export_that_a_spreadsheet_saved_again_is_read_or_refused(tmp_path):
+    batch = pa.record_batch({"_id": ["-a", "b"], "n": [1, 2]})
+    saved = spelled(batch, "csv").replace(b'"', b"").replace(b"\n", b"\r\n")
+    assert read_back(tmp_path, b"\xef\xbb\xbf" + saved, "csv") == pa.table(batch)
+    for changed in (saved.replace(b",", b";"), b"Orders\r\n" + saved, saved + b"Total,3,\r\n"):
+        with pytest.raises(InvalidRequest, match=r"another layout|'Total'"):
+            read_back(tmp_path, changed, "csv")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,10 +12,12 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardflight.errors import InvalidRequest
 from shardflight.files.columnar import open_arrow, open_parquet
 from shardflight.files.export_csv import csv_cells, csv_header, spelled_schema
 from shardflight.files.export_values import from_cells, from_json_objects, unguard
 from shardflight.files.source import File, FileFormat, FileTable, TextOptions
+from shardflight.files.totals import is_label
 from shardflight.write_protocol import IndexDefinition
 
 # The key in a Parquet or Arrow schema's metadata, and the last column of NDJSON and CSV.
@@ -22,6 +25,8 @@ DESCRIPTION = "_export"
 _PREFIX = "shardflight-1:"
 _MAX_DESCRIPTION_BYTES = 64 << 20
 _CHUNK_CHARACTERS = 4 << 20
+_HEAD_CHARACTERS = 1 << 20
+_DESCRIPTION_CELL = re.compile(rf"{_PREFIX}eJ[\w+/]{{40}}")  # zlib's output starts with "eJ"
 _REMEDY = f"Export it again, or remove {DESCRIPTION!r} from it to load it as any other file."
 
 _Batches = Callable[[], Iterator[pa.RecordBatch]]
@@ -59,7 +64,13 @@ def open_export(file: File, file_format: FileFormat, options: TextOptions) -> Ex
         return _open_columnar(file, (open_parquet if file_format == "parquet" else open_arrow)(file))
     if file_format == "ndjson":
         return _open_ndjson(file, options)
-    return _open_csv(file, options) if file_format == "csv" else None
+    if file_format != "csv":
+        return None
+    if (export := _open_csv(file, options)) is None:
+        with file.open_text(options.encoding) as text:
+            if _DESCRIPTION_CELL.search(text.read(_HEAD_CHARACTERS)):
+                raise file.refusal(f"it is an export that was saved again in another layout. {_REMEDY}")
+    return export
 
 
 def _open_columnar(file: File, table: FileTable) -> Export | None:
@@ -120,6 +131,12 @@ def _open_csv(file: File, options: TextOptions) -> Export | None:
         for batch in cells():
             if description is not None:
                 _check_one_export(file, batch[DESCRIPTION], encoded)
+            if not header.spelled and options.totals != "keep":  # a spreadsheet has saved it again
+                for label in batch[0].filter(is_label(batch[0]))[:1].to_pylist():
+                    raise file.refusal(
+                        f"the row {label!r} looks like a total that was added to the export. "
+                        f"Remove it, or give {file.wording.option('totals', 'keep')}."
+                    )
             texts = [batch[at] for at, name in enumerate(header.names) if name != DESCRIPTION]
             columns = map(from_cells, fields, map(unguard, texts) if guarded else texts)
             yield pa.record_batch([*columns], schema=pa.schema(fields))
@@ -148,13 +165,15 @@ def read_description(file: File, text: object) -> Description | None:
 
 def _check_one_export(file: File, descriptions: pa.Array, expected: object) -> None:
     if pc.any(pc.not_equal(descriptions, expected)).as_py():
-        raise file.refusal("it joins several exported files end to end; give them as separate files.")
+        raise file.refusal(f"it was saved again, or joins several exported files end to end. {_REMEDY}")
 
 
 def _checked(file: File, fields: list[pa.Field], batches: _Batches) -> FileTable:
     def named() -> Iterator[pa.RecordBatch]:
         try:
             yield from batches()
+        except InvalidRequest:
+            raise
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             cause = str(error)[:300].rstrip(".")
             raise file.refusal(f"it was cut short or changed after its export ({cause}). {_REMEDY}") from None
