@@ -53,6 +53,8 @@ def test_a_cluster_that_gives_no_point_in_time(proxy, start_server, make_index, 
     shown = {alias: {"filter": {"range": {"n": {"gte": 2}}}}}
     indexes = [make_index({"n": "long", "o": "nested"}, shards=2, aliases=shown) for _ in range(2)]
     indexes[0].add({n: {"n": n, "o": [{}, {}]} for n in range(20)})
+    if change == "delete":
+        indexes[0].flush()  # planning looks at an idle shard in a cheaper way
     proxy.forbid("point_in_time")
     server = start_server(proxy.url)
     info = plan(server, index=alias, columns=["n"])

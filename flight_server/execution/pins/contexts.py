@@ -15,6 +15,7 @@ _IDLE_PER_PLAN = 64
 
 class Activity(IntEnum):
     IDLE = 0
+    # Also of every shard that a restricted caller reads.
     UNKNOWN = 1
     # A node flushes a shard after five idle minutes.
     UNFLUSHED = 2

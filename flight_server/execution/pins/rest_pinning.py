@@ -103,7 +103,7 @@ class RestPinning:
             snapshot.freeze(max(_LEAST_KEEP_SECONDS, 3 * lease.terms.ttl))
         slot.frozen = snapshot.is_frozen
         if not slot.frozen and not wanted.scored:
-            snapshot.mark(activity(shard) > Activity.IDLE)
+            snapshot.mark(activity(shard) is Activity.IDLE)
         self._leases.add(
             lease, slot.pin, Pin(snapshot, "rest", _node_name(wanted, slot), resumable=slot.frozen)
         )

@@ -80,9 +80,9 @@ class RestSnapshot:
         with contextlib.suppress(Busy):
             self._point = self._open_point(keep_seconds)
 
-    def mark(self, is_written: bool) -> None:
+    def mark(self, is_idle: bool) -> None:
         """Fixes one shard's rows without a search context. Scans fail once one of them has changed."""
-        body = watermark.planning_search(next(self._queries(Selection())), is_written)
+        body = watermark.search(next(self._queries(Selection())), is_idle)
         try:
             page = self._access.searcher.search(self._place.reached_by, body, self._params)
         except NotFound:
@@ -90,8 +90,8 @@ class RestSnapshot:
         except Forbidden as refusal:
             if not self._drops_preference(refusal):
                 raise
-            return self.mark(is_written)
-        self._watermark = watermark.planned(page)
+            return self.mark(is_idle)
+        self._watermark = watermark.found(page)
 
     def scan(self, columns: Sequence[Column], selection: Selection) -> Batches:
         fetches = choose_fetches(columns, self._place.index.name)
@@ -191,7 +191,7 @@ class RestSnapshot:
         return True
 
     def _checking(self) -> Json:
-        return watermark.checking_aggregations(next(self._queries(Selection())))
+        return watermark.aggregations(next(self._queries(Selection())))
 
     def _check_unchanged(self, page: Page) -> None:
         place = self._place

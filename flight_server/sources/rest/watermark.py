@@ -12,7 +12,7 @@ from flight_server.cluster.connection import Json
 from flight_server.cluster.search import Page
 
 STATS: Json = {"seq_nos": {"stats": {"field": "_seq_no"}}}
-_HIGHEST: Json = {"seq_nos": {"max": {"field": "_seq_no"}}}
+_HIGHEST: Json = {"highest": {"max": {"field": "_seq_no"}}}
 _BELOW_ALL = -3
 # The cluster sums in floating point, in an order that a merge changes.
 _EXACT_SUMS = 2**53
@@ -25,11 +25,6 @@ class Watermark:
     # Of the sequence numbers. It tells where a write that was in flight has taken the place of a deleted row.
     total: float | None
 
-    @classmethod
-    def of(cls, stats: Json, rows: int) -> Watermark:
-        highest = stats["max" if "max" in stats else "value"]
-        return cls(int(highest) if rows else _BELOW_ALL, rows, stats.get("sum"))
-
     @property
     def query(self) -> Json:
         return {"range": {"_seq_no": {"lte": self.highest}}}
@@ -39,20 +34,25 @@ class Watermark:
         return (self.highest, self.rows) == (planned.highest, planned.rows) and same_total
 
 
-def planning_search(query: Json, is_written: bool) -> Json:
-    """Returns the search that finds a watermark. Of an idle shard, the cluster need visit no document."""
-    return {"size": 0, "track_total_hits": True, "query": query, "aggs": STATS if is_written else _HIGHEST}
+def aggregations(query: Json) -> Json:
+    """Returns those that find the watermark of the query's rows, beside a search for any others.
 
-
-def planned(page: Page) -> Watermark:
-    return Watermark.of(page.aggregations["seq_nos"], page.total)
-
-
-def checking_aggregations(query: Json) -> Json:
-    """Returns those that find the watermark of the query's rows, beside a search for any others."""
+    They also count what a role's `dls` hides, so a restricted caller's watermarks must all come from them.
+    """
     return {"all": {"global": {}, "aggs": {"kept": {"filter": query, "aggs": STATS}}}}
 
 
+def search(query: Json, is_idle: bool) -> Json:
+    """Returns the search for a watermark alone. Of an idle shard, the cluster need visit no document."""
+    if is_idle:
+        return {"size": 0, "track_total_hits": True, "query": query, "aggs": _HIGHEST}
+    return {"size": 0, "track_total_hits": False, "aggs": aggregations(query)}
+
+
 def found(page: Page) -> Watermark:
-    stats = page.aggregations["all"]["kept"]["seq_nos"]
-    return Watermark.of(stats, stats["count"])
+    if "all" in page.aggregations:
+        stats = page.aggregations["all"]["kept"]["seq_nos"]
+        highest, rows, total = stats["max"], stats["count"], stats["sum"]
+    else:
+        highest, rows, total = page.aggregations["highest"]["value"], page.total, None
+    return Watermark(int(highest) if rows else _BELOW_ALL, rows, total)
