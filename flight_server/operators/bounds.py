@@ -8,7 +8,7 @@ import msgspec
 import pyarrow as pa
 
 from flight_server.operators.duck import TABLE, SqlError, evaluate
-from flight_server.sources.external.parquet import Footer
+from flight_server.sources.external.footers import Footer
 
 BOUNDS = ("least", "greatest", "has_nulls", "has_values")
 

@@ -9,8 +9,8 @@ import shardflight
 from flight_server.planning.external.outline import FilesOutline, FilesScan
 from flight_server.planning.external.table import Table
 from flight_server.sources.external.findings import Findings, surveyed
+from flight_server.sources.external.footers import Footers
 from flight_server.sources.external.listing import list_files
-from flight_server.sources.external.parquet import Footers
 from flight_server.sources.external.roots import Roots
 from flight_server.sources.external.scan import Scanning
 from flight_server.sources.external.shape import Piece

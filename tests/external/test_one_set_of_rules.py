@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import duckdb
 import msgspec
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -185,6 +186,20 @@ def test_the_geometry_that_duckdb_writes_is_a_shape_at_any_depth(read, tmp_path)
     duckdb.sql(f"COPY ({rows}) TO '{tmp_path}/duck' (FORMAT parquet, GEOPARQUET_VERSION 'NONE')")
     schema = read((tmp_path / "duck").read_bytes(), "parquet").schema
     assert is_shape(schema.field("g")) and is_shape(schema.field("s").type.field("g"))
+
+
+def test_row_labels_that_only_metadata_holds_are_a_column(read):
+    frame = pd.DataFrame({"n": range(5)}, index=pd.RangeIndex(10, 20, 2, name="id"))
+    found = read(frame.to_parquet(row_group_size=2), "parquet")
+    assert found.to_pydict() == {"n": [0, 1, 2, 3, 4], "id": [10, 12, 14, 16, 18]}
+
+
+def test_such_labels_stay_with_their_rows_where_row_groups_are_skipped(files):
+    frame = pd.DataFrame({"n": range(9000)}, index=pd.RangeIndex(1, 9001, name="id"))
+    files.write("a.parquet", frame.to_parquet(row_group_size=1000))
+    name = files.define()
+    assert files.rows(name, where="n IN (5, 8500)") == [{"n": 5, "id": 6}, {"n": 8500, "id": 8501}]
+    assert files.rows(name, columns=["id"], where="id = 4000") == [{"id": 4000}]
 
 
 def test_findings_that_left_an_unnamed_column_out_are_made_again():

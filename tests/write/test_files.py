@@ -264,3 +264,10 @@ def test_projected_geometry_is_refused(tmp_path):
     )
     with pytest.raises(InvalidRequest, match="EPSG:4326"):
         open_parquet(File(str(path), path.name))
+
+
+def test_numbers_that_may_be_dates_get_a_warning(read):
+    notes = []
+    table = read("paid_on,units,time\n45322,45322,7\n", note=notes.append)
+    assert table.to_pylist() == [{"paid_on": 45322, "units": 45322, "time": 7}]
+    assert len(notes) == 1 and "'paid_on'" in notes[0] and "--date-numbers" in notes[0]

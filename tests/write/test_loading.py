@@ -1,6 +1,7 @@
 """Other tools' files load as their users mean them, or are refused before anything is written."""
 
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pyarrow as pa
@@ -218,3 +219,11 @@ def test_an_export_is_not_sent_through_a_pipeline_again(load, make_index3):
     finally:
         source.node.call("DELETE", path)
     assert (values(default), values(final)) == ([1], [])
+
+
+def test_a_target_may_be_a_pattern_or_date_math(load, make_index3):
+    name = unique_name()
+    by_kind, by_year = make_index3.adopt(f"{name}-x"), make_index3.adopt(f"{name}-{datetime.now(UTC).year}")
+    load(name + "-{kind}", *save({"a.csv": "kind,n\nx,1\n"}))
+    load(f"<{name}-{{now/d{{yyyy}}}}>", *save({"a.json": '{"n": 1}\n{"n": 12345678901234567.89}\n'}))
+    assert (values(by_kind), values(by_year)) == ([1], [1, 12345678901234567.89])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
@@ -20,6 +21,9 @@ _NO_VALUE = pa.array(
 _MARKS: tuple[DecimalMark, ...] = get_args(DecimalMark)
 MOST_DECIMAL_DIGITS = 38
 _NUMBERS = ("integer", "number", "decimal")
+_DATE_NAME = re.compile(r"date|datum|time|(?<![a-z])(day|at|on)$", re.IGNORECASE)
+# Excel's days from 1954 to 2064, or a day without separators.
+_DAY_NUMBER = r"^(?:[2-5]\d{4}(?:[.,]\d+)?|(?:19|20)\d\d[01]\d[0-3]\d)$"
 _UNITS = ("ms", "us", "ns")
 _PLAIN_TYPES = {"text": pa.string(), "json": pa.json_(), "boolean": pa.bool_(), "number": pa.float64()}
 
@@ -64,6 +68,7 @@ class Survey:
         self.first: dict[str, str] = {}
         self.values = self.numeric = self.dated = 0
         self.filled = False
+        self.may_be_days = True
         self.unit = "ms"
         # Under each mark, the most digits before it and after it. Plain integers have up to 15.
         self.digits = dict.fromkeys(_MARKS, (15, 0))
@@ -79,6 +84,7 @@ class Survey:
         numeric = self.marks or 2 * self.numeric >= self.values
         dated = "not date" not in self.first or 2 * self.dated >= self.values
         self.values += len(texts)
+        self.may_be_days = self.may_be_days and not pc.match_substring_regex(texts, _DAY_NUMBER).false_count
         self._find("negative", texts, pc.match_substring_regex(texts, "^[-\u2212]"))
         plain = pc.match_substring_regex(texts, numbers.PLAIN_INTEGER)
         self.numeric += plain.true_count
@@ -182,6 +188,11 @@ def _decide(
     if not survey.forced and (long := too_long if whole else first.get("past 53 bits")):
         options.note(f"{name!r} stays text, since a number would lose digits of {long!r}.")
         return Column(name, "text", pa.string())
+    if not survey.forced and survey.may_be_days and _DATE_NAME.search(name):
+        options.note(
+            f"{name!r} stays a number. If it holds dates, give it the type date, and "
+            f"{options.wording.option('date_numbers', 'excel or yyyymmdd')}."
+        )
     if whole:
         return Column(name, "integer", pa.uint64() if unsigned else pa.int64(), mark)
     rounded = None if survey.forced else first.get(f"rounded by {mark}")

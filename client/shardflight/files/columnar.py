@@ -51,15 +51,21 @@ def _with_shapes(
     return FileTable(geometries.schema, batches)
 
 
-def _with_labels(table: FileTable, count_rows: Callable[[], int]) -> FileTable:
+def spaced_labels(schema: pa.Schema, count_rows: Callable[[], int]) -> tuple[pa.Field, range] | None:
     """Pandas saves evenly spaced row labels as metadata alone, even if they were a column of ids."""
-    [level, *_] = (table.schema.pandas_metadata or {}).get("index_columns") or [None]
-    if not isinstance(level, dict) or level.get("name") is None or str(level["name"]) in table.schema.names:
-        return table
+    [level, *_] = (schema.pandas_metadata or {}).get("index_columns") or [None]
+    if not isinstance(level, dict) or level.get("name") is None or str(level["name"]) in schema.names:
+        return None
     labels = range(level["start"], level["stop"], level["step"])
     if len(labels) != count_rows():  # the metadata has outlived a filter, and pandas ignores it too
+        return None
+    return pa.field(str(level["name"]), pa.int64()), labels
+
+
+def _with_labels(table: FileTable, count_rows: Callable[[], int]) -> FileTable:
+    if (found := spaced_labels(table.schema, count_rows)) is None:
         return table
-    field = pa.field(str(level["name"]), pa.int64())
+    field, labels = found
 
     def batches() -> Iterator[pa.RecordBatch]:
         left = labels

@@ -16,10 +16,10 @@ from flight_server.planning.external import selection
 from flight_server.planning.external.outline import FilesOutline
 from flight_server.planning.external.table import Table, check_definition
 from flight_server.sources.external.findings import Findings, surveyed
+from flight_server.sources.external.footers import Footers
 from flight_server.sources.external.keys import Layout
 from flight_server.sources.external.lakes import check_no_table, logs_above
 from flight_server.sources.external.listing import Listing, list_files
-from flight_server.sources.external.parquet import Footers
 from flight_server.sources.external.roots import Roots
 from flight_server.sources.external.stores import Entry, Store
 from shardflight.collection import CollectionFormat, ExternalCollection

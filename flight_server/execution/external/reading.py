@@ -17,7 +17,7 @@ from flight_server.execution.streaming.watch import Watch
 from flight_server.execution.tickets import Terms
 from flight_server.operators.steps import Bench, apply_steps
 from flight_server.planning.tasks import Job, Part, Task
-from flight_server.sources.external.parquet import Footer
+from flight_server.sources.external.footers import Footer
 from flight_server.sources.external.scan import FileScan, Scanning
 from flight_server.sources.external.shape import Piece
 from flight_server.sources.snapshot import Batches

@@ -25,8 +25,8 @@ from flight_server.planning.external.selection import FilesPinned, Loads
 from flight_server.planning.results import Partition
 from flight_server.planning.tasks import Part
 from flight_server.sources.external.contents import Contents
+from flight_server.sources.external.footers import TAIL_BYTES, Footer
 from flight_server.sources.external.listing import Listing
-from flight_server.sources.external.parquet import TAIL_BYTES, Footer
 from flight_server.sources.external.stores import Entry, Store, side_by_side
 from shardflight.errors import InvalidRequest, ShardflightError
 from shardflight.request import MAX_PARTITIONS

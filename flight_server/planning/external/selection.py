@@ -16,9 +16,9 @@ from flight_server.planning.external.outline import FilesOutline
 from flight_server.planning.external.pruning import path_filter
 from flight_server.planning.results import Pinned
 from flight_server.sources.external.contents import is_utf8
+from flight_server.sources.external.footers import TAIL_BYTES, Footer
 from flight_server.sources.external.keys import FILE_COLUMN, Texts, key_columns
 from flight_server.sources.external.listing import Listing
-from flight_server.sources.external.parquet import TAIL_BYTES, Footer
 from flight_server.sources.external.stores import Entry
 from shardflight.errors import InvalidRequest, suggest
 from shardflight.files.source import compression_of

@@ -15,7 +15,7 @@ from flight_server.sources.external.column_types import merged
 from flight_server.sources.external.contents import Contents, Text
 from flight_server.sources.external.delimited_survey import DelimitedSurvey
 from flight_server.sources.external.documents import DocumentSurvey
-from flight_server.sources.external.parquet import Footers
+from flight_server.sources.external.footers import Footers
 from flight_server.sources.external.stores import Entry, Store, side_by_side
 from shardflight.collection import ExternalCollection
 from shardflight.errors import InvalidRequest

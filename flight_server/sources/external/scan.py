@@ -19,8 +19,9 @@ from flight_server.sources.external.contents import Contents, Text
 from flight_server.sources.external.delimited import DelimitedReader
 from flight_server.sources.external.documents import DocumentReader
 from flight_server.sources.external.findings import named
+from flight_server.sources.external.footers import Footer, Footers
 from flight_server.sources.external.keys import FILE_COLUMN, Layout
-from flight_server.sources.external.parquet import Footer, Footers, ParquetReader
+from flight_server.sources.external.parquet import ParquetReader
 from flight_server.sources.external.shape import Piece, Shape
 from flight_server.sources.external.stores import Store
 from flight_server.sources.snapshot import Batches
