@@ -76,7 +76,10 @@ def find_target(client: Client, index: str, create: IndexDefinition | None) -> T
 
 
 def outlook_of(client: Client, index: str) -> TargetOutlook:
-    reply = client._connection.action("describe_target", msgspec.json.encode(IndexBody(index)))
+    try:
+        reply = client._connection.action("describe_target", msgspec.json.encode(IndexBody(index)))
+    except InvalidRequest:  # date math or a pattern; the write judges the name
+        return TargetOutlook(exists=False, data_stream=False, members=[], mappings={}, settings={})
     return msgspec.json.decode(reply, type=TargetOutlook)
 
 
