@@ -97,13 +97,16 @@ def _open_ndjson(file: File, options: TextOptions) -> Export | None:
         return None
     fields = [field for field in description.columns if field.name not in description.constants]
 
-    def batches() -> Iterator[pa.RecordBatch]:
+    def chunks() -> Iterator[bytes]:
         with file.open_text(options.encoding) as text:
             while lines := text.readlines(_CHUNK_CHARACTERS):
-                members = [*fields, pa.field(DESCRIPTION, pa.string())]
-                *columns, descriptions = from_json_objects(members, "".join(lines).encode())
-                _check_one_export(file, descriptions, encoded)
-                yield pa.record_batch(columns, schema=pa.schema(fields))
+                yield "".join(lines).encode()
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for chunk in chunks():
+            *columns, descriptions = from_json_objects([*fields, pa.field(DESCRIPTION, pa.string())], chunk)
+            _check_one_export(file, descriptions, encoded)
+            yield pa.record_batch(columns, schema=pa.schema(fields))
 
     return Export(_with_constants(_checked(file, fields, batches), description), description.definition)
 
