@@ -37,6 +37,7 @@ class Shape:
     table: Callable[[Numbers, int], pa.Table] = sample.logs
     repairs: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
     """What a script must do to irregular fields before Arrow accepts them."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def field_count(self) -> int:
@@ -99,7 +100,7 @@ def load(node: Node, shape: Shape, documents: int) -> Dataset:
     report.progress(f"loading {index}")
     node.call("DELETE", f"/{index}", ignore_unavailable=True)
     settings = {"number_of_shards": SHARDS, "number_of_replicas": 0, "refresh_interval": -1}
-    node.call("PUT", f"/{index}", {"settings": settings, "mappings": shape.mapping})
+    node.call("PUT", f"/{index}", {"settings": {**shape.settings, **settings}, "mappings": shape.mapping})
     _, updated, deleted = dataset.fates
     with ThreadPoolExecutor(SHARDS) as pool:
         for part in np.array_split(np.arange(documents), _FLUSHES):

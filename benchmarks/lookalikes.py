@@ -15,16 +15,16 @@ _FARES = ["extra", "fare_amount", "improvement_surcharge", "mta_tax", "tip_amoun
 _AMOUNTS = [*_FARES, "total_amount", "trip_distance"]
 _CODES = {"payment_type": 4, "rate_code_id": 6, "trip_type": 2, "vendor_id": 2}
 _TIMES = ["pickup_datetime", "dropoff_datetime"]
-_WORDS = [
+WORDS = [
     f"{a}{b}" for a in ("amber", "cedar", "flint", "hazel", "maple", "slate") for b in "abcdefghijklmnop"
 ]
 _REGIONS = [
     f"{area}-{side}-1" for area in ("af", "ap", "eu", "sa", "us") for side in ("east", "west", "south")
 ]
-_ECS_KEYWORD = {"type": "keyword", "ignore_above": 1024}
+ECS_KEYWORD = {"type": "keyword", "ignore_above": 1024}
 
 
-def _draws(numbers: Numbers, revision: int) -> tuple[Callable[[int], Numbers], Callable[..., pa.Array]]:
+def draws(numbers: Numbers, revision: int) -> tuple[Callable[[int], Numbers], Callable[..., pa.Array]]:
     salts = count(2000 + revision * 100)
 
     def integers(below: int) -> Numbers:
@@ -36,16 +36,16 @@ def _draws(numbers: Numbers, revision: int) -> tuple[Callable[[int], Numbers], C
     return integers, choice
 
 
-def _object(**members: Any) -> pa.Array:
+def struct_of(**members: Any) -> pa.Array:
     return pa.StructArray.from_arrays(list(members.values()), list(members))
 
 
 def _trips(numbers: Numbers, revision: int) -> pa.Table:
-    integers, choice = _draws(numbers, revision)
+    integers, choice = draws(numbers, revision)
     began = (1_420_070_400 + numbers) * 1000
 
     def place() -> pa.Array:
-        return _object(lat=(40_600_000 + integers(300_000)) / 1e6, lon=(integers(300_000) - 74_050_000) / 1e6)
+        return struct_of(lat=(40_600_000 + integers(300_000)) / 1e6, lon=(integers(300_000) - 74_050_000) / 1e6)
 
     return pa.table(
         {
@@ -69,7 +69,7 @@ def _trip_documents(numbers: Numbers, revision: int) -> pa.Array:
 
 
 def _events(numbers: Numbers, revision: int) -> pa.Table:
-    integers, choice = _draws(numbers, revision)
+    integers, choice = draws(numbers, revision)
 
     def always(text: str) -> pa.Array:
         return pa.repeat(text, len(numbers))
@@ -78,45 +78,45 @@ def _events(numbers: Numbers, revision: int) -> pa.Table:
         concat("agent-", integers(500) * 7919),
         choice(["cron", "httpd", "kernel", "sshd", "systemd"]),
     )
-    path = concat("/var/log/messages/", choice(_WORDS), choice(_WORDS))
-    words = [part for _ in range(12) for part in (" ", choice(_WORDS))]
+    path = concat("/var/log/messages/", choice(WORDS), choice(WORDS))
+    words = [part for _ in range(12) for part in (" ", choice(WORDS))]
     return pa.table(
         {
             "@timestamp": pa.array(1_672_531_200_000 + numbers * 50, pa.timestamp("ms", "UTC")),
-            "agent": _object(id=agent, name=choice(_WORDS), type=always("filebeat"), version=always("8.8.0")),
-            "aws": _object(
-                cloudwatch=_object(log_group=always("/var/log/messages"), log_stream=choice(_WORDS))
+            "agent": struct_of(id=agent, name=choice(WORDS), type=always("filebeat"), version=always("8.8.0")),
+            "aws": struct_of(
+                cloudwatch=struct_of(log_group=always("/var/log/messages"), log_stream=choice(WORDS))
             ),
-            "cloud": _object(region=choice(_REGIONS)),
-            "data_stream": _object(
+            "cloud": struct_of(region=choice(_REGIONS)),
+            "data_stream": struct_of(
                 dataset=always("generic"), namespace=always("default"), type=always("logs")
             ),
-            "ecs": _object(version=always("8.0.0")),
-            "event": _object(dataset=always("generic"), id=concat(choice(_WORDS), integers(10**9))),
-            "input": _object(type=always("aws-cloudwatch")),
-            "log": _object(file=_object(path=path)),
+            "ecs": struct_of(version=always("8.0.0")),
+            "event": struct_of(dataset=always("generic"), id=concat(choice(WORDS), integers(10**9))),
+            "input": struct_of(type=always("aws-cloudwatch")),
+            "log": struct_of(file=struct_of(path=path)),
             "message": concat("ip-10-", integers(256), "-", integers(256), " ", process, ":", *words),
-            "meta": _object(file=concat("2023-01-01/", integers(40), "-gotext.ndjson.gz")),
-            "metrics": _object(size=integers(4000), tmin=integers(2) + 1),
-            "process": _object(name=process),
+            "meta": struct_of(file=concat("2023-01-01/", integers(40), "-gotext.ndjson.gz")),
+            "metrics": struct_of(size=integers(4000), tmin=integers(2) + 1),
+            "process": struct_of(name=process),
         }
     )
 
 
 def _traces(numbers: Numbers, revision: int) -> pa.Table:
-    integers, _ = _draws(numbers, revision)
+    integers, _ = draws(numbers, revision)
     times = pa.array(1_672_531_200_000 + numbers, pa.timestamp("ms", "UTC"))
     return pa.table({"timestamp": times, "trace": concat(integers(10**18), "-", integers(10**18))})
 
 
-def _documents(table: Callable[[Numbers, int], pa.Table]) -> Callable[[Numbers, int], pa.Array]:
+def documents_of(table: Callable[[Numbers, int], pa.Table]) -> Callable[[Numbers, int], pa.Array]:
     return lambda numbers, revision: sample.json_objects(sample.json_values(table(numbers, revision)))
 
 
 def _ecs_mapping(kind: pa.DataType) -> dict[str, Any]:
     if pa.types.is_struct(kind):
         return {"properties": {member.name: _ecs_mapping(member.type) for member in kind}}
-    return _ECS_KEYWORD if kind == pa.string() else {"type": "long" if kind == pa.int64() else "date"}
+    return ECS_KEYWORD if kind == pa.string() else {"type": "long" if kind == pa.int64() else "date"}
 
 
 TAXIS = Shape(
@@ -137,12 +137,12 @@ _EVENT = _ecs_mapping(pa.struct(_events(pa.array([0]).to_numpy(), 0).schema))
 EVENTS = Shape(
     "events",
     {"properties": {**_EVENT["properties"], "message": {"type": "text"}}},
-    _documents(_events),
+    documents_of(_events),
     _events,
 )
 TRACES = Shape(
     "traces",
     {"properties": {"timestamp": {"type": "date"}, "trace": {"type": "keyword"}}},
-    _documents(_traces),
+    documents_of(_traces),
     _traces,
 )
