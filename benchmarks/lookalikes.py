@@ -45,7 +45,9 @@ def _trips(numbers: Numbers, revision: int) -> pa.Table:
     began = (1_420_070_400 + numbers) * 1000
 
     def place() -> pa.Array:
-        return struct_of(lat=(40_600_000 + integers(300_000)) / 1e6, lon=(integers(300_000) - 74_050_000) / 1e6)
+        return struct_of(
+            lat=(40_600_000 + integers(300_000)) / 1e6, lon=(integers(300_000) - 74_050_000) / 1e6
+        )
 
     return pa.table(
         {
@@ -83,7 +85,9 @@ def _events(numbers: Numbers, revision: int) -> pa.Table:
     return pa.table(
         {
             "@timestamp": pa.array(1_672_531_200_000 + numbers * 50, pa.timestamp("ms", "UTC")),
-            "agent": struct_of(id=agent, name=choice(WORDS), type=always("filebeat"), version=always("8.8.0")),
+            "agent": struct_of(
+                id=agent, name=choice(WORDS), type=always("filebeat"), version=always("8.8.0")
+            ),
             "aws": struct_of(
                 cloudwatch=struct_of(log_group=always("/var/log/messages"), log_stream=choice(WORDS))
             ),

@@ -1,4 +1,4 @@
-"""Generated web logs under a template as wide as the Elastic Common Schema's, and dynamically mapped orders."""
+"""Generated web logs under a template as wide as the Elastic Common Schema, and dynamically mapped orders."""
 
 import json
 import zlib
@@ -28,7 +28,7 @@ GROUPED_BY = "user.name"
 USERS = 50_000
 
 _TEXT = {"text": {"type": "match_only_text"}}
-_TYPES = {
+_TYPES: dict[str, dict[str, Any]] = {
     "message": {"type": "match_only_text"},
     "labels": {"type": "object"},
     "related.ip": {"type": "ip"},
@@ -70,11 +70,15 @@ def _requests(numbers: Numbers, revision: int) -> pa.Table:
     path = concat("/api/", choice(WORDS), "/", integers(2000))
     size, browser, place, host = integers(200_000), choice(_BROWSERS), integers(len(_PLACES)), integers(200)
     cities, countries = (pa.array(each).take(place) for each in zip(*_PLACES, strict=True))
-    location = struct_of(lat=(integers(1_200_000) - 600_000) / 1e4, lon=(integers(3_400_000) - 1_700_000) / 1e4)
+    location = struct_of(
+        lat=(integers(1_200_000) - 600_000) / 1e4, lon=(integers(3_400_000) - 1_700_000) / 1e4
+    )
     return pa.table(
         {
             "@timestamp": pa.array(milliseconds, pa.timestamp("ms", "UTC")),
-            "agent": struct_of(id=concat("agent-", host * 7919), type=always("filebeat"), version=always("8.17.0")),
+            "agent": struct_of(
+                id=concat("agent-", host * 7919), type=always("filebeat"), version=always("8.17.0")
+            ),
             "ecs": struct_of(version=always("8.11.0")),
             "event": struct_of(
                 category=_lists(always("web"), always("network"), lengths=integers(2) + 1),
@@ -94,7 +98,9 @@ def _requests(numbers: Numbers, revision: int) -> pa.Table:
                 file=struct_of(path=always("/var/log/nginx/access.log")),
                 level=choice(["info"] * 8 + ["warn", "error"]),
             ),
-            "message": concat(address, " - - ", method, " ", path, " HTTP/1.1 ", status, " ", size, " ", browser),
+            "message": concat(
+                address, " - - ", method, " ", path, " HTTP/1.1 ", status, " ", size, " ", browser
+            ),
             "related": struct_of(ip=_lists(address, concat("192.168.0.", host), lengths=integers(2) + 1)),
             "service": struct_of(name=choice(WORDS[:20])),
             "source": struct_of(
@@ -107,7 +113,8 @@ def _requests(numbers: Numbers, revision: int) -> pa.Table:
             "url": struct_of(domain=concat(choice(WORDS[:12]), ".example.com"), path=path),
             "user": struct_of(name=concat("user-", integers(USERS))),
             "user_agent": struct_of(
-                name=browser, original=concat("Mozilla/5.0 (X11; Linux x86_64) ", browser, "/", integers(40) + 90)
+                name=browser,
+                original=concat("Mozilla/5.0 (X11; Linux x86_64) ", browser, "/", integers(40) + 90),
             ),
         }
     )
@@ -161,7 +168,9 @@ def _orders(numbers: Numbers, revision: int) -> pa.Table:
 
     def item() -> pa.Array:
         price = pa.array(integers(40_000) / 4, pa.float32())
-        return struct_of(name=choice(WORDS), price=price, quantity=integers(5) + 1, sku=concat("sku-", integers(9000)))
+        return struct_of(
+            name=choice(WORDS), price=price, quantity=integers(5) + 1, sku=concat("sku-", integers(9000))
+        )
 
     customer = integers(USERS)
     return pa.table(

@@ -13,6 +13,7 @@ from shardflight.errors import (
     TimedOut,
     Unauthenticated,
     Unavailable,
+    UnforeseenField,
     UnforeseenList,
 )
 from shardflight.extras import MissingExtra
@@ -41,6 +42,7 @@ __all__ = [
     "TimedOut",
     "Unauthenticated",
     "Unavailable",
+    "UnforeseenField",
     "UnforeseenList",
     "WriteError",
     "WriteResult",

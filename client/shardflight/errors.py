@@ -15,7 +15,7 @@ FLIGHT_ERRORS = (flight.FlightError, pa.ArrowException, OSError)
 
 # gRPC drops an error whose metadata passes 16 KiB, and escaping can triple a message.
 _MESSAGE_BYTES = 2000
-_ARRAYS_BYTES = 3000
+_PATHS_BYTES = 3000
 
 
 class ShardflightError(Exception):
@@ -66,6 +66,18 @@ class UnforeseenList(DataError):
         self.arrays = tuple(arrays)
 
 
+class UnforeseenField(DataError):
+    """A document holds a value that the planned columns have no place for.
+
+    `keep_fields` names fields that were taken for empty, and `fractions` integer fields to read as DOUBLE.
+    """
+
+    def __init__(self, message: str, keep_fields: Sequence[str] = (), fractions: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.keep_fields = tuple(keep_fields)
+        self.fractions = tuple(fractions)
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence naming the valid name nearest to a wrong one."""
     names = {candidate.lower(): candidate for candidate in valid}
@@ -76,6 +88,8 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 class _Detail(msgspec.Struct, omit_defaults=True):
     error: str
     arrays: list[str] = []
+    keep_fields: list[str] = []
+    fractions: list[str] = []
 
 
 # Subclasses come before their bases.
@@ -111,11 +125,19 @@ def to_flight(error: ShardflightError) -> Exception:
         status = flight.FlightUnavailableError
     if not issubclass(status, flight.FlightError):
         return status(message)
-    arrays = list(error.arrays) if isinstance(error, UnforeseenList) else []
-    while len(msgspec.json.encode(arrays)) > _ARRAYS_BYTES:
-        arrays = arrays[: len(arrays) // 2]
-    translated: Exception = status(message, msgspec.json.encode(_Detail(public_name(error), arrays)))
+    detail = _Detail(public_name(error))
+    if isinstance(error, UnforeseenList):
+        detail.arrays = _fitting(error.arrays)
+    elif isinstance(error, UnforeseenField):
+        detail.keep_fields, detail.fractions = _fitting(error.keep_fields), _fitting(error.fractions)
+    translated: Exception = status(message, msgspec.json.encode(detail))
     return translated
+
+
+def _fitting(paths: Sequence[str]) -> list[str]:
+    while len(msgspec.json.encode(paths)) > _PATHS_BYTES:
+        paths = paths[: len(paths) // 2]
+    return list(paths)
 
 
 def is_transport_failure(error: Exception) -> bool:
@@ -144,6 +166,8 @@ def from_flight(error: Exception) -> ShardflightError:
         detail = _Detail("")
     if detail.error == UnforeseenList.__name__:
         return UnforeseenList(message, detail.arrays)
+    if detail.error == UnforeseenField.__name__:
+        return UnforeseenField(message, detail.keep_fields, detail.fractions)
     if detail.error == SnapshotLost.__name__:
         return SnapshotLost(message)
     if detail.error == Cancelled.__name__:

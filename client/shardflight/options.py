@@ -8,12 +8,15 @@ from typing import Any, TypedDict
 
 import pyarrow as pa
 
-from shardflight.request import Consistency, ReadPath, Request, Values, convert_body
+from shardflight.request import Consistency, EmptyFields, ReadPath, Request, Values, convert_body
 from shardflight.spatial import spatial_keys
 
 
 class ReadOptions(TypedDict, total=False):
     arrays: Sequence[str] | None
+    empty_fields: EmptyFields | None
+    keep_fields: Sequence[str] | None
+    types: Mapping[str, str] | None
     schema: pa.Schema | str | None
     values: Values | None
     consistency: Consistency | None
@@ -36,7 +39,7 @@ class ScanOptions(ReadOptions, total=False):
 
 def build_request(options: Mapping[str, Any]) -> Request:
     keys = {key: value for key, value in options.items() if value is not None}
-    for key in ("columns", "arrays", "sort"):
+    for key in ("columns", "arrays", "keep_fields", "sort"):
         if isinstance(keys.get(key), str | Mapping):
             keys[key] = [keys[key]]
     if isinstance(keys.get("sort"), Sequence):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import flight
 
 from shardflight.connection import Connection
-from shardflight.errors import SnapshotLost, UnforeseenList
+from shardflight.errors import SnapshotLost, UnforeseenField, UnforeseenList
 from shardflight.lease import Lease
 from shardflight.parallel import interleave
 from shardflight.partition import Partition
@@ -100,12 +100,22 @@ def with_replanning(
     while True:
         try:
             return attempt(request)
-        except UnforeseenList as error:
-            found = [path for path in error.arrays if path not in request.arrays]
-            if not found or request.schema is not None or not may_repeat():
+        except (UnforeseenList, UnforeseenField) as error:
+            wider = _foreseeing(request, error)
+            if wider == request or request.schema is not None or not may_repeat():
                 raise
-            request = msgspec.structs.replace(request, arrays=[*request.arrays, *found])
+            request = wider
         except SnapshotLost:
             lost += 1
             if lost > _REPLANS or not may_repeat():
                 raise
+
+
+def _foreseeing(request: Request, error: UnforeseenList | UnforeseenField) -> Request:
+    """The request with the remedy that the error names."""
+    if isinstance(error, UnforeseenList):
+        found = [path for path in error.arrays if path not in request.arrays]
+        return msgspec.structs.replace(request, arrays=[*request.arrays, *found])
+    found = [path for path in error.keep_fields if path not in request.keep_fields]
+    types = dict.fromkeys(error.fractions, "DOUBLE") | request.types
+    return msgspec.structs.replace(request, keep_fields=[*request.keep_fields, *found], types=types)

@@ -19,6 +19,7 @@ MAX_PARTITIONS = 10_000
 MAX_TABLE_BYTES = 64 << 20
 
 Values = Literal["exact", "indexed", "source"]
+EmptyFields = Literal["auto", "keep", "drop"]
 Consistency = Literal["fresh", "committed"]
 ReadPath = Literal["auto", "local", "rest"]
 Relation = Literal[
@@ -96,6 +97,9 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     join: Join | None = None
     sql: str | None = None
     arrays: list[str] = []
+    empty_fields: EmptyFields = "auto"
+    keep_fields: list[str] = []
+    types: dict[str, str] = {}
     schema: str | None = None
     values: Values = "exact"
     consistency: Consistency = "fresh"

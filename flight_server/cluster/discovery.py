@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -19,6 +19,7 @@ from flight_server.cluster.connection import BadRequest, Connection, Forbidden, 
 from flight_server.cluster.pipelines import with_pipeline_filter
 from flight_server.cluster.shared_document import DEFINITIONS_INDEX
 from flight_server.cluster.topology import (
+    FIRST_MAPPING,
     SEQ_NOS_REPEAT,
     Commit,
     Copy,
@@ -37,6 +38,7 @@ Among = Callable[[set[str]], set[str]]
 
 _NODES_KEPT_SECONDS = 5.0
 _MAX_SHARDS = 1024
+_DESCRIPTIONS_KEPT = 16
 _EXCLUDE = "index.routing.allocation.exclude."
 _READING_SETTINGS = re.compile(
     r"index\.(analysis\.|similarity\.|query|mapping\.|max_|sort\.|version\.created|knn$|derived_source\.|"
@@ -78,6 +80,7 @@ class Discovery:
         self._engine: Engine | None = None
         self._nodes: dict[str, Node] = {}
         self._nodes_seen = -_NODES_KEPT_SECONDS
+        self._described_in = lru_cache(_DESCRIPTIONS_KEPT)(lambda _, name: self._with_versions(name))
 
     def engine(self) -> Engine:
         if self._engine is None:
@@ -151,7 +154,32 @@ class Discovery:
         )
 
     def describe(self, expression: str) -> dict[str, replies.Described]:
-        """Each index's mapping and, where they may be seen, its settings."""
+        """Each index's mapping and, where they may be seen, its settings and its mapping's version."""
+        # A node takes many milliseconds to print a wide mapping, which changes only with the cluster state.
+        if not (state := self._state("version", {}).state_uuid):
+            return self._describe(expression)
+        is_dated = "<" in expression
+        return dict(self._with_versions(expression) if is_dated else self._described_in(state, expression))
+
+    def _with_versions(self, expression: str) -> dict[str, replies.Described]:
+        described = self._describe(expression)
+        # Asked second, so that a mapping which is still the first was so when it was read.
+        params = {"filter_path": "metadata.indices.*.mapping_version", "expand_wildcards": "open,hidden"}
+        for name, each in self._state(f"metadata/{segment(expression)}", params).metadata.indices.items():
+            if name in described:
+                described[name].mapping_version = each.mapping_version
+        return described
+
+    def _state(self, part: str, params: dict[str, str]) -> replies.State:
+        """Empty where it may not be seen, as on managed services."""
+        try:
+            return replies.decode(
+                self.connection.send("GET", f"/_cluster/state/{part}", params), replies.State
+            )
+        except (PermissionDenied, BadRequest, Missing):
+            return replies.State()
+
+    def _describe(self, expression: str) -> dict[str, replies.Described]:
         path = f"/{segment(expression)}"
         try:
             reply = self.connection.send("GET", path, {"flat_settings": "true"})
@@ -372,4 +400,7 @@ def definition_of(described: replies.Described) -> Definition:
     reading = {key: value for key, value in described.settings.items() if _READING_SETTINGS.match(key)}
     if _PULLED in described.settings or _RESIZED in described.settings:
         reading[SEQ_NOS_REPEAT] = "true"
+    # A resized index counts its versions anew, but has the segments of its source.
+    if described.mapping_version == 1 and _RESIZED not in described.settings:
+        reading[FIRST_MAPPING] = "true"
     return Definition(bytes(described.mappings), msgspec.json.encode(reading, order="sorted"))

@@ -25,6 +25,21 @@ class Described(msgspec.Struct):
     settings: dict[str, Any] = {}
     aliases: dict[str, msgspec.Raw] = {}
     data_stream: str | None = None
+    # Filled in from the cluster state. The first is 1, and 0 stands for unknown.
+    mapping_version: int = 0
+
+
+class Versioned(msgspec.Struct):
+    mapping_version: int = 0
+
+
+class Metadata(msgspec.Struct):
+    indices: dict[str, Versioned] = {}
+
+
+class State(msgspec.Struct):
+    state_uuid: str = ""
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
 
 
 class Route(msgspec.Struct, gc=False):

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import msgspec
 
-# Among a definition's settings, though it is none of the cluster's.
+# These are among a definition's settings, though they are none of the cluster's.
 SEQ_NOS_REPEAT = "index.shardflight.seq_nos_repeat"
+# The index has had this mapping from its start, so every document was indexed as the mapping says.
+FIRST_MAPPING = "index.shardflight.first_mapping"
 
 
 class Node(msgspec.Struct, frozen=True):

@@ -103,7 +103,9 @@ def _json(column: pa.Array) -> pa.Array:
     if pa.types.is_struct(column.type):
         return json_objects({field.name: _json(column.field(field.name)) for field in column.type})
     if pa.types.is_list(column.type):
-        return concat("[", pc.binary_join(pa.ListArray.from_arrays(column.offsets, _json(column.values)), ","), "]")
+        return concat(
+            "[", pc.binary_join(pa.ListArray.from_arrays(column.offsets, _json(column.values)), ","), "]"
+        )
     if pa.types.is_timestamp(column.type):
         return concat('"', pc.replace_substring(concat(column.cast(pa.timestamp("ms"))), " ", "T"), 'Z"')
     if pa.types.is_floating(column.type):

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from flight_server.cluster.topology import Definition, Engine, Target
 from flight_server.execution.definitions import Definitions
 from flight_server.execution.lookup import Lookup
+from flight_server.planning.choice import Names
 from flight_server.planning.outline import Outline
 from flight_server.planning.results import Pinned, Result, rows_of
 from flight_server.planning.spatial.requests import JoinRequest
@@ -61,7 +62,12 @@ class Outlining:
             return joined.outlines, joined.result
         self.fits_saved_schema = True
         outline = self.lookup.outline(request, self._now)
-        return [outline], lambda reads: rows_of(reads[0], outline.outputs, request.sort, request.limit)
+
+        def result(reads: Sequence[Pinned]) -> Result:
+            outputs = reads[0].scan.with_wildcards_settled(outline.outputs)
+            return rows_of(reads[0], outputs, request.sort, request.limit)
+
+        return [outline], result
 
     def _view_request(self, view: MaterializedView) -> Outlined:
         indexes = _definitions_in(self.lookup.index(index_of(view.sql)))
@@ -73,6 +79,8 @@ class Outlining:
 
     def _statement(self, parsed: Parsed) -> Outlined:
         mappings = self.mappings(parsed.indexes)
+        for path in self._request.types:
+            Names([each for own in mappings.values() for each in own]).check(path, " to give a type")
         has_views = len(mappings) < len(parsed.indexes)
         select = OverViews(parsed, mappings, self._view_select) if has_views else self._divided(parsed)
         return [*map(self._outline, select.reads)], select.result
@@ -98,7 +106,10 @@ class Outlining:
 
     def _outline(self, read: Read) -> Outline:
         mappings = self.lookup.mappings(read.index)
-        arrays = [path for path in self._request.arrays if any(path in each.by_path for each in mappings)]
+        names, columns = Names(mappings), read.columns
+        if read.named is not None and "*" not in names.top_level:
+            top_level = set(names.top_level)
+            columns = ["*", *(name for name in columns if name not in top_level)]
         own = replace(
             self._request,
             sql=None,
@@ -106,9 +117,11 @@ class Outlining:
             where=None,
             sort=[],
             index=read.index,
-            columns=read.columns,
+            columns=columns,
             limit=read.limit,
-            arrays=arrays,
+            arrays=[path for path in self._request.arrays if path in names.paths],
+            keep_fields=[*self._request.keep_fields, *(read.named or ())],
+            types={path: text for path, text in self._request.types.items() if path in names.paths},
         )
         return self.lookup.outline(own, self._now, read)
 

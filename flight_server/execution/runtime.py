@@ -35,6 +35,7 @@ from flight_server.execution.streaming.reading import Reading
 from flight_server.execution.streaming.streams import Streams
 from flight_server.execution.tickets import digest
 from flight_server.execution.upkeep.consulting import consult
+from flight_server.execution.upkeep.profiling import Profiler
 from flight_server.execution.upkeep.rounds import Workshop
 from flight_server.execution.upkeep.schedule import Upkeep
 from flight_server.operators.duck import Database
@@ -86,6 +87,7 @@ class Runtime:
             self._holder = Holder(self.leases, self._readers, self.disk, accelerator, settings.max_pins)
             shop = Workshop(self.discovery, self.disk, self._holder, accelerator, bench)
             self._upkeep = Upkeep(shop, self.definitions, settings, lambda: self.leases.draining)
+            Profiler(shop, settings.upkeep_share, lambda: self.leases.draining)
         self.keeper = Keeper(settings, self.leases, self.peers, self.discovery, self.disk)
         freshener = Freshener(connection)
         searcher = Searcher(connection, self.discovery.engine, repair_json)

@@ -12,6 +12,7 @@ from flight_server.planning.external.selection import FilesPinned
 from flight_server.planning.outline import Scan
 from flight_server.planning.results import Pinned, Result
 from flight_server.schema.columns import Origin
+from flight_server.schema.empty_fields import leaf_count
 from shardflight.request import Request
 
 _ORIGINS = {Origin.EITHER: "doc_values", Origin.ABSENT: "unmapped"}
@@ -76,6 +77,8 @@ def _columns(scan: Scan) -> Iterator[Json]:
 
 def _notes(read: Pinned) -> Iterator[str]:
     outline = read.scan.outline
+    if count := leaf_count([group.mapping for group in outline.groups], read.scan.dropped):
+        yield f"{count:,} mapped fields hold no value, and are left out; empty_fields='keep' gives them."
     for column in (each for shape in read.scan.shapes.values() for each in shape.walk()):
         mapped: dict[str, str] = {}
         kinds = set()

@@ -13,7 +13,7 @@ from sqlglot import exp
 from flight_server.cluster.connection import Json
 from flight_server.cluster.topology import Definition, Engine, Index, Target
 from flight_server.operators.steps import Keep, Step
-from flight_server.planning.choice import ColumnChoice, probe_for
+from flight_server.planning.choice import ColumnChoice
 from flight_server.planning.clock import with_fixed_now
 from flight_server.planning.spatial.conditions import spatial_condition
 from flight_server.planning.sql.block_tests import block_test
@@ -24,16 +24,16 @@ from flight_server.planning.sql.semantics.value_types import field_type, mapped_
 from flight_server.planning.sql.translation import Translator
 from flight_server.planning.sql.where import Division, Where
 from flight_server.planning.tasks import Branch, Job
-from flight_server.schema.binding import Lists
+from flight_server.schema.binding import Binder, Lists
 from flight_server.schema.columns import Column, Origin, arrow_schema, separate_reads
 from flight_server.schema.kinds import DATES, FLOATS, INTEGERS, TEXTS, Kind
 from flight_server.schema.mapping import IndexMapping, parse_mapping
-from flight_server.sources.lists import Probe
+from flight_server.sources.lists import Probe, probe_for
 from flight_server.sources.snapshot import BlockTest, Selection, Top, beside_scores
 from shardflight.errors import InvalidRequest
 from shardflight.request import Request, SortKey
 
-_SORTABLE = TEXTS | INTEGERS | FLOATS | DATES | {Kind.BOOL, Kind.BINARY}
+_SORTABLE = TEXTS | INTEGERS | FLOATS | DATES | {Kind.BOOL, Kind.BINARY, Kind.ANY_INTEGER, Kind.OTHER}
 _VERDICTS = ("exact", "inexact", "unsupported")
 MOST_SORT_KEYS = 32
 
@@ -86,11 +86,15 @@ class Outline:
             condition = exp.and_(condition, spatial_condition(request.spatial, mappings))
         self.where = Where(condition)
         self.is_joined = bool(joined_by)
-        self.choice = ColumnChoice(request, mappings)
         if len(request.sort) > MOST_SORT_KEYS:
             raise InvalidRequest(f"'sort' has {len(request.sort)} keys, over the limit of {MOST_SORT_KEYS}.")
-        keys = [self.choice.names.check(key.field, " to sort by") for key in request.sort]
-        self.names = list(dict.fromkeys([*self.choice.outputs, *self.where.paths, *keys, *joined_by]))
+        keys = [key.field for key in request.sort]
+        self.used = list(dict.fromkeys([*self.where.paths, *keys, *joined_by]))
+        self.choice = ColumnChoice(request, mappings, self.used)
+        for key in keys:
+            self.choice.names.check(key, " to sort by")
+        self.names = list(dict.fromkeys([*self.choice.outputs, *self.used]))
+        self._engine = engine
         self.scored = "_score" in self.names
         self._first = Scan(self, None, "")
 
@@ -99,16 +103,31 @@ class Outline:
         return self.choice.outputs
 
     def probe(self, group: int, only_sample: bool = False) -> Probe:
-        columns = self._first.columns[group].values()
-        if only_sample:
-            reads = separate_reads(columns).values()
-            return Probe((), tuple(each for each in reads if each.origin in (Origin.SOURCE, Origin.EITHER)))
-        return probe_for(columns, self.groups[group].mapping, self.request.values)
+        columns, mapping = self._first.columns[group].values(), self.groups[group].mapping
+        probe = probe_for(columns, mapping, self.request.values, counts=not only_sample)
+        census = self.choice.census(self._engine, counts_values=not only_sample)
+        return replace(probe, census=census, doubted=self.doubted(group))
+
+    def doubted(self, group: int) -> tuple[Column, ...]:
+        """The used columns for which the index serves better, once it is shown to be as it is mapped."""
+        mapping = self.groups[group].mapping
+        fields = {name: mapping.by_path.get(name) for name in self.used}
+        names = [name for name, field in fields.items() if field and field.may_be_unindexed and field.is_leaf]
+        if not names or not self.request.accelerate or self.request.values == "indexed":
+            return ()
+        binder = Binder([mapping], "exact", Lists(frozenset(names)))
+        columns = (binder.bind(binder.shape(name), mapping) for name in names)
+        return tuple(column for column in columns if column.twin is not None)
 
     def trial(self, group: int) -> Selection:
         """Keeps at least the rows of the read, and has a query whenever any of its jobs may."""
         query = self._first.query(group, self._first.divisions[group].query)
-        if query is None and (self.where.conditions or self.is_joined):
+        # A sort by a field that may be unindexed asks which rows have it.
+        fields = (self.groups[group].mapping.by_path.get(key.field) for key in self.request.sort[:1])
+        is_doubtful = self.request.limit is not None and any(
+            each and each.may_be_unindexed for each in fields
+        )
+        if query is None and (self.where.conditions or self.is_joined or is_doubtful):
             query = {"match_all": {}}
         return Selection(query, self.now, scored=self.scored)
 
@@ -121,14 +140,29 @@ class Scan:
 
     can_fetch = True
     seq_nos_repeat = False
+    # The outermost empty fields that wildcards leave out, and the columns that `*` gives beside the fields.
+    dropped: frozenset[str] = frozenset()
+    added: Sequence[str] = ()
 
     def __init__(self, outline: Outline, lists: Lists | None, statistics: str) -> None:
         self.outline = outline
         self._statistics = statistics
         self.seq_nos_repeat = any(group.mapping.seq_nos_repeat for group in outline.groups)
         self.lists = lists or Lists()
-        self._binder = outline.choice.binder(self.lists)
-        self.shapes = outline.choice.shapes(self._binder, outline.names)
+        choice = outline.choice
+        if lists is None:
+            # A wide mapping has thousands of fields, which are not bound until the empty ones are known.
+            unbound = set(choice.counted_outputs)
+            names = [name for name in outline.names if name not in unbound]
+        else:
+            self.dropped, self.added = frozenset(choice.dropped(lists)), choice.added(lists)
+            names = self.with_wildcards_settled(outline.names)
+        self._binder = choice.binder(self.lists, self.dropped)
+        self.shapes = choice.shapes(self._binder, names)
+        self.checks = [
+            [] if lists is None else choice.checks(self._binder, group.mapping, lists, sorted(self.dropped))
+            for group in outline.groups
+        ]
         self.columns = [
             {name: self._binder.bind(shape, group.mapping) for name, shape in self.shapes.items()}
             for group in outline.groups
@@ -139,14 +173,19 @@ class Scan:
         self._where = outline.where.rewritten(types, settled=lists is not None)
         if lists is not None:
             self._where.check(tested)
+        self._trusted = [self._as_indexed(group) for group in range(len(outline.groups))]
         cheap_only = str(outline.target.settings.get("search.allow_expensive_queries")).lower() == "false"
         self.divisions: list[Division] = [
             self._where.divide(
                 Translator(columns, group.mapping, lists_known=lists is not None, cheap_only=cheap_only),
                 outline.request.values,
             )
-            for group, columns in zip(outline.groups, self.columns, strict=True)
+            for group, columns in zip(outline.groups, self._trusted, strict=True)
         ]
+
+    def with_wildcards_settled(self, names: Iterable[str]) -> list[str]:
+        """Names that include the outline's outputs, without the empty fields and with what `*` adds."""
+        return [*(name for name in names if name not in self.dropped), *self.added]
 
     def schema(self, names: Iterable[str]) -> pa.Schema:
         fields = arrow_schema(self.shapes.get(name) or self._binder.shape(name) for name in names)
@@ -167,7 +206,7 @@ class Scan:
         """Whether no stored document has to be opened for these columns."""
         reads = (separate_reads(self._bound(group, names)).values() for group in range(len(self.columns)))
         return all(
-            column.path in ("_index", "_seq_no", "_score")
+            column.path in ("_index", "_shard", "_seq_no", "_score")
             or (column.origin in (Origin.EITHER, Origin.DOC_VALUES) and column.kind is not Kind.VECTOR)
             for columns in reads
             for column in columns
@@ -175,15 +214,17 @@ class Scan:
 
     def top(self, group: int, key: SortKey, count: int) -> Top | None:
         """The hint that lets a source skip rows, where the index orders them just as the read would."""
-        field = self.columns[group][key.field].field
-        if field is None or not self.is_exact(group) or self.shapes[key.field].kind in TEXTS:
+        column = self._trusted[group][key.field]
+        field = column.field
+        if field is None or column.kind in TEXTS or column.verbatim:
             return None
-        ordered = field.kind in INTEGERS | FLOATS | DATES and field.faithful and not field.may_be_unindexed
-        return (
-            Top(field, key.order == "desc", count)
-            if ordered and field.searchable and field.doc_values
-            else None
-        )
+        ordered = field.kind in INTEGERS | FLOATS | DATES and field.faithful
+        if not (ordered and field.searchable and field.doc_values):
+            return None
+        cases = self.divisions[group].cases
+        if any(case.sieves for case in cases):
+            return None
+        return Top(field, key.order == "desc", count, key.field)
 
     def job(
         self,
@@ -208,13 +249,15 @@ class Scan:
             )
             for case in cases
         )
-        kept = (Keep(tuple(names)),) if len(read) > len(names) else ()
-        return Job(self._bound(group, read), branches, (*kept, *steps))
+        columns = (*self._bound(group, read), *self._checks_for(group, names))
+        kept = (Keep(tuple(names)),) if len(columns) > len(names) else ()
+        return Job(columns, branches, (*kept, *steps))
 
     def fetch(self, group: int, names: Sequence[str]) -> Job:
         """Reads rows that are known to be selected, once their `seq_nos` are filled in."""
         query = self.query(group, None) if "_score" in names else None
-        return Job(self._bound(group, names), (Branch(self._selection(query, names, None, None)),))
+        branch, checks = Branch(self._selection(query, names, None, None)), self._checks_for(group, names)
+        return Job((*self._bound(group, names), *checks), (branch,), (Keep(tuple(names)),) if checks else ())
 
     def query(self, group: int, narrowing: Json | None) -> Json | None:
         outline, own = self.outline, self.outline.groups[group]
@@ -237,6 +280,26 @@ class Scan:
         fixed: Json = with_fixed_now({"bool": clauses}, own.mapping, outline.now)
         return fixed
 
+    def _checks_for(self, group: int, names: Sequence[str]) -> list[Column]:
+        """They go with the job that reads the result's columns, and not with one that reads its keys."""
+        outputs = self.with_wildcards_settled(self.outline.choice.matched or self.outline.outputs)
+        return self.checks[group] if self.checks[group] and set(names).issuperset(outputs) else []
+
+    def _as_indexed(self, group: int) -> dict[str, Column]:
+        """The columns as conditions may count on them: no earlier mapping bears on one that is verified."""
+        verified = self.lists.verified - self.lists.unverified
+        sure = (
+            {each.path for each in self.outline.doubted(group) if each.path in verified} if verified else ()
+        )
+        columns = dict(self.columns[group])
+        for name in self.outline.used:
+            if (field := columns[name].field) is not None and field.may_be_unindexed:
+                is_sure = name in sure or columns[name].origin is Origin.DOC_VALUES
+                copied_into = field.copied_into or (name in self.lists.crowded and not is_sure)
+                field = replace(field, may_be_unindexed=not is_sure, copied_into=copied_into)
+                columns[name] = replace(columns[name], field=field)
+        return columns
+
     def _block_test(self, group: int) -> BlockTest | None:
         judged = zip(self._where.conditions, self.divisions[group].verdicts, strict=True)
         return block_test((node for node, verdict in judged if verdict != "exact"), self.columns[group])
@@ -254,6 +317,8 @@ class Scan:
             scored=scored,
             statistics=statistics,
             accelerate=self.outline.request.accelerate,
+            # A transfer is seldom repeated.
+            profiled=self.outline.request.accelerate and self.outline.request.values != "source",
         )
 
     def _bound(self, group: int, names: Iterable[str]) -> tuple[Column, ...]:

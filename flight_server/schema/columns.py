@@ -11,18 +11,26 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from flight_server.schema.kinds import GEOMETRIES, GEOMETRY_METADATA, LEAF_TYPES, Kind
+from flight_server.schema.kinds import GEOMETRIES, GEOMETRY_METADATA, KIND_OF_TYPE, LEAF_TYPES, Kind
 from flight_server.schema.mapping import Field
+from shardflight.errors import DataError
+
+UNMAPPED = "_unmapped"
+# No field can have these names, as a mapping refuses blank parts.
+UNMAPPED_CHECK = " .unmapped"
+DROPPED_CHECK = " .dropped"
 
 METADATA_KINDS = {
     "_id": Kind.STRING,
     "_index": Kind.STRING,
+    "_shard": Kind.INT32,
     "_routing": Kind.STRING,
     "_seq_no": Kind.INT64,
     "_primary_term": Kind.INT64,
     "_version": Kind.INT64,
     "_score": Kind.FLOAT32,
     "_source": Kind.JSON,
+    UNMAPPED: Kind.JSON,
 }
 
 
@@ -47,8 +55,20 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     origin: Origin = Origin.ABSENT
     # With no children or multi-fields. Its kind is narrower than the column's where mappings differ.
     field: Field | None = None
-    # Doc values that hold the column's text in most segments, though the mapping cannot promise it.
+    # Doc values that hold the column's values in most segments, though the mapping cannot promise it.
     twin: Field | None = None
+    # Its doc values may serve it, and cannot tell ["a", "a"] from "a", so no path does.
+    merges_repeats: bool = False
+    # It is converted from what was written straight to the column's type, not by way of the mapped type.
+    verbatim: bool = False
+    # The type that `types` gave it, as a serialized schema of one field.
+    given_type: bytes = b""
+    # A value that does not convert is null, as `_unmapped` holds it.
+    lenient: bool = False
+    # Of `_unmapped` and its check: the top-level columns, which it leaves out.
+    covered: tuple[Column, ...] = ()
+    # Of the check of dropped fields: each outermost one, with its leaves.
+    dropped: dict[str, tuple[str, ...]] = {}
 
     @cached_property
     def key(self) -> str:
@@ -67,6 +87,8 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
             return pa.struct([child.arrow_field for child in self.children])
         if self.kind is Kind.VECTOR:
             return pa.list_(pa.float32(), self.dimension)
+        if self.given_type:
+            return pa.ipc.read_schema(pa.py_buffer(self.given_type)).field(0).type
         return LEAF_TYPES[self.kind]
 
     @cached_property
@@ -79,6 +101,12 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         yield self
         for child in self.children:
             yield from child.walk()
+
+
+def typed_shape(name: str, path: str, kind: pa.DataType, is_list: bool) -> Column:
+    """The column to which `types` gives this type."""
+    given = pa.schema({"": kind}).serialize().to_pybytes()
+    return Column(name, path, KIND_OF_TYPE.get(str(kind), Kind.OTHER), is_list, given_type=given)
 
 
 def digest_of(value: object) -> str:
@@ -105,7 +133,11 @@ def constant_values(column: Column, size: int) -> pa.Array:
     value = column.mapped.constant if column.origin is Origin.CONSTANT else None
     if value is None:
         return pa.nulls(size, column.arrow_field.type)
-    return pa.repeat(pa.scalar([value] if column.is_list else value, column.arrow_field.type), size)
+    try:
+        one = pa.array([[value] if column.is_list else value]).cast(column.arrow_field.type)
+    except pa.ArrowException:
+        raise DataError(f"{column.path!r} is always {value!r}, which is no {column.value_type}.") from None
+    return pa.repeat(one[0], size)
 
 
 def assemble(columns: Iterable[Column], reads: Mapping[str, pa.Array], size: int) -> pa.RecordBatch:

@@ -15,6 +15,7 @@ class Kind(StrEnum):
     INT32 = "int32"
     INT64 = "int64"
     UINT64 = "uint64"
+    ANY_INTEGER = "any_integer"  # signed in some indexes, and unsigned in others
     FLOAT32 = "float32"
     FLOAT64 = "float64"
     BOOL = "bool"
@@ -26,6 +27,8 @@ class Kind(StrEnum):
     JSON = "json"
     VECTOR = "vector"
     OBJECT = "object"
+    OTHER = "other"  # a type that only `types` can ask for, such as a decimal
+    CHECK = "check"  # no value: reading it fails where a document holds what the other columns lack
 
 
 _TEXT_TYPES = (
@@ -74,6 +77,7 @@ LEAF_TYPES: dict[Kind, pa.DataType] = {
     Kind.INT32: pa.int32(),
     Kind.INT64: pa.int64(),
     Kind.UINT64: pa.uint64(),
+    Kind.ANY_INTEGER: pa.decimal128(20, 0),
     Kind.FLOAT32: pa.float32(),
     Kind.FLOAT64: pa.float64(),
     Kind.BOOL: pa.bool_(),
@@ -83,7 +87,9 @@ LEAF_TYPES: dict[Kind, pa.DataType] = {
     Kind.DATE: pa.timestamp("ms", "UTC"),
     Kind.DATE_NANOS: pa.timestamp("ns", "UTC"),
     Kind.JSON: pa.json_(),
+    Kind.CHECK: pa.null(),
 }
+KIND_OF_TYPE = {str(arrow_type): kind for kind, arrow_type in LEAF_TYPES.items() if kind is not Kind.CHECK}
 
 GEOMETRY_METADATA = {
     b"ARROW:extension:name": b"geoarrow.wkb",
@@ -93,16 +99,21 @@ GEOMETRY_METADATA = {
 TEXTS = frozenset({Kind.STRING, Kind.IP})
 INTEGERS = frozenset({Kind.INT8, Kind.INT16, Kind.INT32, Kind.INT64, Kind.UINT64})
 FLOATS = frozenset({Kind.FLOAT32, Kind.FLOAT64})
+WHOLE_NUMBERS = INTEGERS | {Kind.ANY_INTEGER}
+NUMBERS = WHOLE_NUMBERS | FLOATS
 DATES = frozenset({Kind.DATE, Kind.DATE_NANOS})
 GEOMETRIES = frozenset({Kind.POINT, Kind.SHAPE})
 # These take a JSON array as one value, so they are never lists by themselves.
 WHOLE_VALUES = frozenset({Kind.JSON, Kind.VECTOR})
 
-# The kinds that hold every value of a kind, narrowest first.
+# The kinds that a kind merges into, narrowest first. A value that the wider one cannot hold fails the read.
 _WIDER: dict[Kind, tuple[Kind, ...]] = {
-    Kind.INT8: (Kind.INT16, Kind.INT32, Kind.INT64, Kind.FLOAT32, Kind.FLOAT64),
-    Kind.INT16: (Kind.INT32, Kind.INT64, Kind.FLOAT32, Kind.FLOAT64),
-    Kind.INT32: (Kind.INT64, Kind.FLOAT64),
+    Kind.INT8: (Kind.INT16, Kind.INT32, Kind.INT64, Kind.ANY_INTEGER, Kind.FLOAT32, Kind.FLOAT64),
+    Kind.INT16: (Kind.INT32, Kind.INT64, Kind.ANY_INTEGER, Kind.FLOAT32, Kind.FLOAT64),
+    Kind.INT32: (Kind.INT64, Kind.ANY_INTEGER, Kind.FLOAT64),
+    Kind.INT64: (Kind.ANY_INTEGER, Kind.FLOAT64),
+    Kind.UINT64: (Kind.ANY_INTEGER, Kind.FLOAT64),
+    Kind.ANY_INTEGER: (Kind.FLOAT64,),
     Kind.FLOAT32: (Kind.FLOAT64,),
     Kind.DATE: (Kind.DATE_NANOS,),
     Kind.POINT: (Kind.SHAPE,),
@@ -110,6 +121,6 @@ _WIDER: dict[Kind, tuple[Kind, ...]] = {
 
 
 def widen(left: Kind, right: Kind) -> Kind:
-    """The narrowest kind that holds both without loss. Text holds anything."""
+    """The narrowest kind that both merge into. Text holds anything."""
     holds_right = (right, *_WIDER.get(right, ()))
     return next((kind for kind in (left, *_WIDER.get(left, ())) if kind in holds_right), Kind.STRING)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Container, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
 import msgspec
 
-from flight_server.cluster.topology import SEQ_NOS_REPEAT, Definition, Engine
+from flight_server.cluster.topology import FIRST_MAPPING, SEQ_NOS_REPEAT, Definition, Engine
 from flight_server.schema.kinds import DATES, GEOMETRIES, KIND_OF_MAPPED_TYPE, Kind
 
 OBJECT_TYPES = ("object", "nested", "passthrough")
@@ -23,7 +23,7 @@ SPELLED_OBJECTS = ("join", "ip_range")
 _RANGE_BOUNDS = ("gt", "gte", "lt", "lte")
 _RANGES = {f"{bound}_range": bound for bound in ("integer", "long", "float", "double", "date", "ip")}
 # Metadata columns whose names a mapping may use too, as where search hits were indexed again.
-_TAKEN_NAMES = ("_score", "_primary_term")
+_TAKEN_NAMES = ("_score", "_primary_term", "_shard", "_unmapped")
 
 
 class Field(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -47,7 +47,7 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
     # Its document cannot be found again by its _seq_no.
     seq_nos_repeat: bool = False
     ignore_above: int | None = None
-    # The field may have been mapped after documents were written with it.
+    # Under an earlier mapping, a document may have been indexed with fewer values, or with copied ones.
     may_be_unindexed: bool = False
     copied_into: bool = False
     coerce: bool = True
@@ -77,6 +77,11 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
         twins = (f for f in self.multi_fields.values() if f.doc_values and f.mapped_type == "keyword")
         return next(twins, None) if self.kind is Kind.STRING else None
 
+    @property
+    def is_leaf(self) -> bool:
+        """A range or a join is one, though it reads as a struct."""
+        return not self.children or self.mapped_type not in OBJECT_TYPES
+
 
 @dataclass(frozen=True)
 class IndexMapping:
@@ -92,6 +97,40 @@ class IndexMapping:
     # A _seq_no may stand for several documents of one shard.
     seq_nos_repeat: bool = dataclasses.field(default=False, kw_only=True)
 
+    def leaves_at(self, path: str) -> tuple[str, ...]:
+        """The paths of the leaves at or below a path; none if it is not mapped."""
+        if path not in self._leaves:
+            field = self.by_path.get(path)
+            if field is None:
+                return ()
+            below = (leaf for name in field.children for leaf in self.leaves_at(f"{path}.{name}"))
+            self._leaves[path] = (path,) if field.is_leaf else tuple(below)
+        return self._leaves[path]
+
+    @cached_property
+    def _leaves(self) -> dict[str, tuple[str, ...]]:
+        return {}
+
+    @cached_property
+    def borrowed(self) -> dict[str, str]:
+        """For each alias and multi-field, the path at which its values are written."""
+        return {path: each.written_at for path, each in self.by_path.items() if each.written_at != path}
+
+    @cached_property
+    def never_empty(self) -> frozenset[str]:
+        """Constants, and the fields whose values neither the index nor _source would show."""
+        return frozenset(
+            path
+            for path, each in self.by_path.items()
+            if each.is_leaf and (each.constant or not (each.in_source or each.searchable or each.doc_values))
+        )
+
+    @cached_property
+    def allows_unmapped(self) -> bool:
+        """Whether a document may hold what no field stands for."""
+        malformed = (each.ignore_malformed and each.kind is not Kind.STRING for each in self.by_path.values())
+        return self.has_source and (bool(self.undynamic) or any(malformed))
+
 
 @lru_cache(maxsize=128)
 def parse_mapping(definition: Definition, engine: Engine) -> IndexMapping:
@@ -99,8 +138,8 @@ def parse_mapping(definition: Definition, engine: Engine) -> IndexMapping:
     meta = mapping.get("_meta")
     hints = meta.get("shardflight") if isinstance(meta, dict) else None
     parser = _Parser(mapping, msgspec.json.decode(definition.settings), engine, _names(hints, "order"))
-    undynamic = parser.is_undynamic(mapping, inherited=False, path="")
-    fields = parser.properties(mapping, _Scope("", "", undynamic))
+    parser.note_dynamic(mapping, "")
+    fields = parser.properties(mapping, _Scope("", ""))
     fields = _resolve_aliases(fields, dict(_walk(fields, "")))
     renamed = {name: _free_name(name, fields) for name in _TAKEN_NAMES if name in fields}
     fields = {renamed.get(name, name): field for name, field in fields.items()}
@@ -125,7 +164,6 @@ def ancestors(path: str) -> list[str]:
 class _Scope:
     prefix: str
     nested_in: str
-    undynamic: bool
 
 
 class _Parser:
@@ -138,6 +176,7 @@ class _Parser:
         self.undynamic: list[str] = []
         # A disabled root keeps the fields that it lists, but indexes and checks none of them.
         self._indexes = _flag(mapping.get("enabled", True))
+        self._may_be_unindexed = FIRST_MAPPING not in settings or not self._indexes
         self._derives_source = _flag(settings.get("index.derived_source.enabled"))
         self._includes = _wildcards(source.get("includes"))
         self._excludes = _wildcards(source.get("excludes"))
@@ -146,13 +185,9 @@ class _Parser:
         self._engine = engine
         self._ranks = {path: rank for rank, path in enumerate(order)}
 
-    def is_undynamic(self, options: Mapping[str, Any], inherited: bool, path: str) -> bool:
-        if "dynamic" not in options:
-            return inherited
-        undynamic = str(options["dynamic"]).lower() in ("false", "runtime", "false_allow_templates")
-        if undynamic:
+    def note_dynamic(self, options: Mapping[str, Any], path: str) -> None:
+        if str(options.get("dynamic")).lower() in ("false", "runtime", "false_allow_templates"):
             self.undynamic.append(path)
-        return undynamic
 
     def properties(self, options: Mapping[str, Any], scope: _Scope) -> dict[str, Field]:
         # A star-tree is listed among the fields, but holds none of a document's values.
@@ -175,10 +210,8 @@ class _Parser:
             return _with_members(field, ("name", "parent"), "keyword")
         if mapped_type in _RANGES:
             return _with_members(field, _RANGE_BOUNDS, _RANGES[mapped_type])
-        # A multi-field is often added to a live mapping, with no sign of that.
-        late = replace(scope, undynamic=True)
         multi_fields = {
-            name: self._leaf(f"{path}.{name}", path, member, late)
+            name: self._leaf(f"{path}.{name}", path, member, scope)
             for name, member in options.get("fields", {}).items()
         }
         if field.kind in GEOMETRIES or field.kind is Kind.JSON:
@@ -191,11 +224,8 @@ class _Parser:
 
     def _object(self, path: str, mapped_type: str, options: Mapping[str, Any], scope: _Scope) -> Field:
         enabled = _flag(options.get("enabled", True))
-        inner = _Scope(
-            prefix=f"{path}.",
-            nested_in=path if mapped_type == "nested" else scope.nested_in,
-            undynamic=self.is_undynamic(options, scope.undynamic, path),
-        )
+        self.note_dynamic(options, path)
+        inner = _Scope(f"{path}.", path if mapped_type == "nested" else scope.nested_in)
         children = self.properties(options, inner) if enabled else {}
         return Field(
             path,
@@ -203,6 +233,7 @@ class _Parser:
             mapped_type if enabled else "disabled",
             nested_in=scope.nested_in,
             in_source=self._in_source(path) or any(child.in_source for child in children.values()),
+            may_be_unindexed=self._may_be_unindexed,
             children=children,
         )
 
@@ -246,7 +277,7 @@ class _Parser:
             reprinted=self._derives_source and doc_values and kind in DATES and not prints_in_full,
             seq_nos_repeat=self.seq_nos_repeat,
             ignore_above=options.get("ignore_above"),
-            may_be_unindexed=scope.undynamic or not self._indexes,
+            may_be_unindexed=self._may_be_unindexed,
             copied_into=copied_into,
             coerce=coerce,
             ignore_malformed=ignore_malformed,

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from flight_server.schema.buffers import Mask, Positions, as_mask, offsets_from, spread
 from flight_server.schema.columns import Column
-from flight_server.schema.kinds import DATES, TEXTS, Kind
-from shardflight.errors import DataError, UnforeseenList
+from flight_server.schema.kinds import DATES, Kind
+from shardflight.errors import DataError
 
 
 def widened(column: Column, values: pa.Array) -> pa.Array:
@@ -26,8 +24,8 @@ def widened(column: Column, values: pa.Array) -> pa.Array:
         return values.cast(column.value_type)
     except pa.ArrowInvalid as error:
         raise DataError(
-            f"{column.path!r} is {column.value_type} in another index, and a value here does not fit "
-            f"({error}); read the indexes apart."
+            f"{column.path!r} is read as {column.value_type}, and a value does not fit ({error}); give it a "
+            "type that holds every value in 'types', such as VARCHAR, or read the indexes apart."
         ) from None
 
 
@@ -51,8 +49,7 @@ def as_scalars(column: Column, values: pa.Array, owners: Positions, size: int) -
     if not len(repeats):
         return spread(values, owners, size), None
     surplus = repeats
-    if column.mapped.kind in TEXTS:
-        # Doc values cannot tell ["a", "a"] from "a", so no path does.
+    if column.merges_repeats:
         surplus = repeats[as_mask(pc.not_equal(values.take(repeats), values.take(repeats - 1)))]
     firsts = np.delete(np.arange(len(owners)), repeats)
     scalars = spread(values.take(firsts), owners[firsts], size)
@@ -79,13 +76,3 @@ def from_doc_values(
     if counts.max(initial=0) > 1:
         return pa.nulls(size, column.value_type), int(np.argmax(counts > 1))
     return spread(values, np.flatnonzero(counts), size), None
-
-
-def unforeseen_list(found: Mapping[str, int], index: str, document_id: str) -> UnforeseenList:
-    """`document_id` is that of the first path's row."""
-    paths = list(found)
-    return UnforeseenList(
-        f"Document {document_id!r} of {index!r} holds several values in {paths[0]!r}, which was planned as "
-        f"a scalar; read again with arrays={paths[:10]!r}, or declare it in the mapping's _meta.",
-        paths,
-    )

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from flight_server.schema.buffers import Positions
 from flight_server.schema.columns import Column, Origin, assemble, separate_reads
-from flight_server.schema.documents.converter import Converted, convert_documents, source_column
-from flight_server.schema.documents.picked import Path, Picked, paths_to_pick
-from flight_server.schema.shaping import from_doc_values, unforeseen_list
+from flight_server.schema.documents.converter import convert_documents, source_column
+from flight_server.schema.documents.picked import Picked, Picking, picking_for
+from flight_server.schema.shaping import from_doc_values
+from flight_server.schema.unforeseen import Unforeseen
 
 
 @dataclass
@@ -22,15 +23,22 @@ class Fetches:
 
     columns: Sequence[Column]
     index: str
+    shard: int | None
     doc_values: list[Column] = field(default_factory=list)
     source: list[Column] = field(default_factory=list)
     stored: list[Column] = field(default_factory=list)
     metadata: dict[str, Column] = field(default_factory=dict)
 
     @classmethod
-    def sort(cls, columns: Sequence[Column], index: str, has_doc_values: Callable[[Column], bool]) -> Fetches:
+    def sort(
+        cls,
+        columns: Sequence[Column],
+        index: str,
+        shard: int | None,
+        has_doc_values: Callable[[Column], bool],
+    ) -> Fetches:
         """`has_doc_values` chooses for the columns that may come from either place."""
-        fetches = cls(columns, index)
+        fetches = cls(columns, index, shard)
         for path, column in separate_reads(columns).items():
             if column.origin is Origin.METADATA:
                 fetches.metadata[path] = column
@@ -50,9 +58,9 @@ class Fetches:
         return bool(self.source) or "_source" in self.metadata
 
     @cached_property
-    def members(self) -> list[Path]:
-        """What may be picked from each document, unless its whole text is wanted."""
-        return [] if "_source" in self.metadata else paths_to_pick(self.source)
+    def picking(self) -> Picking:
+        """What may be picked from each document: nothing, if its whole text is wanted."""
+        return picking_for([] if "_source" in self.metadata else self.source)
 
     def batch(
         self,
@@ -62,21 +70,23 @@ class Fetches:
         documents: pa.Array | Picked | None,
         stored: pa.Array | None,
         metadata: Mapping[str, pa.Array],
-        id_of: Callable[[int], str],
+        report: Callable[[Unforeseen], None],
     ) -> pa.RecordBatch:
-        converted = Converted()
+        """`report` is told of values that the columns cannot hold. A read raises there."""
+        arrays, unforeseen = {}, Unforeseen()
         for column, (values, offsets) in zip(self.doc_values, doc_values, strict=True):
-            converted.arrays[column.path], crowded = from_doc_values(column, values, offsets, size)
+            arrays[column.path], crowded = from_doc_values(column, values, offsets, size)
             if crowded is not None:
-                converted.lists[column.path] = crowded
-        converted.add(convert_documents(self.source, documents))
-        converted.add(convert_documents(self.stored, stored))
-        if converted.lists:
-            raise unforeseen_list(converted.lists, self.index, id_of(next(iter(converted.lists.values()))))
+                unforeseen.lists[column.path] = crowded
+        arrays |= convert_documents(self.source, documents, unforeseen)
+        arrays |= convert_documents(self.stored, stored, unforeseen)
+        if unforeseen:
+            report(unforeseen)
+        constants = {"_index": self.index, "_shard": self.shard}
         for name, column in self.metadata.items():
             if name == "_source":
                 values = source_column(documents)
             else:
-                values = pa.repeat(self.index, size) if name == "_index" else metadata[name]
-            converted.arrays[name] = values.cast(column.value_type)
-        return assemble(self.columns, converted.arrays, size)
+                values = pa.repeat(constants[name], size) if name in constants else metadata[name]
+            arrays[name] = values.cast(column.value_type)
+        return assemble(self.columns, arrays, size)

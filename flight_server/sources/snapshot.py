@@ -23,6 +23,7 @@ class Top(msgspec.Struct, frozen=True):
     field: Field
     descending: bool
     count: int
+    column: str  # that has the field's values
 
 
 class InRanges(msgspec.Struct, frozen=True, tag=True):
@@ -59,6 +60,8 @@ class Selection(msgspec.Struct, frozen=True, omit_defaults=True):
     scored: bool = False
     statistics: str = ""
     accelerate: bool = True
+    # Profiles may stand in for _source, and are made if the read is large enough.
+    profiled: bool = False
     # Only rows that pass it matter. A source may leave out any others.
     test: BlockTest | None = None
     segments: tuple[int, ...] | None = None  # of a pin on disk

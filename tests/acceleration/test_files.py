@@ -18,7 +18,7 @@ from flight_server.schema.mapping import Field
 from flight_server.sources.accelerated import bloom
 from flight_server.sources.accelerated.files import Damaged, DerivedFile, Header
 from flight_server.sources.accelerated.segments import Rows, Segment
-from flight_server.sources.accelerated.store import NoRoom, Store
+from flight_server.sources.accelerated.store import PROFILES, NoRoom, Store
 from tests.acceleration.support import FIELDS, Definer, builder_for, documents, files_of, same_as_plain, used
 from tests.support.waiting import eventually
 
@@ -71,9 +71,9 @@ def shard(tmp_path):
     return folder
 
 
-def write(store, shard, batches=()):
+def write(store, shard, batches=(), name="name", basis=""):
     segment = Segment(0, "_0", "ab" * 16, Rows(np.ones(1, np.uint64)))
-    header = Header("covering_index", "name", segment.id, segment.rows.packed(), {})
+    header = Header("covering_index", name, segment.id, segment.rows.packed(), {}, basis)
     store.write(str(shard), segment, header, pa.schema({"n": pa.int64()}), batches)
 
 
@@ -103,7 +103,7 @@ def test_a_sweep_keeps_a_build_in_progress_and_drops_another_segments_files(tmp_
     assert (store.used, store.shelves()) == (0, [])
 
 
-def format_one(path, version=1):
+def stored_file(path, version):
     table = pa.table({"key": ["a", None]})
     with pa.ipc.new_file(sink := pa.BufferOutputStream(), table.schema) as writer:
         writer.write_table(table)
@@ -115,9 +115,9 @@ def format_one(path, version=1):
     return path
 
 
-def test_format_one_opens_and_a_later_format_does_not(tmp_path):
+def test_format_two_opens_and_any_other_is_to_be_rebuilt(tmp_path):
     """If a key or a hash here changes, so has the format: raise its number."""
-    file = DerivedFile(format_one(tmp_path / "one"), verify=True)
+    file = DerivedFile(stored_file(tmp_path / "two", 2), verify=True)
     assert file.table.to_pydict() == {"key": ["a", None]}
     assert file.rows.ranks(np.array([0, 2, 3])).tolist() == [0, 1, 2]
     column = Column(
@@ -126,5 +126,21 @@ def test_format_one_opens_and_a_later_format_does_not(tmp_path):
     assert column.key == "bd22e38e816dc1a9be37efd1"
     assert bloom.filter_of(bloom.hash_texts(pa.array([b"needle"]))).hex() == "00841088400000004000"
     assert bloom.filter_of(bloom.hash_numbers(np.array([-7]))).hex() == "000000100b0008000908"
-    with pytest.raises(Damaged, match="its format is 2"):
-        DerivedFile(format_one(tmp_path / "two", version=2), verify=True)
+    for version in (1, 3):
+        with pytest.raises(Damaged, match=f"its format is {version}"):
+            DerivedFile(stored_file(tmp_path / "other", version), verify=True)
+
+
+def test_profiles_give_way_to_definitions_and_to_each_other_only_when_idle(tmp_path, shard):
+    store, rows = Store(tmp_path / "acceleration", 12_000), [pa.record_batch({"n": range(1000)})]
+    write(store, shard, rows, PROFILES)
+    with pytest.raises(NoRoom, match="--acceleration-budget"):
+        write(store, shard, rows, PROFILES, "other columns")
+    os.utime(next(tmp_path.glob("acceleration/*/*.arrow")), (0, 0))
+    write(store, shard, rows, PROFILES, "other columns")
+    write(store, shard, rows)
+    (kept,) = tmp_path.glob("acceleration/*/*.arrow")
+    assert DerivedFile(kept, verify=True).header.name == "name"
+    with pytest.raises(NoRoom):
+        write(store, shard, rows, PROFILES)
+    assert store.used == kept.stat().st_size

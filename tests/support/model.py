@@ -3,9 +3,13 @@
 A document is a tree of dicts, lists and `Value`s. It shares no code with the product.
 """
 
+import copy
 import json
+import re
 from dataclasses import dataclass, replace
+from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 
 from tests.support import leaves
@@ -75,9 +79,29 @@ def cells(document, path):
     return found
 
 
-def are_several(field, values):
+def are_several(field, values, merges_repeats):
     values = [value for value in values if value is not None]
-    return len(set(values) if getattr(field, "type", None) == pa.string() else values) > 1
+    return len(set(values) if merges_repeats and field.type == pa.string() else values) > 1
+
+
+def merges_repeats(leaf):
+    """Whether `exact` takes ["a", "a"] for "a": where doc values, which cannot tell, may serve the field."""
+    return leaf.mapping.get("type") in ("keyword", "ip") and leaf.mapping.keys().isdisjoint(
+        ("ignore_above", "normalizer", "null_value", "doc_values")
+    )
+
+
+def as_written(leaf, value, has_fractions):
+    """A number as a transfer reads it. One that its column cannot hold is left to `_unmapped`."""
+    text = str(json.loads(value.literal, parse_float=str))
+    if not re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", text):
+        return None
+    number = Decimal(text)
+    if pa.types.is_floating(leaf.type) or has_fractions:
+        is_rounded = text.lstrip("-").isdigit() and Decimal(float(number)) != number
+        return None if is_rounded else float(number)
+    limits = np.iinfo(leaf.type.to_pandas_dtype())
+    return int(number) if limits.min <= number <= limits.max else None
 
 
 class Model:
@@ -85,6 +109,7 @@ class Model:
         self.rng = rng
         self.root = random_branch(rng, depth=2, size=12)
         self.documents = {}
+        self.merges = True
         members = self.root.members
         self.strict = rng.random() < 0.3
         """With `dynamic: false`, "late" is mapped only after documents have been written with it."""
@@ -183,6 +208,24 @@ class Model:
 
     # ---- Reading
 
+    def transferred(self):
+        """The model of a read with `values="source"`."""
+        model = copy.deepcopy(self, {id(NULL): NULL})
+        model.merges = False
+        for path, chain in model.fields.items():
+            leaf = chain[-1]
+            if isinstance(leaf, Leaf) and (pa.types.is_integer(leaf.type) or pa.types.is_floating(leaf.type)):
+                written = [cell for document in model.documents.values() for cell in cells(document, path)]
+                values = [each for each in items(written) if each.literal != "null"]
+                has_fractions = any(re.search(r"\.\d*[1-9]", each.literal) for each in values)
+                for each in values:
+                    object.__setattr__(each, "exact", as_written(leaf, each, has_fractions))
+                leaf.type = pa.float64() if has_fractions or pa.types.is_floating(leaf.type) else leaf.type
+        return model
+
+    def merges_at(self, path):
+        return self.merges and merges_repeats(self.fields[path][-1]) and path != ("copy",)
+
     def whole_column(self, name, keys):
         """A top-level field's type and exact values."""
         field = self.root.members[name]
@@ -193,7 +236,9 @@ class Model:
     def _lists(self, field, path, written):
         groups = [[each for each in items(cell) if each is not NULL] for cell in written if cell is not None]
         if isinstance(field, Leaf):
-            if any(are_several(field, [each.exact for each in group]) for group in groups):
+            if any(
+                are_several(field, [each.exact for each in group], self.merges_at(path)) for group in groups
+            ):
                 yield path
             return
         if field.nested or any(len(group) > 1 for group in groups):

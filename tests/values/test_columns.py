@@ -134,13 +134,6 @@ def test_a_multi_field_of_another_type_and_one_added_later(server, make_index):
     assert table.drop_columns("_id").to_pydict() == {"code.number": [7, 8], "code.real": [7.0, 8.0]}
 
 
-def test_source_sees_past_the_blind_spot(server, make_index):
-    index = make_index({"sku": {"type": "keyword", "ignore_above": 2}}, {1: {"sku": "long"}})
-    index.call("PUT", "/_mapping", {"properties": {"sku": {"type": "keyword"}}})
-    assert column(server, index, "sku") == [None]
-    assert column(server, index, "sku", values="source") == ["long"]
-
-
 def test_a_saved_schema_keeps_its_shape(server, make_index):
     index = make_index(
         {"n": "integer", "tags": "keyword", "at": "geo_point"}, {1: {"n": 1, "tags": ["a", "b"]}}

@@ -38,10 +38,12 @@ def live_a_while(index, model):
 
 
 def check_whole_documents(server, index, model, values):
+    model = model.transferred() if values == "source" else model
     table, keys = read_both(server, index, values=values), sorted(model.documents)
     assert table["_id"].to_pylist() == keys
     unmapped = {"late"} if not model.late_is_mapped else set()
-    assert set(table.column_names) == {"_id", "alias", *model.root.members} - unmapped
+    added = {"_unmapped"} if values == "source" else set()
+    assert set(table.column_names) - added == {"_id", "alias", *model.root.members} - unmapped
     for name in model.root.members.keys() - unmapped:
         kind, expected = model.whole_column(name, keys)
         assert table[name].type == kind, name
@@ -54,14 +56,18 @@ def check_flat_columns(server, index, model, values):
         f"{name}.{sub}": path for name, path in paths.items() for sub in model.fields[path][-1].multi_fields
     }
     paths["alias"] = model.alias
-    table, keys = read_both(server, index, paths, values=values), sorted(model.documents)
+    # With `_unmapped` beside them, columns may go without the values that they cannot hold.
+    model, added = (model.transferred(), ["_unmapped"]) if values == "source" else (model, [])
+    table, keys = read_both(server, index, [*paths, *added], values=values), sorted(model.documents)
     assert table["_id"].to_pylist() == keys
     for name, path in paths.items():
         leaf = model.fields[path][-1]
         rows = [model.flat_values(path, key, values == "indexed") for key in keys]
         is_list = pa.types.is_list(table[name].type)
         assert table[name].type == (pa.list_(leaf.type) if is_list else leaf.type), name
-        several = any(are_several(leaf, row) for row, _ in rows)
+        is_indexed = values == "indexed" and leaf.doc_values and not model.is_nested(path)
+        merges = is_indexed or model.merges_at(path)
+        several = any(are_several(leaf, row, merges) for row, _ in rows)
         # Beneath a list of objects, a member may be a list although no document has two.
         assert is_list == several or (is_list and (len(path) > 1 or values == "indexed")), name
         expected = [shaped(row, is_list, written_as_list) for row, written_as_list in rows]

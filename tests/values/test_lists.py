@@ -90,8 +90,15 @@ def test_one_value_in_brackets_is_no_list(server, make_index):
     index = make_index(
         {"k": "keyword"}, dict(enumerate({"k": k} for k in (["a"], ["a", "a"], [["a"], None], [])))
     )
-    for values in ("exact", "source", "indexed"):
+    for values in ("exact", "indexed"):
         assert column(server, index, "k", values=values) == ["a", "a", "a", None]
+    assert column(server, index, "k", values="source") == [["a"], ["a", "a"], ["a", None], []]
+
+
+@pytest.mark.parametrize("mapping", ["text", {"type": "keyword", "ignore_above": 9}])
+def test_a_repeat_is_a_list_where_source_is_the_authority(server, make_index, mapping):
+    index = make_index({"k": mapping}, {1: {"k": "a"}, 2: {"k": ["a", "a"]}})
+    assert column(server, index, "k") == [["a"], ["a", "a"]]
 
 
 def test_lists_may_be_declared(server, make_index):

@@ -9,13 +9,14 @@ from flight_server.cluster.connection import Connection
 from flight_server.cluster.discovery import Discovery
 from flight_server.cluster.topology import Definition, Engine
 from flight_server.schema.mapping import parse_mapping
+from shardflight.errors import DataError
 from tests.support.http_proxy import Reply
-from tests.support.reading import column, explain, plain, read, read_both
+from tests.support.reading import PATHS, column, explain, plain, read, read_both
 
 
 def test_a_disabled_root_indexes_none_of_its_fields(server, make_index):
     properties = {"n": "long", "k": {"type": "keyword", "store": True}}
-    documents = {1: {"n": 1, "k": "a"}, 2: {"n": 2, "k": "b"}, 3: {"n": "lots"}}
+    documents = {1: {"n": 1, "k": "a"}, 2: {"n": 2, "k": "b"}, 3: {"n": None}}
     index = make_index(properties, documents, mappings={"enabled": False})
     assert read_both(server, index).to_pydict() == {
         "_id": ["1", "2", "3"],
@@ -23,6 +24,10 @@ def test_a_disabled_root_indexes_none_of_its_fields(server, make_index):
         "n": [1, 2, None],
     }
     assert column(server, index, "n", where="n > 1 AND k = 'b'", values="indexed") == [2]
+    index.add({3: {"n": "lots"}})
+    for path in PATHS:
+        with pytest.raises(DataError, match=r"'3'.*lots.*'n'.*types="):
+            read(server, index, read=path)
 
 
 def test_a_derived_source_does_not_cut_dates_to_their_format(server3, make_index3):

@@ -78,8 +78,8 @@ CONFLICTS = {
     "integers": ("byte", 1, "long", 2**40, pa.int64(), [1, 2**40]),
     "reals": ("float", 0.5, "double", 0.1, pa.float64(), [0.5, 0.1]),
     "mixed": ("integer", 2**31 - 1, "float", 0.5, pa.float64(), [2**31 - 1, 0.5]),
-    "too_wide": ("long", 2**53 + 1, "double", 0.5, pa.string(), [str(2**53 + 1), "0.5"]),
-    "signs": ("long", -1, "unsigned_long", 2**64 - 1, pa.string(), ["-1", str(2**64 - 1)]),
+    "too_wide": ("long", 2**53, "double", 0.5, pa.float64(), [2**53, 0.5]),
+    "signs": ("long", -1, "unsigned_long", 2**64 - 1, pa.decimal128(20, 0), [-1, 2**64 - 1]),
     "times": (
         "date",
         "1970-01-01T00:00:01Z",

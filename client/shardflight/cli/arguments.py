@@ -20,7 +20,7 @@ from shardflight.definitions import KINDS
 from shardflight.errors import InvalidRequest, ShardflightError
 from shardflight.named import is_name
 from shardflight.options import ReadOptions, decode_schema
-from shardflight.request import Consistency, ReadPath, Values, search_bar_hint
+from shardflight.request import Consistency, EmptyFields, ReadPath, Values, search_bar_hint
 from shardflight.scan import Scan
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
@@ -75,6 +75,11 @@ class Server:
 @dataclass
 class Reading:
     arrays: Annotated[list[str] | None, _reading("Paths to read as lists, with commas between.")] = None
+    empty_fields: Annotated[
+        EmptyFields, _reading("What * does with fields that no document fills; `auto` drops over 100.")
+    ] = "auto"
+    keep_fields: Annotated[list[str] | None, _reading("Paths to keep even if they seem empty.")] = None
+    types: Annotated[list[str] | None, _reading("PATH:TYPE, with a SQL type. Repeat it for more.")] = None
     schema: Annotated[
         Path | None,
         _reading("A file of `schema --save`, or an earlier export, whose schema the result must fit."),
@@ -94,6 +99,9 @@ class Reading:
     def options(self) -> ReadOptions:
         return ReadOptions(
             arrays=split_names(self.arrays),
+            empty_fields=self.empty_fields,
+            keep_fields=split_names(self.keep_fields),
+            types=dict(map(_typed_path, self.types or ())),
             schema=None if self.schema is None else _load_schema(self.schema),
             values=self.values,
             consistency=self.consistency,
@@ -187,6 +195,13 @@ def _secret(variable: str) -> str | None:
     except (OSError, UnicodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
         raise InvalidRequest(f"Cannot read {path}, which {variable}_FILE names: {cause}.") from None
+
+
+def _typed_path(text: str) -> tuple[str, str]:
+    path, _, kind = text.rpartition(":")
+    if not path:
+        raise InvalidRequest(f"--types takes PATH:TYPE, such as price:DOUBLE, not {text[:200]!r}.")
+    return path, kind
 
 
 def split_names(given: list[str] | None) -> list[str] | None:

@@ -42,6 +42,7 @@ class Source:
             limits = [each for each in (request.limit, limit) if each is not None]
             limit = min(limits, default=None)
             request = replace(request, columns=schema.names, schema=encode_schema(schema), limit=limit)
+            request = self._with_checks(request, is_whole=schema == self.schema)
         try:
             plan = self._open(request, condition.if_true)
         except InvalidRequest:
@@ -56,6 +57,14 @@ class Source:
             plan.close()
             raise
         return plan
+
+    def _with_checks(self, request: Request, *, is_whole: bool) -> Request:
+        """Where the schema is that of a `*`, the server must not pass over a value that it left out."""
+        asked = ["*"] if self.request.columns is None else self.request.columns
+        if self.request.schema is not None or "*" not in asked or not request.columns:
+            return request
+        left_out = [name for name in asked if name.startswith("-") and name not in self.schema.names]
+        return replace(request, columns=[*request.columns, *["*"] * is_whole, *left_out], empty_fields="drop")
 
     def _open(self, request: Request, condition: str) -> Plan:
         if condition == ANY_ROW or not request.is_plain or request.limit is not None:

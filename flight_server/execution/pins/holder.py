@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import logging
-import threading
-from collections import Counter, OrderedDict
+from collections import Counter
 
 from flight_server.cluster.topology import Definition
 from flight_server.execution.peering.messages import GroupOrder, PinOrder, PinReply, ShardOrder, ShardReply
@@ -14,8 +13,9 @@ from flight_server.execution.streaming.watch import Watch
 from flight_server.schema.binding import Lists
 from flight_server.schema.columns import digest_of
 from flight_server.sources.accelerated.accelerator import Accelerator
-from flight_server.sources.lists import Probe, find_lists
+from flight_server.sources.lists import Probe
 from flight_server.sources.lucene.checksums import DamagedFile, damage
+from flight_server.sources.lucene.inspection import VERIFIED_ROWS, Inspections
 from flight_server.sources.lucene.jvm import KernelError
 from flight_server.sources.lucene.readers import Reader, Readers
 from flight_server.sources.lucene.snapshot import LuceneSnapshot
@@ -25,7 +25,6 @@ from flight_server.telemetry.metrics import Fallback
 _log = logging.getLogger(__name__)
 
 _SAMPLED_SHARDS = 4
-_PROFILES_KEPT = 4096
 
 
 class _Refused(Exception):
@@ -43,9 +42,7 @@ class Holder:
         self._readers = readers
         self._disk = disk
         self._max_pins = max_pins
-        self._lock = threading.Lock()
-        # A commit never changes, so neither do its lists.
-        self._profiles: OrderedDict[tuple[str, str, bool], Lists] = OrderedDict()
+        self._inspections = Inspections()
 
     def pin(self, order: PinOrder) -> PinReply:
         if self._leases.draining:
@@ -55,9 +52,9 @@ class Holder:
             )
         lease = self._leases.open(order.terms)
         groups = {n: GroupOrder.unpacked(packed) for n, packed in order.groups.items()}
-        probes = {n: digest_of(g.probe) for n, g in groups.items()}
+        probes = {n: digest_of([g.probe, g.probe.census and g.definition]) for n, g in groups.items()}
         sampled: Counter[int] = Counter()
-        replies, lists = [], Lists()
+        replies, lists, unread = [], Lists(), VERIFIED_ROWS
         with self._leases.using(order.terms.id, Watch()):
             for shard in order.shards:
                 group = groups[shard.group]
@@ -65,8 +62,11 @@ class Holder:
                     snapshot = self._opened(shard, group, order)
                     try:
                         sample = sampled[shard.group] < _SAMPLED_SHARDS
-                        lists |= self._lists(snapshot, group.probe, probes[shard.group], sample)
+                        lists |= self._inspections.lists(snapshot, group.probe, probes[shard.group], sample)
                         reply = self._examined(snapshot, shard, group)
+                        if reply.may_match:
+                            verified, rows = self._inspections.verified(snapshot, group.probe.doubted, unread)
+                            lists, unread = lists | verified, unread - rows
                     except BaseException:
                         snapshot.close()
                         raise
@@ -89,7 +89,7 @@ class Holder:
         return self._snapshot(self._readers.acquire(folder), index, shard, definition)
 
     def lists(self, snapshot: LuceneSnapshot, probe: Probe) -> Lists:
-        return self._lists(snapshot, probe, digest_of(probe), sample=True)
+        return self._inspections.lists(snapshot, probe, digest_of([probe, snapshot.definition]), sample=True)
 
     def _opened(self, shard: ShardOrder, group: GroupOrder, order: PinOrder) -> LuceneSnapshot:
         folder = self._disk.folder(shard.commit.folder)
@@ -111,18 +111,8 @@ class Holder:
         return self._snapshot(reader, shard.index, shard.shard, group.definition)
 
     def _snapshot(self, reader: Reader, index: str, shard: int, definition: Definition) -> LuceneSnapshot:
-        files = self._accelerator.pinned(reader.folder, definition)
+        files = self._accelerator.pinned(reader.folder, index, shard, definition)
         return LuceneSnapshot(self._readers, reader, index, shard, definition, files)
-
-    def _lists(self, snapshot: LuceneSnapshot, probe: Probe, probe_digest: str, sample: bool) -> Lists:
-        key = (snapshot.reader.commit_id, probe_digest, sample)
-        if (lists := self._profiles.get(key)) is None:
-            lists = find_lists(snapshot, probe, Lists(), sample=sample)
-            with self._lock:
-                self._profiles[key] = lists
-                if len(self._profiles) > _PROFILES_KEPT:
-                    self._profiles.popitem(last=False)
-        return lists
 
     def _examined(self, snapshot: LuceneSnapshot, shard: ShardOrder, group: GroupOrder) -> ShardReply:
         reply = ShardReply(shard.pin)

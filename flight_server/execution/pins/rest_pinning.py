@@ -18,7 +18,7 @@ from flight_server.execution.pins.leases import Lease, LeaseTable, Pin
 from flight_server.execution.pins.pinning import Slot, Wanted
 from flight_server.schema.binding import Lists
 from flight_server.sources.lists import find_lists
-from flight_server.sources.rest.profile import RestProfile
+from flight_server.sources.rest.inspection import RestInspector
 from flight_server.sources.rest.snapshot import RestAccess, RestPlace, RestSnapshot
 from shardflight.errors import InvalidRequest
 
@@ -119,19 +119,20 @@ class RestPinning:
 
     def _lists(self, wanted: Wanted, group: int, indexes: dict[str, Index]) -> Lists:
         probe, request = wanted.probe(group), wanted.request
-        if not probe.witnesses and not probe.sampled:
-            return Lists()
-        scope = _only(indexes)
+        lists = Lists(unverified=frozenset(column.path for column in probe.doubted))
+        if not (probe.witnesses or probe.sampled or probe.census):
+            return lists
+        scope, definition = _only(indexes), wanted.groups[group].definition
         shards = [shard for index in indexes.values() for shard in index.shards]
         if sum(shard.documents for shard in shards) > _PROFILED_WHOLE:
             scope += [wanted.trial(group).query or _EVERYTHING]
             if request.limit is not None and request.limit <= _SHORT_READ_ROWS and not request.sort:
                 probe = wanted.probe(group, only_sample=True)
-        lists = Lists()
         for number, target in enumerate(_targets(indexes)):
-            lists = find_lists(
-                RestProfile(self._searcher, target, _filtered(*scope)), probe, lists, sample=not number
+            inspector = RestInspector(
+                self._searcher, target, definition, _filtered(*_only(indexes)), _filtered(*scope)
             )
+            lists = find_lists(inspector, probe, lists, sample=not number)
         return lists
 
 

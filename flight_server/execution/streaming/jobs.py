@@ -8,6 +8,7 @@ from contextlib import closing
 import pyarrow as pa
 from msgspec.structs import replace
 
+from flight_server.execution.streaming.best_rows import selections_of
 from flight_server.operators.slicing import in_tables
 from flight_server.operators.spatial.scanning import spatial_scan
 from flight_server.operators.steps import Bench, apply_steps
@@ -68,8 +69,9 @@ def _selected(
         if job.counts:
             yield pa.record_batch([[snapshot.count(branch.selection)]], schema=schema)
             continue
-        scan = spatial_scan(snapshot, job.columns, branch.selection, branch.sieves, branch.key, bench.workers)
-        with closing(scan) as batches:
-            for batch in batches:
-                on_batch(batch)
-                yield batch if branch.recheck is None else bench.workers.run(branch.recheck.kept, batch)
+        for selection in selections_of(snapshot, job.columns, branch, bench.workers):
+            scan = spatial_scan(snapshot, job.columns, selection, branch.sieves, branch.key, bench.workers)
+            with closing(scan) as batches:
+                for batch in batches:
+                    on_batch(batch)
+                    yield batch if branch.recheck is None else bench.workers.run(branch.recheck.kept, batch)

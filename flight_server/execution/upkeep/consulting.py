@@ -13,8 +13,8 @@ from flight_server.execution.streaming.jobs import stored_partials
 from flight_server.execution.streaming.watch import Watch
 from flight_server.planning.results import Result
 from flight_server.planning.tasks import Gather, Job, Part, Statement, Task
+from flight_server.schema.columns import DROPPED_CHECK, UNMAPPED_CHECK
 from flight_server.sources.accelerated.files import DerivedFile
-from flight_server.sources.accelerated.proofs import PROOF
 from flight_server.sources.lucene.snapshot import LuceneSnapshot
 
 
@@ -48,7 +48,7 @@ def _add_uses(uses: dict[tuple[str, str, int], Use], pin: int, snapshot: LuceneS
         kind, name = file.header.kind, file.header.name
         use = uses.setdefault((kind, name, pin), Use(kind, name))
         use.segments.add(file.header.segment)
-        use.columns.update(paths)
+        use.columns.update(set(paths) - {DROPPED_CHECK, UNMAPPED_CHECK})
         return use
 
     found, job = stored_partials(snapshot, job)
@@ -66,7 +66,7 @@ def _add_uses(uses: dict[tuple[str, str, int], Use], pin: int, snapshot: LuceneS
 def _summed(uses: list[Use]) -> Json:
     blocks = [pair for use in uses for pair in use.blocks.values()]
     return {
-        "name": None if uses[0].kind == PROOF else uses[0].name,
+        "name": uses[0].name or None,
         "kind": uses[0].kind,
         "columns": sorted({path for use in uses for path in use.columns}),
         "segments": sum(len(use.segments) for use in uses),

@@ -27,7 +27,7 @@ from shardflight.definitions import CoveringIndex, MaterializedView, SkippingInd
 from shardflight.errors import InvalidRequest
 from shardflight.request import Request
 
-_NEVER_COVERED = ("_index", "_score")
+_NEVER_COVERED = ("_index", "_shard", "_score")
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class _ColumnRecipe(Recipe):
         self._basis = f"{self._made_by} {digest_of([group.definition for group in self.outline.groups])}"
 
     def needed(self, scan: Scan, group: int) -> list[Column]:
-        reads = separate_reads(scan.columns[group].values())
+        reads = separate_reads([*scan.columns[group].values(), *scan.checks[group]])
         return [column for path, column in reads.items() if path not in _NEVER_COVERED]
 
     def keeps(self, scan: Scan, group: int, segment: Segment, file: DerivedFile) -> bool:
@@ -127,8 +127,10 @@ class CoveringRecipe(_ColumnRecipe):
     def takes(self, column: Column) -> bool:
         """A member is stored once more, by itself, only if it would otherwise come from _source."""
         covered = self.outline.choice.outputs
-        return column.path in covered or (
-            column.origin is Origin.SOURCE and any(each in covered for each in ancestors(column.path))
+        return (
+            column.path in covered
+            or column.kind is Kind.CHECK
+            or (column.origin is Origin.SOURCE and any(each in covered for each in ancestors(column.path)))
         )
 
     def build(
@@ -136,7 +138,7 @@ class CoveringRecipe(_ColumnRecipe):
     ) -> list[DerivedFile]:
         schema = pa.schema([column.arrow_field.with_name(column.key) for column in columns])
         header = self._header(segment, columns, self._basis)
-        batches = site.store.forecast(self._read(segment, columns, site), len(segment.rows))
+        batches = site.store.forecast(self._read(segment, columns, site), len(segment.rows), header.name)
         return [site.store.write(site.folder, segment, header, schema, batches)]
 
 
@@ -160,7 +162,7 @@ class SkippingRecipe(_ColumnRecipe):
     def build(
         self, scan: Scan, group: int, segment: Segment, columns: Sequence[Column], site: Site
     ) -> list[DerivedFile]:
-        site.store.check_room(1)
+        site.store.make_room(1, self.definition.name)
         summarisers = [Summariser(each, self.definition.columns[each.path], segment.rows) for each in columns]
         for batch in self._read(segment, columns, site):
             for summariser, values in zip(summarisers, batch.columns, strict=True):
@@ -206,7 +208,7 @@ class ViewRecipe(Recipe):
         self, scan: Scan, group: int, segment: Segment, columns: Sequence[Column], site: Site
     ) -> list[DerivedFile]:
         self.check(scan)
-        site.store.check_room(1)
+        site.store.make_room(1, self.definition.name)
         schema = self._schema_under(scan)
         job = narrowed(self._contents.job(scan, group), segments=(segment.number,))
         partials = run_job(site.snapshot, job, schema, site.bench, lambda _: None)

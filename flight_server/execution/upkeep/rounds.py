@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,7 +27,7 @@ from flight_server.sources.lucene.snapshot import LuceneSnapshot
 from flight_server.sources.snapshot import Batches, Selection
 from flight_server.telemetry import metrics
 from shardflight.definitions import Structure
-from shardflight.errors import DataError, InvalidRequest, UnforeseenList
+from shardflight.errors import DataError, InvalidRequest, UnforeseenField, UnforeseenList
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,12 @@ class Workshop:
     def remove(self, is_unwanted: Callable[[str, Entry], bool]) -> None:
         if self.accelerator.store.used:
             self.accelerator.store.remove_where(self.disk.roots(), is_unwanted)
+
+    def check_disk(self, folder: str, node: str, cluster_settings: Mapping[str, object]) -> None:
+        root = self.accelerator.store.root
+        is_shared = root.parent.stat().st_dev == Path(folder).stat().st_dev
+        if is_shared and self.disk.is_past("low", str(root), node, cluster_settings):
+            raise NoRoom("its --state-dir shares the node's disk, which is past the low watermark")
 
     def remove_owned(self, name: str) -> None:
         owner = owner_of(name)
@@ -181,7 +187,7 @@ class Round:
     ) -> list[DerivedFile]:
         """After a failure, `_to_build` asks for less."""
         try:
-            self._check_disk(copy)
+            self._shop.check_disk(copy.folder, copy.node, self._target.settings)
             site = Site(snapshot, copy.folder, self._store, self._shop.bench)
             return self._recipe.build(self._scan, copy.group, segment, columns, site)
         except (NoRoom, KernelError, DamagedFile, OSError) as error:
@@ -192,17 +198,14 @@ class Round:
             at_fault = [column for column in columns if any(each.path in lists for each in column.walk())]
             for column in at_fault or columns:
                 self._memory.failures[segment.id, len(segment.rows), column.key] = str(error)
-            if self._recipe.adapts_to_lists and not lists <= self._lists.paths:
-                self._memory.lists |= Lists(lists)
-                self._lists |= Lists(lists)
+            learnt = Lists(lists)
+            if isinstance(error, UnforeseenField):
+                learnt = Lists(filled=frozenset(error.keep_fields))
+            if self._recipe.adapts_to_lists and self._lists | learnt != self._lists:
+                self._memory.lists |= learnt
+                self._lists |= learnt
                 self._scan, self.has_learnt = self._recipe.outline.scan(self._lists, ""), True
         return []
-
-    def _check_disk(self, copy: _Copy) -> None:
-        root, disk = self._store.root, self._shop.disk
-        is_shared = root.parent.stat().st_dev == Path(copy.folder).stat().st_dev
-        if is_shared and disk.is_past("low", str(root), copy.node, self._target.settings):
-            raise NoRoom("its --state-dir shares the node's disk, which is past the low watermark")
 
     def _note(self, problem: str) -> None:
         self.progress.problem = self.progress.problem or problem

@@ -13,8 +13,7 @@ from flight_server.execution.definitions import Definitions
 from flight_server.execution.peering.messages import Build, Progress
 from flight_server.execution.settings import Settings
 from flight_server.execution.upkeep.rounds import Memory, Round, Workshop
-from flight_server.sources.accelerated.proofs import PROOFS_OWNER
-from flight_server.sources.accelerated.store import owner_of
+from flight_server.sources.accelerated.store import PROFILES, owner_of
 from flight_server.telemetry import metrics
 from flight_server.telemetry.logs import fields
 from shardflight.definitions import Structure
@@ -122,7 +121,7 @@ class Upkeep:
             if isinstance(each, Structure)
         }
         if (names := self._definitions.names) is not None:
-            owners = {*map(owner_of, names), owner_of(PROOFS_OWNER)}
+            owners = {*map(owner_of, names), owner_of(PROFILES)}
             self._shop.remove(lambda _, entry: entry.owner not in owners)
 
     def _look_after(self, standing: _Standing, state: object, hurried: bool) -> None:

@@ -57,9 +57,14 @@ class GeneralJoinSelect:
             left, right = self._numbers[id(link.left)], self._numbers[id(link.right)]
             pairing = Pairing(pinned[left], link.left_field, link.relation, pinned[right], link.right_field)
             columns = self.reads[right].columns
-            outputs = [Output(name, True, name) for name in columns]
+            outputs = [Output(name, True, name) for name in (*columns, *pinned[right].scan.added)]
             outputs += [Output(copy, False, name) for name, copy in _IDENTITY.items()]
             tables[right] = pairing.pinned(outputs)
+            # It stands in for the right table.
+            tables[right].scan.dropped, tables[right].scan.added = (
+                pinned[right].scan.dropped,
+                pinned[right].scan.added,
+            )
             columns += _IDENTITY.values()
             steps.append(pairing.description())
         result = self._general.result(tables)

@@ -39,23 +39,36 @@ class JoinRequest:
         for path in request.arrays:
             if not any(path in each for each in paths):
                 Names(mappings[0]).check(path, " to read as a list")
+        for path in request.types:
+            Names([each for own in mappings for each in own]).check(path, " to give a type")
         sides = [
-            replace(side, arrays=[path for path in request.arrays if path in known])
+            replace(
+                side,
+                arrays=[path for path in request.arrays if path in known],
+                types={path: text for path, text in request.types.items() if path in known},
+            )
             for side, known in zip(sides, paths, strict=True)
         ]
         chosen = [ColumnChoice(side, each).outputs for side, each in zip(sides, mappings, strict=True)]
         self._table = None if join.index is not None else _sent_table(join)
-        self._outputs = _outputs(
-            chosen[0], chosen[1] if self._table is None else self._table.column_names[:-1]
-        )
-        names = [each.name for each in self._outputs]
+        outputs = _outputs(chosen[0], chosen[1] if self._table is None else self._table.column_names[:-1])
+        names = [each.name for each in outputs]
+        right_keys = [
+            each.column for each in outputs if each.is_right and each.name in {k.field for k in request.sort}
+        ]
         keys = [key.field for key in request.sort if key.field not in names]
         for key in (key for key in keys if key not in paths[0]):
             raise InvalidRequest(
                 f"There is no column {key[:200]!r} to sort by.{suggest(key, [*names, *paths[0]])}"
             )
         self.outlines = []
-        for side, field, each, also in zip(sides, join.on, mappings, (keys, []), strict=False):
+        for side, field, each, also in zip(
+            sides,
+            join.on,
+            mappings,
+            ([key.field for key in request.sort if key.field in paths[0]], right_keys),
+            strict=False,
+        ):
             check_geometry_field(field, each)
             self.outlines.append(
                 Outline(side, targets[side.index or ""], engine, now, joined_by=[field, *also])
@@ -65,8 +78,10 @@ class JoinRequest:
         request, join = self._request, self._join
         right = reads[1] if self._table is None else self._table
         pairing = Pairing(reads[0], join.on[0], join.relation, right, join.on[1], join.how == "left")
-        names = [each.name for each in self._outputs]
-        result = rows_of(pairing.pinned(self._outputs), names, request.sort, request.limit)
+        own, *other = (read.scan.with_wildcards_settled(read.scan.outline.outputs) for read in reads)
+        outputs = _outputs(own, other[0] if self._table is None else self._table.column_names[:-1])
+        names = [each.name for each in outputs]
+        result = rows_of(pairing.pinned(outputs), names, request.sort, request.limit)
         result.steps.insert(0, pairing.description())
         return result
 

@@ -11,6 +11,7 @@ from sqlglot import exp
 from flight_server.operators.spatial.joined_rows import Output
 from flight_server.operators.spatial.relations import RELATION_OF_FUNCTION, RELATIONS
 from flight_server.operators.steps import Filter
+from flight_server.planning.choice import MOST_EMPTY_FIELDS
 from flight_server.planning.external.table import FilesMapping
 from flight_server.planning.results import Pinned, Result
 from flight_server.planning.spatial.joins import Pairing, documents_in
@@ -228,6 +229,8 @@ def _without_stars(
             return None
         for table, side in zip(tables, resolver.sides, strict=True):
             if qualifier in ("", table.alias_or_name.lower()):
+                if len(side.names.paths) > MOST_EMPTY_FIELDS:
+                    return None  # its columns are known only once it is pinned
                 columns = (
                     exp.column(name, table.alias_or_name, quoted=True) for name in side.names.top_level
                 )

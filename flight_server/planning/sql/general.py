@@ -39,8 +39,7 @@ class GeneralSelect:
         conditions = [self._take_conditions(table) for table in tables]
         refuse_stray_searches(tree)
         self.reads = [
-            Read(index_name(table), self._columns(table), condition)
-            for table, condition in zip(tables, conditions, strict=True)
+            self._read(table, condition) for table, condition in zip(tables, conditions, strict=True)
         ]
         for number, table in enumerate(tables):
             self.rename(table, _table_name(number))
@@ -57,7 +56,9 @@ class GeneralSelect:
     def result(self, pinned: Sequence[Pinned], others: Mapping[str, Task] | None = None) -> Result:
         """`others` are the tables that are not indexes."""
         tables = dict(others or {}) | {
-            _table_name(i): _rows(each, read.columns)
+            _table_name(i): _rows(
+                each, read.columns if read.named is None else each.scan.with_wildcards_settled(read.columns)
+            )
             for i, (each, read) in enumerate(zip(pinned, self.reads, strict=True))
         }
         resolvers = {_table_name(i): each for i, each in enumerate(self._resolvers.values())}
@@ -143,15 +144,16 @@ class GeneralSelect:
                 return False
         return bool(names) or not others
 
-    def _columns(self, table: exp.Table) -> list[str]:
+    def _read(self, table: exp.Table, condition: Node | None) -> Read:
         resolver, alias = self._resolvers[id(table)], table.alias_or_name.lower()
         dotted = [name_parts(column) or [column.table] for column in self._tree.find_all(exp.Column)]
         joins = [*self._tree.find_all(exp.Join)]
         written = [name for parts in dotted for name in parts[: 1 + (parts[0].lower() == alias)]]
-        written += [each.name for join in joins for each in join.args.get("using") or ()]
+        using = [each.name for join in joins for each in join.args.get("using") or ()]
+        written += using
         found = (resolver.find([name]) for name in dict.fromkeys(written))
         columns = list(dict.fromkeys(each[0] for each in found if each is not None))
-        select = table.parent_select
+        select, named = table.parent_select, None
         stars = [
             each for each in (select.find_all(exp.Star) if select else ()) if each.parent_select is select
         ]
@@ -164,13 +166,18 @@ class GeneralSelect:
             or any(join.method == "NATURAL" for join in joins)
             or self._tree.find(exp.Columns, exp.PositionalColumn, exp.Pivot)
         ):
+            # Behind a subquery's alias, any tail of a dotted name may be one of this table's paths.
+            tails = (parts[start:] for parts in dotted for start in range(len(parts)))
+            named = [
+                path for parts in (*tails, *([name] for name in using)) for path in resolver.meant_by(parts)
+            ]
             unstarred = [name for name in columns if name not in resolver.names.top_level]
             columns = [*resolver.names.top_level, *unstarred]
             for star in stars:
                 exclude_from(star, table, unstarred)
         if clash := [name for name, count in Counter(map(str.lower, columns)).items() if count > 1]:
             raise twins_refusal([name for name in columns if name.lower() == clash[0]])
-        return columns or ["_seq_no"]
+        return Read(index_name(table), columns or ["_seq_no"], condition, named=named)
 
 
 def _table_name(number: int) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from flight_server.operators.duck import TABLE, SqlError, evaluate
-from flight_server.schema.kinds import LEAF_TYPES, Kind
+from flight_server.schema.kinds import FLOATS, LEAF_TYPES, NUMBERS, Kind
 from flight_server.schema.ordinals import DOMAINS, Ordinals, ordinals_of, values_of
 
 # The far steps bracket the stretch of values that a coarser constant cannot tell apart.
@@ -60,6 +60,35 @@ def true_intervals(sql: str, constants: tuple[str, ...], kind: Kind, read_as: Ki
     firsts = np.concatenate([ordinals[:1][truth[:1]], ordinals[rising] + 1])
     lasts = np.concatenate([ordinals[falling + 1] - 1, ordinals[-1:][truth[-1:]]])
     return Intervals(kind, firsts, lasts, bool((ordinals[changes] + 1 == ordinals[changes + 1]).all()))
+
+
+def rounded_intervals(sql: str, constants: tuple[str, ...], kind: Kind, read_as: Kind) -> Intervals | None:
+    """As `true_intervals`, where the field's value is the column's with its fraction or last bits lost."""
+    if kind not in NUMBERS or read_as not in NUMBERS:
+        return None
+    # A column of integers may yet turn out to hold a fraction.
+    wanted = (
+        true_intervals(sql, constants, Kind.FLOAT64, Kind.FLOAT64) if read_as is not Kind.FLOAT32 else None
+    )
+    if wanted is None:
+        return None
+    lowest, highest = DOMAINS[kind]
+    limits = values_of(np.array([lowest, highest]), kind).cast(pa.float64(), safe=False).to_numpy()
+
+    def nearest(ordinals: Ordinals, outward: int) -> Ordinals:
+        # Past 2**53, neighbouring doubles are further apart than neighbouring integers.
+        with np.errstate(over="ignore"):
+            values = np.nextafter(values_of(ordinals, Kind.FLOAT64).to_numpy(), outward * np.inf)
+        inside = (values > limits[0]) & (values < limits[1])
+        rounded = ordinals_of(pa.array(np.where(inside, values, 0)).cast(LEAF_TYPES[kind], safe=False), kind)
+        rounded = np.clip(rounded, lowest + 1, highest - 1) + outward if kind in FLOATS else rounded
+        return np.where(inside, rounded, np.where(values <= limits[0], lowest, highest))
+
+    firsts, lasts = nearest(wanted.firsts, -1), nearest(wanted.lasts, 1)
+    apart = np.flatnonzero(firsts[1:] > lasts[:-1])
+    return Intervals(
+        kind, np.append(firsts[:1], firsts[apart + 1]), np.append(lasts[apart], lasts[-1:]), False
+    )
 
 
 def _nearest(constants: tuple[str, ...], kind: Kind) -> Ordinals:

@@ -29,7 +29,11 @@ def narrow_numbers(field: Field, wanted: Intervals) -> Narrowing:
     if len(single) > _MOST_RANGES and takes_terms:
         if (points := _few_values(wanted)) is not None:
             return _as_exact(terms(field.path, points), wanted.exact)
-        if field.faithful and (points := _few_values(wanted.gaps())) is not None:
+        if (
+            field.faithful
+            and not field.may_be_unindexed
+            and (points := _few_values(wanted.gaps())) is not None
+        ):
             return _as_exact(all_of([exists(field.path), without(terms(field.path, points))]), wanted.exact)
     firsts, lasts = wanted.firsts[~single], wanted.lasts[~single]
     exact = wanted.exact and not rounds and len(firsts) <= _MOST_RANGES

@@ -39,6 +39,11 @@ class Resolver:
                     return path, rest[length:]
         return None
 
+    def meant_by(self, parts: Sequence[str]) -> list[str]:
+        """The longest path that the parts begin with, in any case of its letters."""
+        starts = (".".join(parts[:length]).lower() for length in range(len(parts), 0, -1))
+        return next((self._by_lower_case[each] for each in starts if each in self._by_lower_case), [])
+
     def resolved(self, tree: Node) -> Node:
         """A copy in which each column is named by its whole path alone."""
 

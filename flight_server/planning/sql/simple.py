@@ -62,7 +62,13 @@ class SimpleSelect:
         except _NotSimple:
             return None
 
-    def __init__(self, tree: exp.Select, table: exp.Table, resolver: Resolver) -> None:
+    def __init__(
+        self, tree: exp.Select, table: exp.Table, resolver: Resolver, star: Sequence[str] | None = None
+    ) -> None:
+        """`star` is what `*` stands for, once the empty fields are known."""
+        self._given = tree, table
+        self._star = resolver.names.top_level if star is None else star
+        self._starred: set[int] = set()  # the positions of the items that it gave
         self.views: Sequence[View] = ()  # that may answer it
         self.resolver = resolver
         self._table_alias = table.alias_or_name.lower()
@@ -79,12 +85,29 @@ class SimpleSelect:
         any_rows = all(isinstance(item, exp.Column) for item in self._items) and _given(tree).isdisjoint(
             ("group", "order", "distinct", "offset")
         )
-        self.reads = [
-            Read(index_name(table), self._paths, condition, _count(tree, "limit") if any_rows else None)
-        ]
+        limit = _count(tree, "limit") if any_rows else None
+        self.reads = [Read(index_name(table), self._paths, condition, limit, named=self._named())]
 
     def result(self, pinned: Sequence[Pinned]) -> Result:
         (read,) = pinned
+        if self._starred and (read.scan.dropped or read.scan.added):
+            star = read.scan.with_wildcards_settled(self._star)
+            try:
+                settled = SimpleSelect(*self._given, self.resolver, star)
+            except _NotSimple:
+                raise InvalidRequest(f"A position is past the {len(star)} columns that * gives.") from None
+            settled.views = self.views
+            return settled._result(read)
+        return self._result(read)
+
+    def _named(self) -> list[str] | None:
+        if not self._starred:
+            return None
+        items = (item for position, item in enumerate(self._items) if position not in self._starred)
+        clauses = (self.tree.args.get(key) for key in ("group", "having", "order"))
+        return list(paths_in(*items, *filter(None, clauses)))
+
+    def _result(self, read: Pinned) -> Result:
         inputs = read.scan.schema(self._paths or ["_seq_no"])
         columns = self.resolver.columns(read.scan.schema(self._paths))
         tree, outputs = self.in_duckdb(columns)
@@ -152,8 +175,9 @@ class SimpleSelect:
             )
             if _given(star) or qualifier not in ([], [self._table_alias]):
                 raise _NotSimple
-            self.names += self.resolver.names.top_level
-            self._items += [exp.column(name, quoted=True) for name in self.resolver.names.top_level]
+            self._starred.update(range(len(self._items), len(self._items) + len(self._star)))
+            self.names += self._star
+            self._items += [exp.column(name, quoted=True) for name in self._star]
             return
         item = self._resolved(expression.unalias()).unnest()
         if any(map(self._may_spread, item.find_all(exp.Func))):

@@ -26,6 +26,8 @@ class Read:
     condition: Node | None
     limit: int | None = None  # so many rows, if they are any rows at all, are enough
     joined_by: list[str] = field(default_factory=list)  # geometry fields
+    # Where a star gave `columns` the top-level fields: the paths that the statement names, which always stay.
+    named: list[str] | None = None
 
 
 def is_index(table: exp.Table) -> bool:

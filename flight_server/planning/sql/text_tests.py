@@ -93,6 +93,8 @@ def _completed(field: Field, matches: Narrowing, misses_long: bool, negated: boo
         if negated or misses_long or (field.copied_into and lacks_some):
             return UNSUPPORTED
         return any_of([matches, without(exists(field.path))]).loosened()
+    if negated and field.may_be_unindexed:
+        return UNSUPPORTED  # the value that matches may have been copied there
     if negated:
         return without(matches).loosened() if lacks_some else all_of([exists(field.path), without(matches)])
     if misses_long or field.may_be_unindexed:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
+from msgspec.structs import replace
 from sqlglot import exp
 
 from flight_server.operators.duck import TABLE, SqlError, evaluate
 from flight_server.planning.spatial.conditions import narrow_spatial
 from flight_server.planning.sql.address_tests import address_ranges, without_text_cast
-from flight_server.planning.sql.intervals import true_intervals
+from flight_server.planning.sql.intervals import rounded_intervals, true_intervals
 from flight_server.planning.sql.narrowing import (
     EVERY_ROW,
     NO_ROW,
@@ -35,11 +36,12 @@ from flight_server.planning.sql.text_tests import (
     narrow_pattern,
 )
 from flight_server.schema.columns import Column, Origin, constant_values
-from flight_server.schema.kinds import TEXTS, Kind
+from flight_server.schema.kinds import NUMBERS, TEXTS, Kind
 from flight_server.schema.mapping import Field, IndexMapping
 from flight_server.schema.ordinals import DOMAINS
 
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE)
+_WIDEST_INTEGERS = frozenset({Kind.INT64, Kind.UINT64})
 TEXT_TESTS = (exp.Like, exp.StartsWith, exp.EndsWith, exp.Contains)
 
 
@@ -123,8 +125,11 @@ class Translator:
         if isinstance(node, exp.Column) and column.kind is not Kind.BOOL:
             return UNSUPPORTED
         sql = f"{'NOT ' * negated}({internal_sql(node, [column.path])})"
-        wanted = true_intervals(sql, tuple(map(render, constants)), field.kind, column.kind)
-        if wanted is None or (field.may_be_unindexed and field.copied_into):
+        # The index then has the column's value cut or rounded.
+        is_rounded = column.verbatim or (field.kind in _WIDEST_INTEGERS and column.kind is Kind.FLOAT64)
+        intervals = rounded_intervals if is_rounded else true_intervals
+        wanted = intervals(sql, tuple(map(render, constants)), field.kind, column.kind)
+        if wanted is None:
             return UNSUPPORTED
         found = narrow_numbers(field, wanted)
         if field.may_be_unindexed:
@@ -148,9 +153,9 @@ class Translator:
         field = self._searched(column)
         if field is None or field.mapped_type not in ("keyword", "ip"):
             return UNSUPPORTED
-        may_be_list = column.is_list or not self._lists_known
-        if may_be_list and not negated and may_match_unindexed(field, texts, equality):
-            return UNSUPPORTED  # the list's shorter values would hide that one is missing
+        has_several = column.is_list or column.mapped.copied_into or not self._lists_known
+        if has_several and not negated and may_match_unindexed(field, texts, equality):
+            return UNSUPPORTED  # a document's shorter values would hide that one is missing
         if equality:
             found = narrow_equal(field, texts, negated)
         else:
@@ -161,7 +166,9 @@ class Translator:
         field = self._searched(column)
         if field is None or not field.faithful or field.kind is Kind.VECTOR:
             return UNSUPPORTED
-        complete = field.ignore_above is None and not field.may_be_unindexed
+        if field.may_be_unindexed:
+            return UNSUPPORTED  # a value in the index may have been copied there
+        complete = field.ignore_above is None and not column.verbatim
         exact = complete and self._lists_known and not column.is_list
         if negated:
             return exists(field.path) if exact else UNSUPPORTED
@@ -173,12 +180,15 @@ class Translator:
         field = self._mapping.by_path.get(column.path)
         if field is None or (field.kind in TEXTS) != (column.kind in TEXTS):
             return None
+        if column.given_type and not (field.kind in NUMBERS and column.kind in NUMBERS):
+            return None
         if column.origin is Origin.DOC_VALUES:
             field = column.mapped
             if field.kind in TEXTS and not field.faithful:
                 return None  # a normalizer would change the text that is asked for a second time
         elif field.kind is Kind.STRING and field.mapped_type != "keyword":
             field = field.indexed_twin or field
+        field = replace(field, may_be_unindexed=column.mapped.may_be_unindexed)
         usable = field.searchable and not field.nested_in and "*" not in field.path
         return field if usable and field.mapped_type != "token_count" else None
 

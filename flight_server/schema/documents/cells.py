@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -60,12 +60,27 @@ def members_by_name(objects: Cells, names: Sequence[str]) -> dict[str, Cells]:
         return _split(objects, names)
     filled = objects.where(np.diff(offsets_and_bytes(objects.texts)[0]) > len("{}"))
     found = _split(filled, names) if len(filled) else dict.fromkeys(names, NO_CELLS)
-    for name in objects.picked.keys() & names:
+    for name in objects.picked.keys() & found.keys():
         cells, owners = objects.picked[name], objects.owners
         if not np.array_equal(cells.rows, objects.rows):
             owners = owners.take(np.searchsorted(objects.rows, cells.rows))
         found[name] = in_row_order(replace(cells, owners=owners), found[name])
     return found
+
+
+def other_members(objects: Cells, names: Collection[str]) -> Cells:
+    """Each member that is not null and whose key begins with none of the names, as `"key":value`."""
+    objects = objects.where(np.diff(offsets_and_bytes(objects.texts)[0]) > len("{}"))
+    if not len(objects):
+        return NO_CELLS
+    members = splitting.members(objects.texts, None)
+    unknown = np.array([key.rstrip(".").partition(".")[0] not in names for key in members.keys], np.bool_)
+    chosen = np.flatnonzero(unknown.take(members.codes))
+    places = members.places.take(chosen)
+    values = members.pieces.take(places)
+    keys = pc.binary_slice(members.pieces.take(places - 1).view(pa.binary()), 1, 2**31 - 1).view(pa.string())
+    found = objects.repeated(pc.binary_join_element_wise(keys, values, ""), members.parents.take(chosen))
+    return found.where(first_bytes(values) != ord("n"))
 
 
 def in_row_order(picked: Cells, others: Cells) -> Cells:
@@ -97,12 +112,9 @@ def _split(objects: Cells, names: Sequence[str]) -> dict[str, Cells]:
         openings = pa.array(
             [b"{%b:" % msgspec.json.encode(rest) if rest else b"" for _, _, rest in split_keys]
         )
-    found = {}
-    for number, name in enumerate(names):
-        places = order[bounds[number] : bounds[number + 1]]
-        if not len(places):
-            found[name] = NO_CELLS
-            continue
+    found = dict.fromkeys(names, NO_CELLS)
+    for number in np.flatnonzero(np.diff(bounds)).tolist():
+        name, places = names[number], order[bounds[number] : bounds[number + 1]]
         texts, parents = members.pieces.take(members.places.take(places)), members.parents.take(places)
         fragment = np.zeros(len(places), np.bool_) if openings is None else dotted[members.codes[places]]
         if openings is not None and fragment.any():

@@ -1,55 +1,63 @@
-"""Builds columns from documents, level by level."""
+"""Builds columns from documents, level by level. Its cost follows the values, not the mapping's width."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import groupby
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flight_server.schema.buffers import Mask, Positions, as_mask, holds_byte, patched
-from flight_server.schema.columns import Column, constant_values
-from flight_server.schema.documents import scalars
-from flight_server.schema.documents.cells import NO_CELLS, Cells, flattened, members_by_name, opened
-from flight_server.schema.documents.leaves import convert_leaves, vectors
+from flight_server.schema.buffers import Mask, as_mask
+from flight_server.schema.columns import DROPPED_CHECK, UNMAPPED, UNMAPPED_CHECK, Column, constant_values
+from flight_server.schema.documents.casting import are_fractions
+from flight_server.schema.documents.cells import NO_CELLS, Cells, flattened, members_by_name
 from flight_server.schema.documents.picked import Path, Picked, member_paths, path_of
 from flight_server.schema.documents.repair import valid_json, without_lone_surrogates
-from flight_server.schema.kinds import Kind
-from flight_server.schema.mapping import SPELLED_OBJECTS, Field
+from flight_server.schema.documents.unmapped import unmapped_texts
+from flight_server.schema.documents.values import leaf_values, spelled_out, value_starts
+from flight_server.schema.kinds import WHOLE_NUMBERS, Kind
 from flight_server.schema.shaping import as_lists, as_scalars, widened
+from flight_server.schema.unforeseen import Unforeseen
+
+_NO_VALUES = pa.array(["null", '""', "[]", "{}"])
 
 
-@dataclass
-class Converted:
-    """Arrays by column path, and for each path that turned out to hold a list, a row where it does."""
+def convert_documents(
+    columns: Sequence[Column], documents: pa.Array | Picked, unforeseen: Unforeseen
+) -> dict[str, pa.Array]:
+    """Arrays by column path. Those of the paths that it notes in `unforeseen` are incomplete.
 
-    arrays: dict[str, pa.Array] = field(default_factory=dict)
-    lists: dict[str, int] = field(default_factory=dict)
-
-    def add(self, other: Converted) -> None:
-        self.arrays |= other.arrays
-        self.lists |= other.lists
-
-
-def convert_documents(columns: Sequence[Column], documents: pa.Array | Picked) -> Converted:
-    """`documents` is a string array of `_source` texts, unless their members have been picked already."""
+    `documents` is a string array of `_source` texts, unless their members have been picked already.
+    """
     if not columns:
-        return Converted()
+        return {}
     picked = documents if isinstance(documents, Picked) else Picked.nothing_of(documents)
-    paths = [path_of(column)[:-1] if column.mapped.spelled_in else path_of(column) for column in columns]
-    found = _below(picked.cells(list(dict.fromkeys(path[0] for path in paths))), paths)
-    converted = Converted()
-    for column, path in zip(columns, paths, strict=True):
-        cells = found[path]
+    roots, size, arrays = picked.cells(), picked.size, {}
+    fields = [column for column in columns if column.field is not None]
+    paths = [path_of(column)[:-1] if column.mapped.spelled_in else path_of(column) for column in fields]
+    dropped = {tuple(path.split(".")): leaves for each in columns for path, leaves in each.dropped.items()}
+    found = _gather(roots, [*paths, *dropped])
+    for column, path in zip(fields, paths, strict=True):
+        cells = found.get(path, NO_CELLS)
         if column.mapped.spelled_in:
-            objects, name = _spelled_out(column.mapped.spelled_in, flattened(cells)), path_of(column)[-1:]
-            cells = _gather(objects.where(objects.starting("{")), [name])[name]
-        converted.arrays[column.path] = _build(column, cells, picked.size, converted.lists)
-    return converted
+            objects, name = spelled_out(column.mapped.spelled_in, flattened(cells)), path_of(column)[-1:]
+            cells = _gather(objects.where(objects.starting("{")), [name]).get(name, NO_CELLS)
+        arrays[column.path] = _build(column, cells, size, unforeseen)
+    for path in found.keys() & dropped.keys():
+        _check_dropped(path, dropped[path], found[path], unforeseen)
+    for column in columns:
+        if column.path in (UNMAPPED, UNMAPPED_CHECK):
+            texts = unmapped_texts(column.covered, roots, size)
+            if column.path == UNMAPPED:
+                arrays[UNMAPPED] = widened(column, without_lone_surrogates(texts))
+            elif texts.null_count < size:
+                unforeseen.fields[UNMAPPED] = int(as_mask(texts.is_valid()).argmax())
+        if column.path in (UNMAPPED_CHECK, DROPPED_CHECK):
+            arrays[column.path] = pa.nulls(size)
+    return arrays
 
 
 def source_column(documents: pa.Array) -> pa.Array:
@@ -58,134 +66,96 @@ def source_column(documents: pa.Array) -> pa.Array:
 
 
 def _gather(objects: Cells, paths: Collection[Path]) -> dict[Path, Cells]:
-    """The cells at each path below the objects, through any lists on the way."""
-    if not len(objects):
-        return dict.fromkeys(paths, NO_CELLS)
-    return _below(members_by_name(objects, list(dict.fromkeys(path[0] for path in paths))), paths)
-
-
-def _below(members: Mapping[str, Cells], paths: Iterable[Path]) -> dict[Path, Cells]:
+    """The cells at those of the paths below the objects that have any, through any lists on the way."""
+    if not len(objects) or not paths:
+        return {}
     rests: dict[str, set[Path]] = defaultdict(set)
     for path in paths:
         rests[path[0]].add(path[1:])
     found: dict[Path, Cells] = {}
-    for name, cells in members.items():
-        found[(name,)] = cells
-        if deeper := rests[name] - {()}:
-            inner = flattened(cells)
-            below = _gather(inner.where(inner.starting("{")), deeper)
-            found |= {(name, *rest): each for rest, each in below.items()}
+    for name, cells in members_by_name(objects, list(rests)).items():
+        if len(cells):
+            found[(name,)] = cells
+            if deeper := rests[name] - {()}:
+                inner = flattened(cells)
+                below = _gather(inner.where(inner.starting("{")), deeper)
+                found |= {(name, *rest): each for rest, each in below.items()}
     return found
 
 
-def _build(column: Column, cells: Cells, size: int, lists: dict[str, int]) -> pa.Array:
-    """A value or a list for each of `size` owners. A scalar column with too many is noted in `lists`."""
-    cells = cells.where(~cells.starting("n"))
-    if not len(cells):
+def _check_dropped(path: Path, leaves: Sequence[str], cells: Cells, unforeseen: Unforeseen) -> None:
+    below = {tuple(leaf.split("."))[len(path) :]: leaf for leaf in leaves}
+    items = flattened(cells)
+    found: dict[Path, Cells] = (
+        {(): items} if () in below else _gather(items.where(items.starting("{")), below)
+    )
+    for rest in found.keys() & below.keys():
+        values = flattened(found[rest])
+        if len(rows := values.rows[~values.starting("n")]):
+            unforeseen.fields[below[rest]] = int(rows[0])
+
+
+def _build(column: Column, cells: Cells, size: int, unforeseen: Unforeseen) -> pa.Array:
+    """A value or a list for each of `size` owners."""
+    if not len(cells) or not len(cells := cells.where(~cells.starting("n"))):
         return pa.nulls(size, column.arrow_field.type)
     if column.kind is Kind.OBJECT:
-        items, values = _structs(column, flattened(cells), lists)
+        items, values = _structs(column, flattened(cells), unforeseen)
     else:
-        items, values = _leaves(column.mapped, cells)
+        items, values = leaf_values(column, cells)
         values = widened(column, values)
+    if values.null_count:
+        _note_misfits(column, items.where(as_mask(values.is_null())), unforeseen)
     if column.is_list:
         present = np.zeros(size, np.bool_)
         present[cells.owners[cells.starting("[")]] = True
-        present[items.owners[as_mask(values.is_valid())]] = True
+        present[items.owners[as_mask(values.is_valid())] if values.null_count else items.owners] = True
         return as_lists(column, values, items.owners, present)
     array, surplus = as_scalars(column, values, items.owners, size)
     if surplus is not None:
-        lists.setdefault(column.path, int(items.rows[surplus]))
+        unforeseen.lists.setdefault(column.path, int(items.rows[surplus]))
     return array
 
 
-def _leaves(field: Field, cells: Cells) -> tuple[Cells, pa.Array]:
-    if field.kind is Kind.JSON:
-        items = _merged(cells)
-        return items, without_lone_surrogates(items.texts)
-    if field.kind is Kind.VECTOR:
-        return cells, vectors(field, cells.texts)
-    if field.kind is Kind.POINT:
-        return _points(field, _merged(cells))
-    items = flattened(cells)
-    items = _merged(items) if field.kind is Kind.SHAPE else items.where(~items.fragment)
-    return items, convert_leaves(field, items.texts)
+def _note_misfits(column: Column, nulls: Cells, unforeseen: Unforeseen) -> None:
+    """`nulls` are the cells that gave no value."""
+    field = column.mapped
+    nulls = nulls.where(~as_mask(pc.is_in(nulls.texts, _NO_VALUES)))
+    if not len(nulls):
+        return
+    if column.verbatim and column.kind in WHOLE_NUMBERS and not column.given_type:
+        fractions: Mask = are_fractions(nulls.texts)
+        if fractions.any():
+            unforeseen.fractions.setdefault(column.path, int(nulls.rows[fractions.argmax()]))
+            return
+    # The cluster took every value that it met under this mapping, so one that is none to us was none to it.
+    is_doubtful = column.verbatim or (
+        field.may_be_unindexed and (field.searchable or not field.parent_of_multi)
+    )
+    is_allowed = column.lenient or (field.ignore_malformed and not column.given_type)
+    if is_doubtful and not is_allowed:
+        kind = "an object" if column.kind is Kind.OBJECT else str(column.value_type)
+        unforeseen.misfits.setdefault(column.path, (int(nulls.rows[0]), nulls.texts[0].as_py(), kind))
 
 
-def _points(field: Field, cells: Cells) -> tuple[Cells, pa.Array]:
-    """Unlike other lists, a list of points holds no list: an array in it is one point's numbers."""
-    is_list = cells.starting("[")
-    if is_list.any():
-        is_list &= ~as_mask(pc.match_substring_regex(cells.texts, r"^\[[-0-9]"))
-    items = opened(replace(cells, owners=np.arange(len(cells))), is_list)
-    values = convert_leaves(field, items.texts)
-    if (listed_arrays := items.starting("[") & is_list[items.owners]).any():
-        # Only an array that stands alone may quote its latitude.
-        values = pc.if_else(listed_arrays & holds_byte(items.texts, b'"'), None, values)
-    if values.null_count and field.ignore_malformed:
-        # The cluster ignores a whole list of points for one that is null or malformed.
-        values = pc.if_else(np.isin(items.owners, items.owners[as_mask(values.is_null())]), None, values)
-    return replace(items, owners=cells.owners.take(items.owners)), values
-
-
-def _structs(column: Column, elements: Cells, lists: dict[str, int]) -> tuple[Cells, pa.Array]:
+def _structs(column: Column, elements: Cells, unforeseen: Unforeseen) -> tuple[Cells, pa.Array]:
     """One struct for each object. Fragments join the object beside them."""
-    if column.mapped.mapped_type in SPELLED_OBJECTS:
-        elements = _spelled_out(column.mapped.mapped_type, elements)
-    begins = _value_starts(elements)
-    slots, size = np.cumsum(begins) - 1, int(begins.sum())
+    elements = spelled_out(column.mapped.mapped_type, elements)
+    begins = value_starts(elements)
+    size = int(np.count_nonzero(begins))
+    slots = np.arange(size) if size == len(begins) else np.cumsum(begins) - 1
     objects = replace(elements, owners=slots).where(elements.starting("{"))
     paths = member_paths(column)
-    found = _gather(objects, paths.values()) if paths else {}
+    found: Mapping[Path, Cells] = _gather(objects, paths.values())
     members = [
-        _build(child, found[paths[child.name]], size, lists)
+        _build(child, found.get(paths[child.name], NO_CELLS), size, unforeseen)
         if child.name in paths
         else constant_values(child, size)
         for child in column.children
     ]
-    missing = np.ones(size, np.bool_)
-    missing[objects.owners] = False
-    structs = pa.StructArray.from_arrays(members, fields=list(column.value_type), mask=pa.array(missing))
-    return elements.where(begins), structs
-
-
-def _spelled_out(mapped_type: str, cells: Cells) -> Cells:
-    """Each string replaced by the object that it stands for."""
-    quoted = np.flatnonzero(cells.starting('"'))
-    if not len(quoted):
-        return cells
-    distinct = cells.texts.take(quoted).dictionary_encode()
-    objects = pa.array([scalars.struct_text(mapped_type, cell) for cell in distinct.dictionary.to_pylist()])
-    return replace(cells, texts=patched(cells.texts, quoted, objects.take(distinct.indices)))
-
-
-def _value_starts(cells: Cells) -> Mask:
-    """Where a new value begins: at each owner's first cell, and at each whole value after its first."""
-    new_owner = np.ones(len(cells), np.bool_)
-    if not cells.fragment.any():
-        return new_owner
-    new_owner[1:] = cells.owners[1:] != cells.owners[:-1]
-    whole = ~cells.fragment
-    wholes_before: Positions = np.cumsum(whole) - whole
-    wholes_before_owner = np.maximum.accumulate(np.where(new_owner, wholes_before, 0))
-    return np.asarray(new_owner | (whole & (wholes_before > wholes_before_owner)), np.bool_)
-
-
-def _merged(cells: Cells) -> Cells:
-    """Fragments written back into the object beside them, for values that are kept or parsed whole."""
-    if not cells.fragment.any():
-        return cells
-    begins = _value_starts(cells)
-    pairs = zip(np.cumsum(begins).tolist(), cells.texts.to_pylist(), strict=True)
-    merged = [_merge([text for _, text in group]) for _, group in groupby(pairs, key=lambda pair: pair[0])]
-    firsts = cells.where(begins)
-    return Cells(pa.array(merged, pa.string()), firsts.owners, firsts.rows, np.zeros(len(merged), np.bool_))
-
-
-def _merge(texts: list[str]) -> str:
-    texts = [text for text in texts if text != "null"] or ["null"]
-    if len(texts) == 1:
-        return texts[0]
-    if all(text[0] == "{" for text in texts):
-        return "{" + ",".join(filter(None, (text[1:-1] for text in texts))) + "}"
-    return "[" + ",".join(texts) + "]"
+    present = np.zeros(size, np.bool_)
+    present[objects.owners] = True
+    validity = None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
+    return elements.where(begins), pa.Array.from_buffers(
+        column.value_type, size, [validity], children=members
+    )

@@ -54,24 +54,24 @@ def convert_leaves(field: Field, cells: pa.Array) -> pa.Array:
     if kind in DATES:
         parser, written = date_parser(field), unquote(cells)
         parse = parser.parse_bound if field.range_bound else parser.parse
-        return _completed(parser.parse_many(written), written, parse).view(LEAF_TYPES[kind])
+        return completed(parser.parse_many(written), written, parse).view(LEAF_TYPES[kind])
     if kind is Kind.IP:
         written = unquote(cells)
-        return _completed(_canonical_addresses(written), written, scalars.address)
+        return completed(_canonical_addresses(written), written, scalars.address)
     if kind is Kind.BOOL:
         spelling = pc.index_in(cells, _BOOLEANS)
-        return _completed(pc.less(spelling, 2), cells, _escaped_boolean)
+        return completed(pc.less(spelling, 2), cells, _escaped_boolean)
     if kind is Kind.BINARY:
-        return _completed(_from_base64(cells), cells, scalars.binary)
+        return completed(_from_base64(cells), cells, scalars.binary)
     options = {"ignore_malformed": field.ignore_malformed, "ignore_z_value": field.ignore_z_value}
     if kind is Kind.POINT:
-        # A point off the globe that was indexed came in under ignore_malformed, though that may be off now.
-        options["ignore_malformed"] |= not field.may_be_unindexed
+        # A point off the globe came in under ignore_malformed, though that may be off now.
+        options["ignore_malformed"] = True
         vouched = geometry.points_from_json(cells)
-        return _completed(vouched, cells, lambda cell: geometry.point_wkb(decode(cell), **options))
+        return completed(vouched, cells, lambda cell: geometry.point_wkb(decode(cell), **options))
     vouched = geometry.shapes_from_json(cells, ignore_malformed=field.ignore_malformed)
     options["coerce"] = field.coerce
-    return _completed(vouched, cells, lambda cell: geometry.shape_wkb(decode(cell), **options))
+    return completed(vouched, cells, lambda cell: geometry.shape_wkb(decode(cell), **options))
 
 
 def vectors(field: Field, cells: pa.Array) -> pa.Array:
@@ -90,7 +90,7 @@ def vectors(field: Field, cells: pa.Array) -> pa.Array:
 
 
 def date_parser(field: Field) -> DateParser:
-    all_indexed = not (field.ignore_malformed or field.may_be_unindexed)
+    all_indexed = not field.ignore_malformed
     return _date_parser(field.format, field.locale, field.kind, field.old_locale_data, all_indexed)
 
 
@@ -149,7 +149,7 @@ def _floats(field: Field, cells: pa.Array) -> pa.Array:
 def _odd_floats(field: Field, cells: pa.Array) -> pa.Array:
     written = unquote(cells) if field.coerce else cells
     plain = _matching(written, r"^-?\d+(\.\d+)?([eE][+-]?\d+)?$").cast(LEAF_TYPES[field.kind])
-    return _completed(plain, cells, partial(scalars.floating, field))
+    return completed(plain, cells, partial(scalars.floating, field))
 
 
 def _odd_integers(field: Field, cells: pa.Array) -> pa.Array:
@@ -161,7 +161,7 @@ def _odd_integers(field: Field, cells: pa.Array) -> pa.Array:
     lowest, highest = scalars.INTEGER_RANGES[field.kind]
     inside = pc.and_(pc.greater(whole, lowest), pc.less(whole, min(highest, 2**63 - 1)))
     vouched = pc.if_else(inside, whole, None).cast(LEAF_TYPES[field.kind])
-    return _completed(vouched, cells, partial(scalars.integer, field))
+    return completed(vouched, cells, partial(scalars.integer, field))
 
 
 def _masked(texts: pa.Array, kept: Mask) -> pa.Array:
@@ -220,7 +220,7 @@ def _matching(texts: pa.Array, pattern: str) -> pa.Array:
     return texts if pc.all(matches).as_py() else pc.if_else(matches, texts, None)
 
 
-def _completed(vouched: pa.Array, texts: pa.Array, convert: Callable[[str], object]) -> pa.Array:
+def completed(vouched: pa.Array, texts: pa.Array, convert: Callable[[str], object]) -> pa.Array:
     """Fills the nulls that a vectorised conversion left, converting each distinct text once."""
     if vouched.null_count == texts.null_count:
         return vouched

@@ -27,15 +27,15 @@ class Members:
     parents: Positions
 
 
-def members(objects: pa.Array, names: Iterable[str]) -> Members:
-    """At least the members whose key begins with one of `names`."""
+def members(objects: pa.Array, names: Iterable[str] | None) -> Members:
+    """At least the members whose key begins with one of `names`, or else all."""
     bounds, data = offsets_and_bytes(objects)
     cuts, marks = outer_punctuation(data)
     is_colon = marks == ord(":")
     # The pieces are `{"a":`, its value, `,"b":`, its value, and `}`.
     pieces = _cut(data, cuts + is_colon)
-    initials = np.zeros(256, np.bool_)
-    initials[[ord("\\"), *((name or '"').encode()[0] for name in names)]] = True
+    initials = np.full(256, names is None)
+    initials[[ord("\\"), *((name or '"').encode()[0] for name in names or ())]] = True
     key_places = is_colon[1:].nonzero()[0]
     key_places = key_places[initials.take(data.take(cuts.take(key_places) + 2))]
     keys = pieces.take(key_places).dictionary_encode()

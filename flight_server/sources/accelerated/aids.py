@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,14 +12,17 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from flight_server.schema.buffers import Mask
-from flight_server.schema.columns import Column, Origin, assemble, separate_reads
-from flight_server.sources.accelerated.covering import COVERING, Cover, with_covered
+from flight_server.schema.columns import Column, assemble, digest_of, separate_reads
+from flight_server.schema.mapping import Field
+from flight_server.sources.accelerated.covering import CACHE, COVERING, Cover, with_covered
 from flight_server.sources.accelerated.demand import Demand
 from flight_server.sources.accelerated.files import DerivedFile, Header
-from flight_server.sources.accelerated.proofs import EXCEPTIONS, PROOF, PROOFS_OWNER, Proof, Trial, from_twin
+from flight_server.sources.accelerated.parts import assembled
+from flight_server.sources.accelerated.proofs import PROOF, from_twin, proved
 from flight_server.sources.accelerated.segments import Finish, Piece, Segment
 from flight_server.sources.accelerated.skipping import SKIPPING, paths_tested, possible_blocks
-from flight_server.sources.accelerated.store import Entry, NoRoom, Store
+from flight_server.sources.accelerated.store import PROFILES, Entry, Store
+from flight_server.sources.accelerated.usage import ProfileQueue, Usage
 from flight_server.sources.snapshot import Selection
 from flight_server.telemetry import metrics
 
@@ -29,123 +31,129 @@ VIEW = "materialized_view"
 # Reads columns in the ordinary way.
 ReadColumns = Callable[[Sequence[Column]], Iterator[Piece]]
 
-_FEWEST_PROVED_ROWS = 256
-_NOT_STORED = ("_index", "_score", "_seq_no", "_primary_term", "_version")
-
 
 @dataclass
 class Aids:
-    """For one scan of one segment. All is by the path of a read."""
+    """The files that serve one scan of one segment, by the path of a read or of a part of one."""
 
     summaries: dict[str, DerivedFile] = field(default_factory=dict)
     blocks: Mask | None = None
     covered: dict[str, DerivedFile] = field(default_factory=dict)
     proved: dict[str, DerivedFile] = field(default_factory=dict)
-    untried: list[str] = field(default_factory=list)
+    # The reads that the profile serves, each with its parts.
+    parts: dict[str, list[Column]] = field(default_factory=dict)
 
     @property
     def give_columns(self) -> bool:
-        return bool(self.covered or self.proved or self.untried)
+        return bool(self.covered or self.proved)
 
 
 class PinnedFiles:
     """The files are those of its first use: a resumed stream needs its batches to end where they did."""
 
-    def __init__(self, store: Store, folder: str, demand: Demand | None) -> None:
+    def __init__(self, store: Store, usage: Usage, unprofiled: ProfileQueue, demand: Demand | None) -> None:
+        self.usage = usage
+        self.unprofiled = unprofiled
         self._store = store
-        self._folder = folder
-        self._shelf = store.shelf(folder)
+        self._shelf = store.shelf(usage.folder)
         self._demand = demand
         self._lock = threading.Lock()
         self._entries: dict[str, list[Entry]] | None = None
-        self._may_prove = False
         self._held: dict[Entry, DerivedFile] = {}
 
-    def may_serve(self, columns: Sequence[Column]) -> bool:
+    def may_serve(self, reads: Mapping[str, Column]) -> bool:
         """Also notes what is asked for."""
-        reads = separate_reads(columns).values()
         if self._demand is not None:
-            self._demand.note(reads)
-        return bool(self._listed()) or (self._may_prove and any(each.twin for each in reads))
+            self._demand.note(reads.values())
+        return bool(self._listed())
 
     def aids(
         self,
         segment: Segment,
-        columns: Sequence[Column],
+        reads: Mapping[str, Column],
+        parts: Mapping[str, list[Column]],
         selection: Selection,
-        is_quick: Callable[[Column], bool],
+        is_quick: Callable[[Field], bool],
     ) -> Aids:
-        """`is_quick` tells whether a column can be had quickly, and without stored fields."""
-        reads, aids = separate_reads(columns), Aids()
-        tested = paths_tested(selection.test) if selection.test else set()
-        refuted = set()
-
-        def may_serve(header: Header) -> bool:
-            paths = tested if header.kind == SKIPPING else () if header.kind == VIEW else reads
-            return any(path in reads and reads[path].key in header.columns for path in paths)
-
-        for file in self._files(segment, may_serve):
-            kind, keys = file.header.kind, file.header.columns
-            served = [path for path, column in reads.items() if column.key in keys]
-            refuted |= {path for path in served if reads[path].key in file.header.refuted}
-            if not file.rows.includes(segment.rows):
-                continue
-            if kind == COVERING:
-                aids.covered = dict.fromkeys(served, file) | aids.covered
-            elif kind == SKIPPING:
-                aids.summaries |= dict.fromkeys(tested.intersection(served), file)
-            elif kind == PROOF:
-                aids.proved |= {path: file for path in served if path not in refuted}
-        aids.proved = {path: file for path, file in aids.proved.items() if path not in aids.covered}
+        """`parts` are those of the reads that a profile may serve. `is_quick` judges doc values."""
+        aids, tested = Aids(), paths_tested(selection.test) if selection.test else set()
+        part_keys = {part.key for each in parts.values() for part in each}
+        wanted = {
+            COVERING: {column.key for column in reads.values()},
+            SKIPPING: {reads[path].key for path in tested if path in reads},
+            PROOF: part_keys,
+            CACHE: part_keys,
+        }
+        files = self.by_key(segment, wanted)
+        for path, column in reads.items():
+            if path in tested and column.key in files[SKIPPING]:
+                aids.summaries[path] = files[SKIPPING][column.key]
+            if column.key in files[COVERING]:
+                aids.covered[path] = files[COVERING][column.key]
+        for path, own in parts.items():
+            uncached = [part for part in own if part.key not in files[CACHE]]
+            if path not in aids.covered and all(
+                part.key in files[PROOF] and (part.twin is None or is_quick(part.twin)) for part in uncached
+            ):
+                aids.parts[path] = own
+        for part in (part for own in aids.parts.values() for part in own):
+            if part.key in files[CACHE]:
+                aids.covered.setdefault(part.path, files[CACHE][part.key])
+            elif part.path not in aids.covered:
+                aids.proved[part.path] = files[PROOF][part.key]
         if selection.test is not None and aids.summaries:
             aids.blocks = possible_blocks(selection.test, aids.summaries)
-        is_whole = selection.takes_all and aids.blocks is None and len(segment.rows) >= _FEWEST_PROVED_ROWS
-        if self._may_prove and is_whole:
-            left = [
-                each for path, each in reads.items() if path not in aids.covered and path not in aids.proved
-            ]
-            # A proof gains little unless it spares the read all of its stored fields.
-            if any(each.twin for each in left) and all(
-                each.path not in refuted and _spares_source(each, is_quick) for each in left
-            ):
-                aids.untried = [each.path for each in left if each.twin]
         return aids
 
-    def read(
-        self, segment: Segment, columns: Sequence[Column], aids: Aids, read: ReadColumns
-    ) -> Iterator[Finish]:
+    def by_key(self, segment: Segment, wanted: Mapping[str, set[str]]) -> dict[str, dict[str, DerivedFile]]:
+        """For each kind of file, those that serve the wanted columns in this segment, by the column's key."""
+        found: dict[str, dict[str, DerivedFile]] = {kind: {} for kind in wanted}
+        for file in self._files(segment, lambda h: not wanted.get(h.kind, set()).isdisjoint(h.columns)):
+            if file.rows.includes(segment.rows):
+                header = file.header
+                found[header.kind] = (
+                    dict.fromkeys(header.columns.keys() - header.refuted, file) | found[header.kind]
+                )
+        return found
+
+    def profile(self, segment: Segment) -> list[Header]:
+        """The headers of the segment's proofs and caches."""
+        files = self._files(segment, lambda header: header.name == PROFILES)
+        return [file.header for file in files if file.rows.includes(segment.rows)]
+
+    def verified(self, segment: Segment, fields: Sequence[Field]) -> list[bool]:
+        """For each field, whether a proof shows that the segment has indexed it as it is mapped."""
+        files = self._files(segment, lambda header: bool(header.verified))
+        shown = {each for file in files if file.rows.includes(segment.rows) for each in file.header.verified}
+        return [digest_of(each) in shown for each in fields]
+
+    def read(self, columns: Sequence[Column], aids: Aids, read: ReadColumns) -> Iterator[Finish]:
         reads = separate_reads(columns)
+        whole = {path: column for path, column in reads.items() if path not in aids.parts}
+        parts = whole | {part.path: part for own in aids.parts.values() for part in own}
         keys: dict[DerivedFile, dict[str, str]] = defaultdict(dict)
         for path, file in aids.covered.items():
-            keys[file][path] = reads[path].key
+            keys[file][path] = parts[path].key
         covers = [Cover(file, each) for file, each in keys.items()]
-        proofs = {path: Proof(file, reads[path]) for path, file in aids.proved.items()}
-        trials = [Trial(reads[path], len(segment.rows)) for path in aids.untried]
-        left = [
-            from_twin(c) if path in proofs else c for path, c in reads.items() if path not in aids.covered
-        ]
-        left += [trial.twin for trial in trials]
+        left = [each for path, each in whole.items() if path not in aids.covered and path not in aids.proved]
+        left += [from_twin(parts[path]) for path in aids.proved if parts[path].twin]
+        kinds = {file.header.kind for file in (*aids.covered.values(), *aids.proved.values())}
+
+        def batch(arrays: dict[str, pa.Array], size: int) -> pa.RecordBatch:
+            built = {path: assembled(reads[path], arrays, size) for path in aids.parts}
+            return assemble(columns, arrays | built, size)
 
         def finish(piece: Piece) -> list[pa.RecordBatch]:
             documents = piece.documents
             arrays = dict(zip((column.path for column in left), piece.convert().columns, strict=True))
-            for path, proof in proofs.items():
-                arrays[path] = proof.exact(documents, arrays[path])
-            for trial in trials:
-                trial.compare(documents, arrays[trial.column.path], arrays.pop(trial.twin.path))
-            for kind, used in ((COVERING, covers), (PROOF, proofs)):
-                if used:
-                    metrics.ACCELERATED_ROWS.labels(kind).inc(len(documents))
-            return [assemble(columns, *each) for each in with_covered(covers, documents, arrays)]
-
-        def remember() -> list[pa.RecordBatch]:
-            self._remember(segment, trials)
-            return []
+            for path, file in aids.proved.items():
+                arrays[path] = proved(file, parts[path], documents, arrays.get(path))
+            for kind in kinds:
+                metrics.ACCELERATED_ROWS.labels(kind).inc(len(documents))
+            return [batch(*each) for each in with_covered(covers, documents, arrays)]
 
         for piece in read([replace(column, name=column.path) for column in left]):
             yield partial(finish, piece)
-        if trials:
-            yield remember
 
     def note_view(self, name: str, lists: tuple[str, ...]) -> None:
         if self._demand is not None:
@@ -165,18 +173,9 @@ class PinnedFiles:
             (file for file in self._files(segment, is_alike) if file.rows.same_as(segment.rows)), None
         )
 
-    def _remember(self, segment: Segment, trials: Sequence[Trial]) -> None:
-        columns = {trial.column.key: trial.column.path for trial in trials}
-        refuted = frozenset(trial.column.key for trial in trials if trial.is_refuted)
-        header = Header(PROOF, PROOFS_OWNER, segment.id, segment.rows.packed(), columns, refuted=refuted)
-        exceptions = [batch for trial in trials for batch in trial.exceptions()]
-        with suppress(NoRoom):
-            self._store.write(self._folder, segment, header, EXCEPTIONS, exceptions)
-
     def _listed(self) -> dict[str, list[Entry]]:
         with self._lock:
             if self._entries is None:
-                self._may_prove = self._store.invites_writing(self._folder)
                 self._entries = {}
                 for entry in self._store.entries(self._shelf):
                     self._entries.setdefault(entry.segment_id, []).append(entry)
@@ -195,9 +194,3 @@ class PinnedFiles:
         found = self._store.open(self._shelf, entry)
         held = self._held.get(entry) if found is None else self._held.setdefault(entry, found)
         return None if held is None or held.is_damaged else held
-
-
-def _spares_source(column: Column, is_quick: Callable[[Column], bool]) -> bool:
-    if column.origin is Origin.METADATA:
-        return column.path in _NOT_STORED
-    return is_quick(from_twin(column) if column.twin else column)

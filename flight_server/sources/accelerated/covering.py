@@ -12,6 +12,8 @@ from flight_server.schema.buffers import Positions
 from flight_server.sources.accelerated.files import DerivedFile
 
 COVERING = "covering_index"
+# A profile's copy of the columns that doc values cannot serve.
+CACHE = "column_cache"
 
 Arrays = dict[str, pa.Array]
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from flight_server.sources.accelerated.segments import Rows
 
 # Raise it when the layout changes, and when any value is converted or summarised differently than before.
-FORMAT = 1
+FORMAT = 2
 
 _MAGIC = b"SHARDFLT"
 # The CRC-32 of all before it, the header's length, the format and the magic.
@@ -32,7 +32,10 @@ class Header(msgspec.Struct, frozen=True):
     rows: bytes  # the documents that it was made from, packed
     columns: dict[str, str]  # each one's key, with its path
     basis: str = ""  # a digest of whatever else it was made from
-    refuted: frozenset[str] = frozenset()
+    # The rest is filled in while the file's batches are made.
+    refuted: set[str] = set()  # the keys of the columns that it cannot serve after all
+    exceptions: dict[str, bytes] = {}  # of a proof: for a column's key, its documents that differ, packed
+    verified: set[str] = set()  # of a proof: digests of the fields that were indexed as they are mapped
     batch_ends: tuple[int, ...] = ()
 
 
@@ -64,6 +67,10 @@ class DerivedFile:
     @cached_property
     def rows(self) -> Rows:
         return Rows.unpacked(self.header.rows)
+
+    @cached_property
+    def exceptions(self) -> dict[str, Rows]:
+        return {key: Rows.unpacked(packed) for key, packed in self.header.exceptions.items()}
 
     def reader(self) -> pa.ipc.RecordBatchFileReader:
         return pa.ipc.open_file(self._body, options=pa.ipc.IpcReadOptions(use_threads=False))

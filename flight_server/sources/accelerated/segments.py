@@ -12,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from flight_server.schema.buffers import Positions
+from flight_server.schema.buffers import Mask, Positions
 
 
 class Rows:
@@ -36,6 +36,20 @@ class Rows:
 
     def includes(self, other: Rows) -> bool:
         return len(self._words) == len(other._words) and not (other._words & ~self._words).any()
+
+    def among(self, documents: Positions) -> Rows:
+        """The set of these ascending documents of the same segment."""
+        words = np.zeros_like(self._words)
+        np.bitwise_or.at(words, documents >> 6, np.uint64(1) << (documents & 63).astype(np.uint64))
+        return Rows(words)
+
+    def holds(self, documents: Positions) -> Mask:
+        """For each of these ascending documents, whether it is in the set."""
+        first, last = int(documents[0]) >> 6, int(documents[-1]) >> 6
+        if last - first > len(documents):
+            return np.asarray(self._words[documents >> 6] >> (documents & 63).astype(np.uint64) & 1, np.bool_)
+        bits = np.unpackbits(self._words[first : last + 1].view(np.uint8), bitorder="little")
+        return bits.view(np.bool_).take(documents - (first << 6))
 
     def ranks(self, documents: Positions) -> Positions:
         """How many of the set lie before each document."""

@@ -28,6 +28,10 @@ _MAPPED_FILES = 8192
 _REST_SECONDS = 60.0
 # A file in each shelf, with the path of the shard's own folder.
 _ORIGIN = "origin"
+# In place of a definition's name, on the files of profiles.
+PROFILES = ""
+# A profile's file gives way to another's only after so long unused, or two could displace each other forever.
+_IDLE_SECONDS = 3600.0
 
 
 class NoRoom(Exception):
@@ -63,6 +67,7 @@ class Store:
         self._mapped: OrderedDict[Path, DerivedFile] = OrderedDict()
         # As each file was when its checksum was last known to be right.
         self._verified: dict[Path, tuple[int, ...]] = {}
+        self._last_used: dict[Path, float] = {}
         metrics.ACCELERATION_BYTES.set_function(lambda: self.used)
 
     def shelf(self, folder: str) -> Path:
@@ -110,15 +115,16 @@ class Store:
             return None
         with self._lock:
             self._verified[path], self._mapped[path] = stamp, found
+            self._last_used[path] = time.time()
             self._mapped.move_to_end(path)
             if len(self._mapped) > _MAPPED_FILES:
                 self._mapped.popitem(last=False)
         return found
 
     def invites_writing(self, folder: str) -> bool:
-        """Whether a read should spend time on something that it may then be unable to keep."""
+        """Whether to spend time on a profile, which it may then be unable to keep."""
         rested = time.monotonic() > self._failed_at + _REST_SECONDS
-        return rested and self.used < self.budget and not self._lies_in_data_of(folder)
+        return rested and self.budget > 0 and not self._lies_in_data_of(folder)
 
     def write(
         self,
@@ -140,18 +146,19 @@ class Store:
             shelf.mkdir(exist_ok=True)
             with part.open("xb") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
-                write_file(part, header, schema, self._within_budget(batches, part))
+                write_file(part, header, schema, self._within_budget(batches, part, header.name))
                 if _origin_of(shelf) != folder:
                     (shelf / _ORIGIN).write_text(folder)
                 self.remove(shelf, entry)
-                size = self._checked_size(part)
+                size = self._checked_size(part, header.name)
                 os.replace(part, path)
             with self._lock:
                 self._verified[path] = _stamp(path)
                 self.used += size
             return DerivedFile(path, verify=False)
         except (OSError, NoRoom) as error:
-            self._failed_at = time.monotonic()
+            if isinstance(error, OSError):
+                self._failed_at = time.monotonic()
             cause = f"{self.root} cannot be written ({error})" if isinstance(error, OSError) else error
             raise NoRoom(cause) from None
         finally:
@@ -163,6 +170,7 @@ class Store:
         with self._lock, suppress(OSError):
             self._mapped.pop(path, None)
             self._verified.pop(path, None)
+            self._last_used.pop(path, None)
             size = path.stat().st_size
             path.unlink()
             self.used -= size
@@ -204,26 +212,46 @@ class Store:
                 del self._verified[path]
                 self.losses += 1
                 self._mapped.pop(path, None)
+                self._last_used.pop(path, None)
 
-    def check_room(self, size: int) -> None:
-        if self.used + size > self.budget:
+    def make_room(self, size: int, name: str) -> None:
+        """Removes profiles, the longest unused first, until a file of the definition `name` fits."""
+        if self.used + size <= self.budget:
+            return
+        newest = time.time() - (_IDLE_SECONDS if name == PROFILES else 0)
+        idle = sorted(each for each in self._profile_files() if each[0] <= newest)
+        if self.used + size - sum(each[1] for each in idle) > self.budget:
             raise NoRoom(f"its --acceleration-budget of {self.budget / 2**20:,g} MiB has no room")
+        for _, _, shelf, entry in idle:
+            if self.used + size > self.budget:
+                self.remove(shelf, entry)
 
-    def forecast(self, batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    def forecast(self, batches: Iterable[pa.RecordBatch], rows: int, name: str) -> Iterator[pa.RecordBatch]:
         """Gives up at the first of them if, by its size, all the rows are far from fitting."""
         for number, batch in enumerate(batches):
             if not number:
-                self.check_room(batch.nbytes * rows // batch.num_rows // 2)
+                self.make_room(batch.nbytes * rows // batch.num_rows // 2, name)
             yield batch
 
-    def _checked_size(self, part: Path) -> int:
-        self.check_room(size := part.stat().st_size)
+    def _profile_files(self) -> Iterator[tuple[float, int, Path, Entry]]:
+        """Each with the time of its last use, and its size."""
+        owner = owner_of(PROFILES)
+        for shelf in self.shelves():
+            for entry in (each for each in self.entries(shelf) if each.owner == owner):
+                with suppress(OSError):
+                    status = (path := shelf / entry.file_name).stat()
+                    yield self._last_used.get(path, status.st_mtime), status.st_size, shelf, entry
+
+    def _checked_size(self, part: Path, name: str) -> int:
+        self.make_room(size := part.stat().st_size, name)
         return size
 
-    def _within_budget(self, batches: Iterable[pa.RecordBatch], part: Path) -> Iterator[pa.RecordBatch]:
+    def _within_budget(
+        self, batches: Iterable[pa.RecordBatch], part: Path, name: str
+    ) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             yield batch
-            self._checked_size(part)
+            self._checked_size(part, name)
 
     def _lies_in_data_of(self, folder: str) -> bool:
         data, found, _ = folder.rpartition("/nodes/0/")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,15 +46,21 @@ def padded_size(sizes: Sequence[int]) -> int:
     return sum((size + 7) & ~7 for size in sizes)
 
 
-def raw_columns(buffer: pa.Buffer, sizes: Sequence[int]) -> Iterator[RawColumn]:
-    position = 0
-    pieces = []
-    for size in sizes:
-        pieces.append(buffer.slice(position, size))
-        position += (size + 7) & ~7
-        if len(pieces) == 3:
-            yield RawColumn(*pieces)
-            pieces = []
+class RawColumns:
+    """A batch's columns in one buffer, cut out when they are asked for. `sizes` has three for each."""
+
+    def __init__(self, buffer: pa.Buffer, sizes: list[int]) -> None:
+        self._buffer = buffer
+        self._sizes = sizes
+        self._starts = [0, *np.cumsum((np.array(sizes) + 7) & ~7).tolist()]
+        self.fixed_sizes = sizes[1::3]
+
+    def __len__(self) -> int:
+        return len(self.fixed_sizes)
+
+    def at(self, number: int) -> RawColumn:
+        places = range(3 * number, 3 * number + 3)
+        return RawColumn(*(self._buffer.slice(self._starts[each], self._sizes[each]) for each in places))
 
 
 def _decode_numbers(field: Field, numbers: Positions) -> pa.Array:

@@ -25,19 +25,25 @@ def _reprints_source(definition: Definition) -> bool:
 class Origins:
     """For one scan's columns. `java` is the kernel's Snapshot."""
 
-    def __init__(self, java: Any, index: str, definition: Definition, columns: Sequence[Column]) -> None:
+    def __init__(
+        self, java: Any, index: str, shard: int, definition: Definition, columns: Sequence[Column]
+    ) -> None:
         self._java = java
         self._index = index
+        self._shard = shard
         self._columns = columns
         either = [each for each in separate_reads(columns).values() if each.origin is Origin.EITHER]
-        self._doubtful = [each for each in either if _may_lack_values(each)]
+        self._vectors = [each.mapped for each in either if each.kind is Kind.VECTOR]
         is_as_sent = not _reprints_source(definition)
         self._keywords = [each.mapped.path for each in either if each.mapped.kind in TEXTS and is_as_sent]
         self._sorted: dict[frozenset[str], Fetches] = {}
 
     def of(self, segment: int) -> Fetches:
-        lacking = (each for each in self._doubtful if not _is_indexed(self._java, segment, each))
-        from_source = frozenset(each.mapped.path for each in lacking)
+        from_source = frozenset(
+            field.path
+            for field in self._vectors
+            if not self._java.hasFloatVectors(segment, field.path, field.may_be_unindexed)
+        )
         fetches = self._with(from_source)
         if not self._keywords:
             return fetches
@@ -47,26 +53,6 @@ class Origins:
     def _with(self, from_source: frozenset[str]) -> Fetches:
         if from_source not in self._sorted:
             self._sorted[from_source] = Fetches.sort(
-                self._columns, self._index, lambda column: column.mapped.path not in from_source
+                self._columns, self._index, self._shard, lambda column: column.mapped.path not in from_source
             )
         return self._sorted[from_source]
-
-
-def is_quick(java: Any, segment: int, column: Column) -> bool:
-    """Whether the column can be had quickly, and without stored fields."""
-    if column.origin is Origin.DOC_VALUES and column.kind is Kind.STRING:
-        return bool(java.hasSmallDictionary(segment, column.mapped.path))
-    return column.origin is Origin.DOC_VALUES or (
-        column.origin is Origin.EITHER and _is_indexed(java, segment, column)
-    )
-
-
-def _may_lack_values(column: Column) -> bool:
-    return column.mapped.kind is Kind.VECTOR or column.mapped.may_be_unindexed
-
-
-def _is_indexed(java: Any, segment: int, column: Column) -> bool:
-    field = column.mapped
-    if field.kind is Kind.VECTOR:
-        return not field.may_be_unindexed and bool(java.hasFloatVectors(segment, field.path))
-    return not field.may_be_unindexed or bool(java.isDense(segment, field.path))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,9 +13,10 @@ from flight_server.schema.buffers import Positions, spread
 from flight_server.schema.columns import Column, Origin
 from flight_server.schema.documents.picked import Path, Picked
 from flight_server.schema.kinds import TEXTS, Kind
+from flight_server.schema.unforeseen import Unforeseen
 from flight_server.sources.accelerated.segments import Piece
 from flight_server.sources.fetches import Fetches
-from flight_server.sources.lucene.decoding import RawColumn, padded_size, raw_columns
+from flight_server.sources.lucene.decoding import RawColumn, RawColumns, padded_size
 from flight_server.sources.lucene.jvm import Kernel, writable_view
 from flight_server.sources.snapshot import BATCH_BYTES
 
@@ -27,6 +28,9 @@ _MOST_ROWS = 262_144
 _READ_BYTES = 2 * BATCH_BYTES
 # Nulls take room too: this bounds a batch of very many sparse columns.
 _MOST_CELLS = 4_000_000
+
+# Is told what a batch's columns cannot hold, with the document number of each of its rows.
+Report = Callable[[Unforeseen, Positions], None]
 
 
 class BatchSizer:
@@ -56,17 +60,18 @@ class Pieces:
         self,
         kernel: Kernel,
         sizer: BatchSizer,
-        id_of: Callable[[int], str],
+        report: Report,
         deriver: Callable[[], Any] | None,
     ) -> None:
-        """`id_of` takes a document number. `deriver` gives the index's model, if _source must be rebuilt."""
+        """`deriver` gives the index's model, if _source must be rebuilt."""
         self._kernel = kernel
         self._pile = kernel.Pile()
         self._sizer = sizer
-        self._id_of = id_of
+        self._report = report
         self._deriver = deriver
         self._fetches: Fetches | None = None
         self._wants: Any = None
+        self.rows = 0  # so far
 
     def of(self, scan: Any, fetches: Fetches) -> Iterator[Piece]:
         """`scan` is the kernel's SegmentScan. Documents are numbered through the whole shard."""
@@ -83,25 +88,24 @@ class Pieces:
         size, *sizes = np.asarray(self._pile.sizes()).tolist()
         if not size or (fetches := self._fetches) is None:
             return
+        self.rows += size
         buffer = pa.allocate_buffer(padded_size([*sizes, 4 * size]))
         self._pile.moveTo(writable_view(buffer))
         documents = np.frombuffer(buffer, np.int32, size, padded_size(sizes))
         # Members shrink as they become columns, and each conversion has a fixed cost.
-        picked_bytes = sum(sizes[len(sizes) - 6 * len(fetches.members) :])
+        picked_bytes = sum(sizes[len(sizes) - 6 * len(fetches.picking.members) :])
         self._sizer.note(size, sum(sizes) - picked_bytes * 2 // 3)
-        yield Piece(documents, partial(_batch, fetches, raw_columns(buffer, sizes), documents, self._id_of))
+        yield Piece(documents, partial(_batch, fetches, RawColumns(buffer, sizes), documents, self._report))
 
 
 def _numeric(fetches: Fetches) -> list[str]:
     return [name for name in _NUMERIC_METADATA if name in fetches.metadata]
 
 
-def _batch(
-    fetches: Fetches, columns: Iterable[RawColumn], numbers: Positions, id_of: Callable[[int], str]
-) -> pa.RecordBatch:
-    size, numeric, members = len(numbers), _numeric(fetches), fetches.members
-    documents, ids, routings, stored, scores, *rest = columns
-    rest, picked = rest[: len(rest) - 2 * len(members)], rest[len(rest) - 2 * len(members) :]
+def _batch(fetches: Fetches, columns: RawColumns, numbers: Positions, report: Report) -> pa.RecordBatch:
+    size, numeric, picking = len(numbers), _numeric(fetches), fetches.picking
+    unpicked = len(columns) - 2 * len(picking.members)
+    documents, ids, routings, stored, scores, *rest = map(columns.at, range(unpicked))
     metadata = {name: pa.array(raw.numbers()) for name, raw in zip(numeric, rest, strict=False)}
     if "_id" in fetches.metadata:
         metadata["_id"] = ids.texts()
@@ -112,14 +116,14 @@ def _batch(
     pairs = zip(fetches.doc_values, rest[len(numeric) :], strict=True)
     source = None
     if fetches.needs_source:
-        source = _picked(members, picked, documents, size) if members else documents.texts()
+        source = _picked(picking.members, columns, documents, size) if picking else documents.texts()
     return fetches.batch(
         size,
         doc_values=[(raw.decoded(column.mapped), raw.offsets) for column, raw in pairs],
         documents=source,
         stored=stored.texts() if fetches.stored else None,
         metadata=metadata,
-        id_of=lambda row: id_of(int(numbers[row])),
+        report=lambda unforeseen: report(unforeseen, numbers),
     )
 
 
@@ -136,14 +140,19 @@ def _wants(kernel: Kernel, fetches: Fetches) -> Any:
             wants.addVectors(field.path)
         else:
             wants.addNumbers(field.path)
-    if fetches.members:
-        wants.pickMembers([".".join(path) for path in fetches.members])
+    if picking := fetches.picking:
+        members, watched = ([*map(".".join, paths)] for paths in (picking.members, picking.watched))
+        wants.pickMembers(members, watched, picking.is_closed)
     return wants
 
 
-def _picked(paths: Sequence[Path], columns: Sequence[RawColumn], others: RawColumn, size: int) -> Picked:
-    pairs = zip(paths, columns[::2], columns[1::2], strict=True)
-    members = {path: (texts.texts(), rows.numbers()) for path, texts, rows in pairs if rows.fixed.size}
+def _picked(paths: Sequence[Path], columns: RawColumns, others: RawColumn, size: int) -> Picked:
+    """The last columns are each member's texts and rows."""
+    first = len(columns) - 2 * len(paths)
+    members = {
+        paths[number]: (columns.at(first + 2 * number).texts(), columns.at(first + 2 * number + 1).numbers())
+        for number in np.flatnonzero(columns.fixed_sizes[first + 1 :: 2]).tolist()
+    }
     rows = np.arange(size) if others.offsets is None else np.flatnonzero(np.diff(others.offsets))
     return Picked(size, members, others.texts(), rows)
 

@@ -2,30 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import jpype
 import msgspec
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from flight_server.cluster.topology import Definition
-from flight_server.schema.columns import Column, Origin
-from flight_server.schema.kinds import Kind
+from flight_server.schema.buffers import Positions
+from flight_server.schema.columns import Column, Origin, separate_reads
+from flight_server.schema.kinds import TEXTS, Kind
+from flight_server.schema.mapping import Field
+from flight_server.schema.unforeseen import Unforeseen
 from flight_server.sources.accelerated.aids import Aids, PinnedFiles
+from flight_server.sources.accelerated.parts import parts_by_path
+from flight_server.sources.accelerated.proofs import Trial
 from flight_server.sources.accelerated.segments import Finish, Piece, Segment
 from flight_server.sources.accelerated.skipping import BLOCK, SKIPPING
-from flight_server.sources.lists import SAMPLE_BYTES, SAMPLE_DOCUMENTS, Witness
+from flight_server.sources.accelerated.usage import FEWEST_PROFILED_ROWS
 from flight_server.sources.lucene.jvm import KernelError, java_errors
-from flight_server.sources.lucene.origins import Origins, derives_source, is_quick
+from flight_server.sources.lucene.origins import Origins, derives_source
 from flight_server.sources.lucene.readers import Reader, Readers
-from flight_server.sources.lucene.scan import BatchSizer, Pieces
+from flight_server.sources.lucene.scan import BatchSizer, Pieces, Report
 from flight_server.sources.snapshot import Batches, Selection
+from flight_server.sources.workers import Workers
 from flight_server.telemetry import metrics
+
+_T = TypeVar("_T")
 
 _SOURCE = Column("_source", "_source", Kind.JSON, origin=Origin.METADATA)
 _SPLIT_SAMPLE = 4096
@@ -48,8 +57,7 @@ class LuceneSnapshot:
         self.reader = reader
         self._index = index
         self._shard = shard
-        self._definition = definition
-        self._witnesses: dict[str, int] = {}
+        self.definition = definition
 
     def scan(self, columns: Sequence[Column], selection: Selection) -> Batches:
         batches = self._pipelined(columns, selection)
@@ -58,12 +66,7 @@ class LuceneSnapshot:
 
     def scan_in_step(self, columns: Sequence[Column], selection: Selection) -> Batches:
         """No batch is made before it is asked for."""
-        batches, run = self._batches(columns, selection), self._kernel.workers.run
-        try:
-            while (batch := run(next, batches, None)) is not None:
-                yield batch
-        finally:
-            run(batches.close)
+        return _in_step(self._kernel.workers, self._batches(columns, selection))
 
     def count(self, selection: Selection) -> int:
         if selection.segments is not None:
@@ -82,7 +85,68 @@ class LuceneSnapshot:
 
     def aids(self, columns: Sequence[Column], selection: Selection) -> list[Aids]:
         """What a scan would use for each segment."""
-        return self._kernel.workers.run(java_errors()(lambda: [*self._aids(columns, selection).values()]))
+        reads = separate_reads(columns)
+        work = partial(self._aids, reads, parts_by_path(reads) if selection.profiled else {}, selection)
+        return [*self._kernel.workers.run(java_errors()(work)).values()]
+
+    def read_segment(
+        self, segment: Segment, columns: Sequence[Column], on_failure: Callable[[Column], None]
+    ) -> Iterator[tuple[Positions, pa.RecordBatch]]:
+        """Batches with their document numbers, each made when it is asked for and with no acceleration.
+
+        A column that cannot hold some value is passed to `on_failure`, and the others are read on.
+        """
+
+        def report(unforeseen: Unforeseen, documents: Positions) -> None:
+            self._note_odd(unforeseen, documents)
+            for column in columns:
+                if unforeseen.concerns(column):
+                    on_failure(column)
+
+        def pieces() -> Generator[tuple[Positions, pa.RecordBatch], None, None]:
+            if (scan := self._select(Selection()).scan(segment.number)) is not None:
+                own = self._pieces(BatchSizer(columns, None), report)
+                for piece in self._of_segment(scan, segment.number, own, columns):
+                    yield piece.documents, piece.convert()
+
+        yield from _in_step(self._kernel.workers, pieces())
+
+    def trials(
+        self, segment: Segment, columns: Sequence[Column], pause: Callable[[int], None]
+    ) -> list[Trial]:
+        """The columns compared with their doc values. `pause` is given each batch's number of rows."""
+        trials = {column.path: Trial(column, len(segment.rows)) for column in columns}
+        read = [*columns, *(trial.twin for trial in trials.values() if trial.twin)]
+        read = [replace(column, name=column.path) for column in read]
+        for documents, batch in self.read_segment(segment, read, lambda column: trials[column.path].fail()):
+            for path, trial in trials.items():
+                trial.compare(documents, batch[path], batch[trial.twin.path] if trial.twin else None)
+            pause(len(documents))
+        return [*trials.values()]
+
+    def has_many_terms(self, segment: Segment, field: Field) -> bool:
+        return field.kind in TEXTS and self.ask(
+            lambda java: bool(java.hasManyTerms(segment.number, field.path))
+        )
+
+    def ask(self, question: Callable[[Any], _T]) -> _T:
+        """Short work on the kernel's Snapshot."""
+        return self._kernel.call(lambda: question(self.reader.java))
+
+    def documents(self, selection: Selection, most: int, most_bytes: int) -> pa.Array:
+        """The first `_source` texts."""
+
+        def work() -> pa.Array:
+            found, rows, size = [pa.array([], pa.string())], 0, 0
+            with closing(self._batches([_SOURCE], replace(selection, accelerate=False))) as batches:
+                for batch in batches:
+                    found.append(batch.column(0).storage[: most - rows])
+                    rows, size = rows + len(found[-1]), size + batch.nbytes
+                    if rows >= most or size >= most_bytes:
+                        break
+            return pa.concat_arrays(found)
+
+        return self._kernel.call(work)
 
     def try_query(self, selection: Selection) -> tuple[bool, str]:
         """Whether any row can match, and the statistics for scoring. Raises if the node is needed."""
@@ -100,34 +164,6 @@ class LuceneSnapshot:
         )
         sample.sort()
         return sorted({int(sample[len(sample) * part // parts]) for part in range(1, parts) if len(sample)})
-
-    def several(self, witnesses: Sequence[Witness]) -> set[str]:
-        fields = [witness.field for witness in witnesses]
-        seq_nos = self._kernel.call(lambda: np.array(self.reader.java.findSeveral(fields)).tolist())
-        self._witnesses = {
-            field: seq_no for field, seq_no in zip(fields, seq_nos, strict=True) if seq_no >= 0
-        }
-        return set(self._witnesses)
-
-    def documents_with_several(self, witness: Witness) -> pa.Array:
-        seq_no = self._witnesses[witness.field]
-        return self._documents(Selection(seq_range=(seq_no, seq_no), accelerate=False))
-
-    def sample(self) -> pa.Array:
-        return self._documents(Selection(enough=SAMPLE_DOCUMENTS, accelerate=False))
-
-    def _documents(self, selection: Selection) -> pa.Array:
-        def work() -> pa.Array:
-            found, rows, size = [pa.array([], pa.string())], 0, 0
-            with closing(self._batches([_SOURCE], selection)) as batches:
-                for batch in batches:
-                    found.append(batch.column(0).storage[: SAMPLE_DOCUMENTS - rows])
-                    rows, size = rows + len(found[-1]), size + batch.nbytes
-                    if rows >= SAMPLE_DOCUMENTS or size >= SAMPLE_BYTES:
-                        break
-            return pa.concat_arrays(found)
-
-        return self._kernel.call(work)
 
     def _pipelined(self, columns: Sequence[Column], selection: Selection) -> Batches:
         """The kernel reads on while its last rows are converted and sent, so one shard can use two cores."""
@@ -150,25 +186,32 @@ class LuceneSnapshot:
                 yield from java_errors()(finish)()
 
     def _unfinished(self, columns: Sequence[Column], selection: Selection) -> Generator[Finish, None, None]:
-        sizer = BatchSizer(columns, selection.enough)
+        reads = separate_reads(columns)
+        parts = parts_by_path(reads) if selection.profiled else {}
         try:
-            with java_errors():
+            with java_errors(), self.files.unprofiled.scanning():
                 selected = self._select(selection)
-                aids = self._aids(columns, selection)
-                model = partial(self._kernel.model, self._definition)
-                pieces = Pieces(
-                    self._kernel, sizer, self._id_of, model if derives_source(self._definition) else None
-                )
+                aids = self._aids(reads, parts, selection)
+                pieces = self._pieces(BatchSizer(columns, selection.enough), self._fail)
                 origins = self._origins(columns)
+                missed: dict[str, list[Column]] = {}
                 for segment in self._numbers(selection):
                     own = aids.get(segment, Aids())
                     if (scan := self._scan(selected, segment, own)) is None:
                         continue
                     if own.give_columns:
-                        yield from self._aided(scan, segment, columns, own, pieces)
+                        yield from _finishing(pieces.rest())
+                        read = partial(self._of_segment, scan, segment, pieces)
+                        yield from self.files.read(columns, own, read)
                     else:
                         yield from _finishing(pieces.of(scan, origins.of(segment)))
+                    if parts and len(self.segments()[segment].rows) >= FEWEST_PROFILED_ROWS:
+                        stored = parts.keys() - {column.path for column in origins.of(segment).doc_values}
+                        missed |= {
+                            path: parts[path] for path in stored - own.parts.keys() - own.covered.keys()
+                        }
                 yield from _finishing(pieces.rest())
+                self._note_use([part for each in missed.values() for part in each], pieces.rows)
         except KernelError as error:
             raise KernelError(
                 f"Shard {self._shard} of {self._index!r} failed on disk ({error}); try read='rest'."
@@ -179,14 +222,25 @@ class LuceneSnapshot:
             return selection.segments
         return range(len(self.reader.small_first)) if selection.enough is None else self.reader.small_first
 
-    def _aids(self, columns: Sequence[Column], selection: Selection) -> dict[int, Aids]:
-        if not selection.accelerate or not self.files.may_serve(columns):
+    def _aids(
+        self, reads: Mapping[str, Column], parts: Mapping[str, list[Column]], selection: Selection
+    ) -> dict[int, Aids]:
+        if not selection.accelerate or not self.files.may_serve(reads):
             return {}
-        segments, java = self.segments(), self.reader.java
+        segments = self.segments()
         return {
-            number: self.files.aids(segments[number], columns, selection, partial(is_quick, java, number))
+            number: self.files.aids(
+                segments[number], reads, parts, selection, partial(self._is_quick, number)
+            )
             for number in self._numbers(selection)
         }
+
+    def _is_quick(self, segment: int, field: Field) -> bool:
+        return field.kind not in TEXTS or bool(self.reader.java.hasSmallDictionary(segment, field.path))
+
+    def _note_use(self, missed: Sequence[Column], rows: int) -> None:
+        if missed and self.files.usage.note(missed, rows / sum(len(each.rows) for each in self.segments())):
+            self.files.unprofiled.put(self.files.usage)
 
     def _scan(self, selected: Any, segment: int, aids: Aids) -> Any:
         """The kernel's SegmentScan, or None where no row can match."""
@@ -199,31 +253,35 @@ class LuceneSnapshot:
             scan.onlyBlocks(jpype.JArray.of(aids.blocks), BLOCK)
         return scan
 
-    def _aided(
-        self, scan: Any, segment: int, columns: Sequence[Column], aids: Aids, pieces: Pieces
-    ) -> Iterator[Finish]:
-        """A segment's files serve its own rows alone, by its own document numbers."""
+    def _pieces(self, sizer: BatchSizer, report: Report) -> Pieces:
+        model = partial(self._kernel.model, self.definition)
+        return Pieces(self._kernel, sizer, report, model if derives_source(self.definition) else None)
 
-        def read(wanted: Sequence[Column]) -> Iterator[Piece]:
-            base = int(self.reader.java.docBase(segment))
-            for piece in chain(pieces.of(scan, self._origins(wanted).of(segment)), pieces.rest()):
-                yield piece._replace(documents=piece.documents - base)
-
-        yield from _finishing(pieces.rest())
-        yield from self.files.read(self.segments()[segment], columns, aids, read)
+    def _of_segment(
+        self, scan: Any, segment: int, pieces: Pieces, columns: Sequence[Column]
+    ) -> Iterator[Piece]:
+        """A segment's rows alone, by its own document numbers, which are those of its files."""
+        base = int(self.reader.java.docBase(segment))
+        for piece in chain(pieces.of(scan, self._origins(columns).of(segment)), pieces.rest()):
+            yield piece._replace(documents=piece.documents - base)
 
     def _origins(self, columns: Sequence[Column]) -> Origins:
-        return Origins(self.reader.java, self._index, self._definition, columns)
+        return Origins(self.reader.java, self._index, self._shard, self.definition, columns)
 
-    def _id_of(self, document: int) -> str:
-        return str(self.reader.java.idOf(document))
+    def _fail(self, unforeseen: Unforeseen, documents: Positions) -> None:
+        self._note_odd(unforeseen, documents)
+        raise unforeseen.error(self._index, lambda row: str(self.reader.java.idOf(int(documents[row]))))
+
+    def _note_odd(self, unforeseen: Unforeseen, documents: Positions) -> None:
+        rows = set(unforeseen.rows().values())
+        self.files.usage.note_odd(int(self.reader.java.seqNoOf(int(documents[row]))) for row in rows)
 
     def _select(self, selection: Selection) -> Any:
         selected = self._kernel.Selection(self.reader.java, selection.scored)
         if selection.query is not None:
             dsl = msgspec.json.encode(selection.query).decode()
             selected.matching(
-                self._kernel.model(self._definition), self._index, self._shard, dsl, selection.now
+                self._kernel.model(self.definition), self._index, self._shard, dsl, selection.now
             )
             selected.useStatistics(selection.statistics)
         if selection.seq_range is not None:
@@ -235,6 +293,14 @@ class LuceneSnapshot:
         if selection.top is not None:
             selected.nearEnd(selection.top.field.path, selection.top.descending, selection.top.count)
         return selected
+
+
+def _in_step(workers: Workers, items: Generator[_T, None, None]) -> Generator[_T, None, None]:
+    try:
+        while (item := workers.run(java_errors()(next), items, None)) is not None:
+            yield item
+    finally:
+        workers.run(items.close)
 
 
 def _drained(batches: list[pa.RecordBatch]) -> Batches:

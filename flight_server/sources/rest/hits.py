@@ -18,8 +18,9 @@ from flight_server.schema.columns import Column, Origin, separate_reads
 from flight_server.schema.geometry import points_from_coordinates
 from flight_server.schema.kinds import DATES, FLOATS, LEAF_TYPES, Kind
 from flight_server.schema.mapping import Field
+from flight_server.schema.unforeseen import Unforeseen
 from flight_server.sources.fetches import Fetches
-from shardflight.errors import DataError
+from shardflight.errors import DataError, InvalidRequest
 
 # The default of index.max_docvalue_fields_search.
 MOST_DOC_VALUE_FIELDS = 100
@@ -34,14 +35,18 @@ _HIT_ATTRIBUTES = {
 }
 
 
-def choose_fetches(columns: Sequence[Column], index: str) -> Fetches:
+def choose_fetches(columns: Sequence[Column], index: str, shard: int | None) -> Fetches:
     """Doc values are faster than _source only where they save fetching it at all."""
     reads = separate_reads(columns).values()
+    if shard is None and any(column.path == "_shard" for column in reads):
+        raise InvalidRequest("Over REST, _score is read from whole indexes, so leave out _score or _shard.")
     either = [column for column in reads if column.origin is Origin.EITHER]
     needs_source = any(column.origin is Origin.SOURCE or column.path == "_source" for column in reads) or any(
-        column.mapped.may_be_unindexed or column.mapped.kind is Kind.VECTOR for column in either
+        column.mapped.kind is Kind.VECTOR for column in either
     )
-    return Fetches.sort(columns, index, lambda _: not needs_source and len(reads) <= MOST_DOC_VALUE_FIELDS)
+    return Fetches.sort(
+        columns, index, shard, lambda _: not needs_source and len(reads) <= MOST_DOC_VALUE_FIELDS
+    )
 
 
 def source_option(engine: Engine) -> object:
@@ -91,13 +96,17 @@ def hits_as_batch(
         for name, (attribute, arrow_type) in _HIT_ATTRIBUTES.items()
         if name in fetches.metadata
     }
+
+    def report(unforeseen: Unforeseen) -> None:
+        raise unforeseen.error(fetches.index, id_of)
+
     return fetches.batch(
         len(hits),
         doc_values=[doc_values[column.mapped.path] for column in fetches.doc_values],
         documents=sources_of(hits) if fetches.needs_source else None,
         stored=joined(list(map(attrgetter("fields"), hits))) if fetches.stored else None,
         metadata=metadata,
-        id_of=id_of,
+        report=report,
     )
 
 

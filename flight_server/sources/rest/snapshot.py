@@ -94,7 +94,7 @@ class RestSnapshot:
         self._watermark = watermark.found(page)
 
     def scan(self, columns: Sequence[Column], selection: Selection) -> Batches:
-        fetches = choose_fetches(columns, self._place.index.name)
+        fetches = choose_fetches(columns, self._place.index.name, self._place.shard)
         bodies = request_bodies(fetches, self._access.searcher.engine())
         sizer = PageSizer(fetches.needs_source or bool(fetches.stored), selection.enough)
         ids = "_id" in fetches.metadata

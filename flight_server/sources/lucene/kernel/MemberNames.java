@@ -9,6 +9,8 @@ import java.util.Map;
 /** The wanted members of one object, and how the last documents spelled its keys: the next most often does the same. */
 final class MemberNames {
     static final int UNWANTED = -1;
+    /** No document should have a value in it. */
+    static final int WATCHED = -2;
     private static final int REMEMBERED = 64;
     private static final int WORDS = 3;
     private static final int LONGEST = WORDS * Long.BYTES;

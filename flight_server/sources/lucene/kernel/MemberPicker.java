@@ -9,7 +9,7 @@ import java.util.Map;
 /**
  * Takes the wanted members out of a JSON document, as text with no spaces, so that the converter never sees the rest.
  * It goes into objects but not into arrays, converts nothing, and leaves a document alone where a key or a comment
- * needs more than copying.
+ * needs more than copying, or where it holds a value that the plan did not expect.
  */
 final class MemberPicker {
     private static final long ONES = 0x0101010101010101L;
@@ -20,6 +20,7 @@ final class MemberPicker {
     private static final int OPENED = 2;
 
     private final MemberNames top;
+    private final boolean closed;
     /** For each member, those wanted inside it, or null. */
     private final MemberNames[] inside;
     /** For each member, the last document that had it. */
@@ -32,13 +33,15 @@ final class MemberPicker {
     private int member;
     private boolean spaced;
 
-    /** The paths are dotted, and each object comes before its members. */
-    MemberPicker(String[] paths) {
+    /** The paths are dotted, and each object comes before its members. If `closed`, no other member is expected. */
+    MemberPicker(String[] paths, String[] watched, boolean closed) {
+        this.closed = closed;
         Map<String, Map<String, Integer>> byObject = new HashMap<>();
-        for (int i = 0; i < paths.length; i++) {
-            int name = paths[i].lastIndexOf('.') + 1;
-            byObject.computeIfAbsent(paths[i].substring(0, name), object -> new HashMap<>())
-                    .put(paths[i].substring(name), i);
+        for (int i = 0; i < paths.length + watched.length; i++) {
+            String path = i < paths.length ? paths[i] : watched[i - paths.length];
+            int name = path.lastIndexOf('.') + 1;
+            byObject.computeIfAbsent(path.substring(0, name), object -> new HashMap<>())
+                    .put(path.substring(name), i < paths.length ? i : MemberNames.WATCHED);
         }
         top = new MemberNames(byObject.get(""));
         inside = new MemberNames[paths.length];
@@ -118,8 +121,10 @@ final class MemberPicker {
     }
 
     private int readValue(int of, byte[] json, int start) {
-        if (of == MemberNames.UNWANTED) {
-            return endOfValue(json, start);
+        if (of < 0) {
+            int end = endOfValue(json, start);
+            boolean expected = of == MemberNames.UNWANTED && !closed;
+            return expected || end == ODD || json[start] == 'n' ? end : ODD;
         }
         if (inside[of] != null) {
             // Picked members tell only their row, which must therefore have one such value.

@@ -7,11 +7,10 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Base64;
+import java.util.HashSet;
 import java.util.HexFormat;
 import java.util.List;
-import java.util.Map;
 import java.util.Set;
-import java.util.concurrent.ConcurrentHashMap;
 import org.apache.lucene.index.DirectoryReader;
 import org.apache.lucene.index.DocValues;
 import org.apache.lucene.index.DocValuesType;
@@ -19,6 +18,7 @@ import org.apache.lucene.index.FieldInfo;
 import org.apache.lucene.index.LeafReader;
 import org.apache.lucene.index.LeafReaderContext;
 import org.apache.lucene.index.NumericDocValues;
+import org.apache.lucene.index.ReaderUtil;
 import org.apache.lucene.index.SegmentInfo;
 import org.apache.lucene.index.SegmentInfos;
 import org.apache.lucene.index.SoftDeletesDirectoryReaderWrapper;
@@ -44,7 +44,6 @@ public final class Snapshot {
     private final SegmentInfos commit;
     private final FixedBitSet[] rows;
     private final boolean[] smallDocuments;
-    private final Map<String, Boolean> dense = new ConcurrentHashMap<>();
 
     private Snapshot(VerifyingDirectory directory, DirectoryReader opened) throws IOException {
         this.directory = directory;
@@ -134,6 +133,12 @@ public final class Snapshot {
         DocValuesType type = docValuesType(leaf(segment), field);
         return type == DocValuesType.NONE
                 || type == DocValuesType.SORTED_SET && Dictionary.fits(leaf(segment).getSortedSetDocValues(field));
+    }
+
+    /** Whether the field has so many terms that its values are better kept row by row. */
+    public boolean hasManyTerms(int segment, String field) throws IOException {
+        SortedSetDocValues terms = DocValues.getSortedSet(leaf(segment), field);
+        return terms.getValueCount() > Math.max(Dictionary.FEW_TERMS, leaf(segment).maxDoc() / 2) || !Dictionary.fits(terms);
     }
 
     /**
@@ -235,30 +240,35 @@ public final class Snapshot {
         return END;
     }
 
-    /** Whether every row of the segment has a doc value in the field. */
-    public boolean isDense(int segment, String field) throws IOException {
-        String key = segment + "/" + field;
-        if (!dense.containsKey(key)) {
-            dense.put(key, hasNoGap(segment, field));
+    /** The fields in which the index holds a value of some live document, one after another with a NUL between. */
+    public String filledFields() throws IOException {
+        Set<String> filled = new HashSet<>();
+        for (LeafReaderContext context : reader.leaves()) {
+            FilledFields.addTo(filled, context.reader());
         }
-        return dense.get(key);
+        return String.join("\0", filled);
     }
 
-    private boolean hasNoGap(int segment, String field) throws IOException {
+    /** Whether the field has vectors of floats, and with `inEveryRow`, whether no row lacks one. */
+    public boolean hasFloatVectors(int segment, String field, boolean inEveryRow) throws IOException {
         LeafReader leaf = leaf(segment);
-        DocValuesType type = docValuesType(leaf, field);
-        if (type != DocValuesType.SORTED_NUMERIC && type != DocValuesType.SORTED_SET) {
+        FieldInfo info = leaf.getFieldInfos().fieldInfo(field);
+        if (info == null || !info.hasVectorValues() || info.getVectorEncoding().byteSize != Float.BYTES) {
             return false;
         }
+        if (!inEveryRow) {
+            return true;
+        }
         FixedBitSet filled = new FixedBitSet(leaf.maxDoc());
-        filled.or(type == DocValuesType.SORTED_SET
-                ? leaf.getSortedSetDocValues(field) : leaf.getSortedNumericDocValues(field));
+        filled.or(FilledFields.documentsWith(leaf, field));
         return FixedBitSet.andNotCount(rows(segment), filled) == 0;
     }
 
-    public boolean hasFloatVectors(int segment, String field) {
-        FieldInfo info = leaf(segment).getFieldInfos().fieldInfo(field);
-        return info != null && info.hasVectorValues() && info.getVectorEncoding().byteSize == Float.BYTES;
+    public long seqNoOf(int doc) throws IOException {
+        LeafReaderContext context = reader.leaves().get(ReaderUtil.subIndex(doc, reader.leaves()));
+        NumericDocValues seqNos = DocValues.getNumeric(context.reader(), SEQ_NO);
+        seqNos.advanceExact(doc - context.docBase);
+        return seqNos.longValue();
     }
 
     /** The _seq_no of about `count` evenly spaced rows, from which to choose where to split the shard. */

@@ -46,8 +46,8 @@ public final class Wants {
         storedFields.put(field, binary);
     }
 
-    public void pickMembers(String[] paths) {
-        picker = new MemberPicker(paths);
+    public void pickMembers(String[] paths, String[] watched, boolean closed) {
+        picker = new MemberPicker(paths, watched, closed);
     }
 
     public void deriveSource(IndexModel model) {

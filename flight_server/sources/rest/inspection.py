@@ -1,31 +1,63 @@
-"""Which fields hold lists, asked of the cluster: a field with more values than documents has one."""
+"""What planning asks of the cluster: which fields are filled, and which have more values than documents."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
 from flight_server.cluster.connection import Json
 from flight_server.cluster.search import Searcher
+from flight_server.cluster.topology import Definition
+from flight_server.schema.kinds import Kind
+from flight_server.schema.mapping import Field
 from flight_server.sources.lists import SAMPLE_BYTES, SAMPLE_DOCUMENTS, Witness
 from flight_server.sources.rest.hits import source_option, sources_of
 from flight_server.sources.rest.paging import PageSizer
 
 _FIELDS_PER_SEARCH = 200
+# Each is one clause or a few, of the 1,024 that a cluster allows by default.
+_CLAUSES_PER_SEARCH = 400
+_CENSUS_DOCUMENTS = 500
 _BUCKETS = 256
 _FEW_DOCUMENTS = 8
 # A bucket's doc_count weighs each document by its _doc_count, as in a rollup. This does not, but costs more.
 _ROWS = {"rows": {"value_count": {"field": "_seq_no"}}}
 
 
-class RestProfile:
-    """`scope` is the query that limits `target` to the documents in question."""
+class RestInspector:
+    """The query `whole` limits `target` to the indexes in question, and `scope` to the documents."""
 
-    def __init__(self, searcher: Searcher, target: str, scope: Json) -> None:
+    def __init__(
+        self, searcher: Searcher, target: str, definition: Definition, whole: Json, scope: Json
+    ) -> None:
+        self.definition = definition
         self._searcher = searcher
         self._target = target
+        self._whole = whole
         self._scope = scope
+
+    def filled(self, fields: Iterable[Field]) -> set[str]:
+        """Asks for a few documents with any field that is not yet known to be filled, until there is none."""
+        known = (each for field in fields for each in (field, *field.multi_fields.values()))
+        indexed = [field for field in known if (field.searchable or field.doc_values) and _can_exist(field)]
+        found: set[str] = set()
+        for start in range(0, len(indexed), _CLAUSES_PER_SEARCH):
+            left = {field.path: _exists(field) for field in indexed[start : start + _CLAUSES_PER_SEARCH]}
+            while left:
+                any_left = {
+                    "bool": {"filter": self._whole, "should": [*left.values()], "minimum_should_match": 1}
+                }
+                body = {"size": 0, "terminate_after": _CENSUS_DOCUMENTS, "query": any_left}
+                if not self._searcher.search(self._target, body).total:
+                    break
+                body["aggs"] = {"each": {"filters": {"filters": left}}}
+                buckets = self._searcher.search(self._target, body).aggregations["each"]["buckets"]
+                if not (seen := {path for path, bucket in buckets.items() if bucket["doc_count"]}):
+                    break
+                found |= seen
+                left = {path: query for path, query in left.items() if path not in seen}
+        return found
 
     def several(self, witnesses: Sequence[Witness]) -> set[str]:
         found = set()
@@ -87,6 +119,16 @@ class RestProfile:
         return sources_of(
             sizer.sized(lambda size: self._searcher.search(self._target, {**body, "size": size})).hits
         )
+
+
+def _can_exist(field: Field) -> bool:
+    """Types that read as JSON may refuse the query; the sample and the streams find their values."""
+    return field.kind is not Kind.JSON or field.mapped_type in ("flat_object", "flattened")
+
+
+def _exists(field: Field) -> Json:
+    exists: Json = {"exists": {"field": field.path}}
+    return {"nested": {"path": field.nested_in, "query": exists}} if field.nested_in else exists
 
 
 def _counting(witness: Witness, number: int, *, by_rows: bool) -> Json:
