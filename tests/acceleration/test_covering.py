@@ -101,12 +101,13 @@ def test_a_recreated_index_gets_no_old_data(builder, client, define, make_index3
     eventually(lambda: name in used(client.scan(index.name)) and not old[0].parent.exists())
 
 
-def test_a_list_that_planning_cannot_foresee_still_fails_a_scalar_read(client, define, make_index3):
+def test_a_list_that_only_the_build_meets_is_covered_as_one(client, define, make_index3):
     index = make_index3({"note": "text"}, [*({"note": "one"} for _ in range(1500)), {"note": ["a", "b"]}])
     state = define("covering_index", index=index.name)
     assert state.state == "ready"
+    assert client.scan(index.name).to_reader().read_all()["note"][0].as_py() == ["one"]
     with pytest.raises(UnforeseenList):
-        client.scan(index.name).to_reader().read_all()
+        client.scan(index.name, read="rest").to_reader().read_all()
     assert state.name in used(client.scan(index.name, arrays=["note"]))
     assert same_as_plain(client.scan, index.name)["note"][-1].as_py() == ["a", "b"]
 

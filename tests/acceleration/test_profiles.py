@@ -124,6 +124,7 @@ def test_profiled_reads_of_drawn_mappings_equal_plain_ones(builder, client, make
     # Most documents are alike, so that the others are a proof's few exceptions.
     usual = model.write("usual")
     index.add({n: model.write(str(n)) if n % 16 == 3 else usual for n in range(640)})
+    index.forcemerge()
     flat = [".".join(path) for path in model.leaf_paths() if path != ("late",)]
     for columns in (["_id", "*"], flat):
         same_as_plain(client.scan, index.name, columns=columns)

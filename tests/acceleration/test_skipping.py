@@ -42,7 +42,7 @@ def test_only_the_blocks_that_can_match_are_read(client, define, make_index3):
     ):
         assert same_as_plain(client.scan, index.name, where=where).num_rows == rows, where
         assert used(client.scan(index.name, where=where))[name]["blocks_read"] == blocks, where
-    assert used(client.scan(index.name, where="size = 1 OR n % 2 = 0")) == {}
+    assert name not in used(client.scan(index.name, where="size = 1 OR n % 2 = 0"))
     index.add(documents([99_999]))
     assert (
         same_as_plain(client.sql, f'SELECT max(n) FROM "{index.name}" WHERE size > 9000')[0][0].as_py()

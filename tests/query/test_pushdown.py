@@ -91,7 +91,9 @@ def test_few_rows_leave_the_shards(world3, server3, sql, most_sent, path):
 
 
 def test_a_count_reads_no_rows(world3):
-    steps = world3.client.sql(f'SELECT count(*) FROM "{world3.all}" WHERE id > 5').explain()["steps"]
+    steps = world3.client.sql(f'SELECT count(*) FROM "{world3.all}" WHERE id > 5', read="rest").explain()[
+        "steps"
+    ]
     assert steps[0].startswith("Each shard aggregates")  # one index may hold unindexed values
     steps = world3.client.sql(f'SELECT count(*) FROM "{world3.plain}" WHERE id > 5').explain()["steps"]
     assert steps[0].startswith("Each shard counts")

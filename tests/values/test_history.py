@@ -93,6 +93,8 @@ def check(client, history, path):
         for sql in rng.sample(sorted(tests), 2):
             kept = [key for key, value in values.items() if tests[sql](value)]
             assert sorted(scan(columns=["_id"], where=sql.format(leaf))["_id"].to_pylist()) == kept, (
+                path,
+                history.mapped,
                 sql,
                 leaf,
             )

@@ -69,6 +69,8 @@ def narrow_addresses(field: Field, ranges: Sequence[dict[str, str]], negated: bo
 
 def may_match_unindexed(field: Field, texts: Sequence[str], equality: bool) -> bool:
     """Whether a value that is too long for the index may pass a test against the texts."""
+    if field.may_be_unindexed and field.kind is Kind.STRING:
+        return True  # by an earlier limit
     return field.ignore_above is not None and not (equality and all(_is_indexed(field, t) for t in texts))
 
 
