@@ -94,7 +94,6 @@ def check(client, history, path):
             kept = [key for key, value in values.items() if tests[sql](value)]
             assert sorted(scan(columns=["_id"], where=sql.format(leaf))["_id"].to_pylist()) == kept, (
                 path,
-                history.mapped,
                 sql,
                 leaf,
             )

@@ -38,8 +38,9 @@ def narrow_equal(field: Field, texts: Sequence[str], negated: bool) -> Narrowing
     """Whether the field holds one of the texts. `field` is the keyword or address that is searched."""
     if field.kind is Kind.IP:
         texts = [text for text in texts if address(text) == text]
-    indexed = [text for text in texts if _is_indexed(field, text)]
-    return _completed(field, terms(field.path, indexed), len(indexed) < len(texts), negated)
+    # A text past today's limit is still asked for: the limit may have been higher once.
+    misses_long = not all(_is_indexed(field, text) for text in texts)
+    return _completed(field, terms(field.path, texts), misses_long, negated)
 
 
 def narrow_pattern(field: Field, test: Node, texts: Sequence[str], negated: bool) -> Narrowing:
