@@ -1,5 +1,6 @@
 """An export read as a collection gives the rows of the index that it came from."""
 
+import pyarrow.parquet as pq
 import pytest
 
 from shardflight.cli.app import app
@@ -46,3 +47,11 @@ def test_csv_without_a_description_is_known_by_its_spelling(files, exported):
         {"_id": key, **{name: it.get(name) for name in ("code", "flag", "n")}}
         for key, it in sorted(DOCUMENTS.items())
     ]
+
+
+@pytest.mark.parametrize("flags", [[], ["--values", "source"]])
+def test_a_collection_is_exported_like_an_index(files, external_server, tmp_path, flags):
+    files.write("a.csv", "code,n\n007,1.5\n")
+    command = ["export", files.define(), str(tmp_path / "a.parquet"), "--uri", external_server.uri, *flags]
+    app(command, standalone_mode=False)
+    assert pq.read_table(tmp_path / "a.parquet").to_pylist() == [{"code": "007", "n": 1.5}]

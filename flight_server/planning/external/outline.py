@@ -46,7 +46,8 @@ class FilesOutline(Outline):
     ) -> None:
         name, mappings = table.definition.name, [table.mapping]
         for key, why in () if in_sql else _ONLY_FOR_INDEXES.items():
-            if getattr(request, key) != getattr(_DEFAULTS, key):
+            # Files give what was written, which is all that an export asks for with `values="source"`.
+            if getattr(request, key) not in (getattr(_DEFAULTS, key), "source"):
                 raise InvalidRequest(f"{key!r} means nothing for the collection {name!r}: {why}.")
         self.request, self.now, self.table = request, now, table
         self.target, self.groups = Target(name, ()), []
