@@ -11,6 +11,7 @@ from shardflight import InvalidRequest
 from shardflight.plan import read_each
 from shardflight.writing import copying
 from shardflight.writing.copy_checks import CopyChoices
+from tests.client import corpus
 from tests.support.indexes import Indexes, unique_name
 from tests.support.nodes import VERSIONS
 
@@ -170,6 +171,12 @@ def test_a_copy_into_a_data_stream_can_be_run_again(run, put, node3, make_index3
     run("copy", index.name, name)
     node3.call("POST", f"/{name}/_refresh")
     assert sorted(hit["_id"] for hit in node3.call("GET", f"/{name}/_search")["hits"]["hits"]) == list("012")
+
+
+def test_a_condition_that_meets_an_unforeseen_list_plans_again(run, make_index3, target):
+    index = make_index3({"text": "text"}, corpus.texts() | {4: {"text": ["two", "one"]}}, shards=3)
+    run("copy", index.name, target.name, "-w", "text = 'one'", "--keep-versions", "--refresh")
+    assert target.count() == corpus.TEXT_ROWS
 
 
 def test_a_copy_that_ends_early_leaves_no_reader_behind(client3, make_index3, target, monkeypatch):

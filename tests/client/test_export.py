@@ -15,11 +15,19 @@ import pytest
 import shapely
 from pyarrow import fs
 
+import shardflight
 from tests.client import corpus
 from tests.support.s3 import BUCKET
 
 FORMATS = ["parquet", "arrow", "ndjson", "csv"]
 DOCUMENTS = corpus.typed_documents()
+
+
+@pytest.fixture(scope="module")
+def whole(server3, typed):
+    """`typed` with the types of a transfer, in the order of `n`."""
+    with shardflight.connect(server3.uri) as client:
+        return client.scan(typed, values="source").to_table().sort_by("n")
 
 
 def check_files(name, contents, whole, *, streamed=False):
@@ -129,12 +137,35 @@ def test_raw_csv_keeps_formulas(run, typed):
     assert run("export", typed, "-", *chosen, "--raw-csv").out.split()[1] == '"=1+1"'
 
 
-def test_fields_that_the_mapping_hides_get_a_warning(run, make_index3):
+def test_fields_that_the_mapping_hides_are_kept(run, make_index3, tmp_path):
     index = make_index3({"n": "long"}, [{"n": 1, "hidden": 2}], mappings={"dynamic": False})
-    done = run("export", index.name, "out.parquet", "--json")
-    [warning] = json.loads(done.out)["warnings"]
-    assert "dynamic" in warning
-    assert warning in done.err
+    assert json.loads(run("export", index.name, "out.parquet", "--json").out)["warnings"] == []
+    assert pq.read_table(tmp_path / "out.parquet")["_unmapped"].to_pylist() == ['{"hidden":2}']
+
+
+def test_fields_outside_source_need_the_values_of_a_query(run, make_index3):
+    index = make_index3({"m": "long"}, [{"m": 2}], mappings={"_source": {"excludes": ["m"]}})
+    assert "--values exact" in run("export", index.name, "-", code=2).err
+    assert json.loads(run("export", index.name, "-", "--values", "exact").out)["m"] == 2
+
+
+def test_a_saved_schema_of_a_query_gives_its_floats_or_fails(run, make_index3):
+    index = make_index3({"x": "float"}, {1: {"x": 0.1}})
+    run("schema", index.name, "--save", "saved", "--values", "exact")
+    arguments = ["export", index.name, "-", "--schema", "saved"]
+    assert json.loads(run(*arguments).out) == {"_id": "1", "x": 0.1}
+    index.add({1: {"x": 1234567.89}})
+    assert "--values exact" in run(*arguments, code=6).err
+    assert json.loads(run(*arguments, "--values", "exact").out) == {"_id": "1", "x": 1234567.9}
+
+
+def test_a_saved_schema_passes_over_no_value_that_needs_unmapped(run, make_index3):
+    index = make_index3({"n": "long"}, {1: {"n": 1}})
+    run("schema", index.name, "--save", "saved")
+    index.call("PUT", "/_mapping", {"dynamic": False})
+    run("export", index.name, "out.csv", "--schema", "saved")
+    index.add({2: {"hidden": 1}})
+    assert "--drop-unsaved" in run("export", index.name, "out.csv", "--schema", "saved", code=6).err
 
 
 @pytest.mark.parametrize("saved", ["saved.schema", "saved.parquet", "saved.arrow"])
@@ -143,7 +174,9 @@ def test_a_saved_schema_holds_the_shape_or_fails_the_export(run, make_index3, tm
     index = make_index3({"n": "long", "tags": "keyword", "place": "geo_point"}, {1: first})
     run(*(["schema", index.name, "--save"] if saved.endswith("schema") else ["export", index.name]), saved)
     index.add({1: {"n": 2, "tags": "a", "new": True}})
-    run("export", index.name, "out.parquet", "--schema", saved)
+    refusal = run("export", index.name, "out.parquet", "--schema", saved, code=2).err
+    assert "'new'" in refusal and "--drop-unsaved" in refusal
+    run("export", index.name, "out.parquet", "--schema", saved, "--drop-unsaved")
     expected = [{"_id": "1", "n": 2, "tags": ["a"], "place": None}]
     assert pq.read_table(tmp_path / "out.parquet").to_pylist() == expected
     index.add({2: {"n": [3, 4]}})
@@ -208,7 +241,7 @@ def test_routing_is_a_column_once_a_document_has_it(run, make_index3, monkeypatc
     for flags in ([], ["--schema", "saved"], ["-c", "n"]):
         run("export", index.name, "out.parquet", *flags)
         assert pq.read_table(tmp_path / "out.parquet").sort_by("n").to_pydict() == expected
-    monkeypatch.setattr("shardflight.export.run.has_routing", lambda *_: False)  # routed after the look
+    monkeypatch.setattr("shardflight.export.columns.has_routing", lambda *_: False)  # routed after the look
     run("export", index.name, "out/")
     assert pq.read_table(tmp_path / "out").sort_by("n").to_pydict() == expected
 

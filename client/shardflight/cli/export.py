@@ -1,6 +1,7 @@
 """The commands that give rows: `export`, `head` and `sql`."""
 
 import re
+import shlex
 import sys
 import time
 from dataclasses import dataclass, replace
@@ -14,6 +15,8 @@ from shardflight.cli.arguments import AsJson, Reading, Selection, Server, split_
 from shardflight.cli.inspect import Index
 from shardflight.cli.progress import showing_progress
 from shardflight.cli.terminal import print_json, print_table, tell
+from shardflight.errors import DataError, InvalidRequest, UnforeseenField
+from shardflight.export.columns import UNSAVED_REMEDY
 from shardflight.export.formats import FormatName
 from shardflight.export.job import Tally, TimeUnit
 from shardflight.export.run import STANDARD_OUTPUT, run_export
@@ -23,6 +26,8 @@ from shardflight.request import Request
 from shardflight.scan import Scan
 
 _DESTINATION = "A file, a folder ending in /, s3://BUCKET/KEY, or - for standard output."
+# The refusals that only values="source" causes.
+_NEEDS_SOURCE = re.compile(r"'values' is 'source'|does not fit float;")
 _HEAD_ROWS = 10
 _SHOWN_ROWS = 1000
 _WIDEST_CELL = 60
@@ -55,7 +60,13 @@ class Output:
     as_json: AsJson = False
 
     def write(
-        self, scan: Scan, destination: str, *, documents: bool = False, describe: bool | None = None
+        self,
+        scan: Scan,
+        destination: str,
+        *,
+        documents: bool = False,
+        describe: bool | None = None,
+        check_schema: bool = False,
     ) -> None:
         warnings: list[str] = []
 
@@ -75,6 +86,7 @@ class Output:
                 keep_finished=self.keep_finished,
                 guard_formulas=not self.raw_csv,
                 documents=documents,
+                check_schema=check_schema,
                 describe=describe,
                 timestamps=self.timestamps,
                 partition_by=split_names(self.partition_by) or (),
@@ -110,11 +122,34 @@ def export(
             show_default="where they are needed",
         ),
     ] = None,
+    drop_unsaved: Annotated[
+        bool, Option("--drop-unsaved", help="Leave out the values that --schema has no column for.")
+    ] = False,
 ) -> None:
     """Write an index as Parquet, Arrow, NDJSON or CSV. Run it again to resume a folder."""
     with server.connect() as client:
         scan = selection.scan(client, index, reading.for_transfer())
-        output.write(scan, destination, documents=selection.reads_documents(client, index), describe=describe)
+        documents = selection.reads_documents(client, index)
+        checks = bool(reading.schema and scan._request.values == "source") and not (
+            selection.columns or drop_unsaved
+        )
+        try:
+            output.write(scan, destination, documents=documents, describe=describe, check_schema=checks)
+        except UnforeseenField as error:
+            raise DataError(f"{str(error).rpartition(';')[0]}; {_remedy(error, reading)}.") from None
+        except (InvalidRequest, DataError) as error:
+            if reading.values is None and _NEEDS_SOURCE.search(str(error)):
+                raise type(error)(f"{error} Or give --values exact, to export what a query gives.") from None
+            raise
+
+
+def _remedy(error: UnforeseenField, reading: Reading) -> str:
+    """In flags, where the server names the keys of a request."""
+    if reading.schema:
+        return "save the schema anew" if error.fractions else UNSAVED_REMEDY
+    flags = [f"--types={path}:DOUBLE" for path in error.fractions]
+    flags += [f"--keep-fields={path}" for path in error.keep_fields]
+    return f"give {shlex.join(flags)}, or export to a file, which plans again by itself"
 
 
 def head(

@@ -11,7 +11,7 @@ from shardflight.arrow_types import type_name
 from shardflight.cli.arguments import AsJson, Reading, Selection, Server
 from shardflight.cli.terminal import print_json, print_table, printable, tell
 from shardflight.errors import InvalidRequest
-from shardflight.export.run import addressed
+from shardflight.export.columns import for_documents
 from shardflight.options import encode_schema
 from shardflight.scan import Scan
 
@@ -47,7 +47,8 @@ def schema(
     with server.connect() as client:
         scan = selection.scan(client, index, reading if save is None else reading.for_transfer())
         if save is not None and selection.reads_documents(client, index):
-            scan = Scan(scan._connection, addressed(scan._connection, scan._request, several_indexes=False))
+            indexes = {partition["index"] for partition in scan.explain()["partitions"]}
+            scan = Scan(scan._connection, for_documents(scan._connection, scan._request, indexes))
         found = scan.schema
     if save is not None:
         save.write_text(encode_schema(found) + "\n")

@@ -68,6 +68,7 @@ class _FolderExport:
         self._job = job
         self._folder = folder
         self._manifest = manifest
+        self._resumes = manifest is not None
 
     def attempt(self, request: Request) -> None:
         job = self._job
@@ -147,7 +148,8 @@ class _FolderExport:
         fits = schema.equals(decode_schema(manifest.schema))
         _check_same_indexes(manifest, planned, done, keeps=job.keep_finished and fits)
         if not fits:
-            job.warn("The schema has changed since the export began, so it starts over.")
+            if self._resumes:
+                job.warn("The schema has changed since the export began, so it starts over.")
             return {}
         if job.keep_finished:
             return done

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from shardflight.arrow_types import JSON, extension_name
 from shardflight.errors import DataError, InvalidRequest
+from shardflight.export.columns import after_id, is_whole
 from shardflight.export.job import Job
 from shardflight.export.times import check_nanoseconds, in_microseconds
 from shardflight.files.exports import DESCRIPTION, Description
@@ -122,18 +123,6 @@ def until_planned(
         if request.schema is not None or not may_repeat():
             raise
         return with_replanning(after_id(request, "_routing"), attempt, may_repeat)
-
-
-def is_whole(request: Request) -> bool:
-    """Whether the request leaves the choice of fields to the mapping."""
-    return "*" in (request.columns or ["*"])
-
-
-def after_id(request: Request, name: str) -> Request:
-    columns = [*(request.columns or [])]
-    if name not in columns:
-        columns.insert(columns.index("_id") + 1, name)
-    return replace(request, columns=columns)
 
 
 def _with_columns(request: Request, names: list[str]) -> Request:

@@ -6,22 +6,17 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from msgspec.structs import replace
 
-from shardflight.connection import Connection
-from shardflight.documents import definition_of, has_routing
-from shardflight.errors import InvalidRequest, NotFound, PermissionDenied
+from shardflight.errors import InvalidRequest
+from shardflight.export.columns import for_documents, is_whole, visible_definition, whole_under_schema
 from shardflight.export.folder import export_folder
 from shardflight.export.formats import FormatName, format_of, make_format
 from shardflight.export.job import Job, Tally, TimeUnit
-from shardflight.export.rows import after_id, is_whole
 from shardflight.export.single import export_file, export_stream
 from shardflight.export.store import Place
-from shardflight.request import Request
 from shardflight.scan import Scan
-from shardflight.write_protocol import IndexDefinition
 
 STANDARD_OUTPUT = "-"
 # These may lead to a file that the shell has opened, which must not be renamed over or cut.
@@ -37,13 +32,17 @@ def run_export(
     keep_finished: bool = False,
     guard_formulas: bool = True,
     documents: bool = False,
+    check_schema: bool = False,
     describe: bool | None = None,
     timestamps: TimeUnit | None = None,
     partition_by: Sequence[str] = (),
     warn: Callable[[str], None],
     tally: Tally,
 ) -> None:
-    """With `documents`, the rows are those of an index, and the export adds what loading them back needs."""
+    """With `documents`, the rows are those of an index, and the export adds what loading them back needs.
+
+    With `check_schema`, it fails rather than leave out a value that the saved schema has no column for.
+    """
 
     def prepare(name: FormatName, *, streaming: bool = False, is_folder: bool = False) -> Job:
         if not is_folder and (partition_by or keep_finished):
@@ -52,19 +51,24 @@ def run_export(
         explanation = scan.explain()
         for warning in explanation["warnings"]:
             warn(warning)
-        request = replace(scan._request, now=explanation["now"])
+        connection, request = scan._connection, replace(scan._request, now=explanation["now"])
+        definition = None
         if documents:
             indexes = {partition["index"] for partition in explanation.get("partitions", ())}
-            request = addressed(scan._connection, request, several_indexes=len(indexes) > 1)
+            if check_schema:
+                request = whole_under_schema(connection, request, indexes)
+            request = for_documents(connection, request, indexes)
+            if (check_schema or is_whole(request)) and describe is not False:
+                definition = visible_definition(connection, request.index or "")
         return Job(
-            connection=scan._connection,
+            connection=connection,
             asked=scan._request,
             request=request,
             format=make_format(name, streaming=streaming, guard_formulas=guard_formulas),
             warn=warn,
             tally=tally,
             documents=documents,
-            definition=_definition(scan) if documents and describe is not False else None,
+            definition=definition,
             describe=describe,
             timestamps=timestamps,
             partition_by=partition_by,
@@ -88,22 +92,6 @@ def run_export(
     return export_file(
         prepare(format_name or format_of(place.path), streaming=place.path.endswith(".arrows")), place
     )
-
-
-def addressed(connection: Connection, request: Request, *, several_indexes: bool) -> Request:
-    """The request with the columns that tell its documents apart, where their ids alone do not."""
-    if "_id" not in (request.columns or []) or request.schema is not None:
-        return request
-    if several_indexes and is_whole(request):
-        request = after_id(request, "_index")
-    return after_id(request, "_routing") if has_routing(connection, request) else request
-
-
-def _definition(scan: Scan) -> IndexDefinition | None:
-    if is_whole(scan._request):
-        with suppress(PermissionDenied, NotFound):
-            return definition_of(scan._connection, scan._request.index or "")
-    return None
 
 
 def _is_stream(path: str) -> bool:

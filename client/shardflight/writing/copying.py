@@ -12,14 +12,14 @@ from msgspec.structs import replace
 
 from shardflight.client import Client
 from shardflight.documents import definition_of, has_routing
-from shardflight.errors import InvalidRequest, PermissionDenied
+from shardflight.errors import InvalidRequest, PermissionDenied, UnforeseenField, UnforeseenList
 from shardflight.options import ScanOptions, build_request
 from shardflight.parallel import interleave
-from shardflight.plan import Plan, open_plan, read_batches
+from shardflight.plan import Plan, open_plan, read_batches, with_replanning
 from shardflight.protocol import TargetOutlook
 from shardflight.request import Request
 from shardflight.write_protocol import IndexBody, IndexDefinition
-from shardflight.writing.account import WriteResult
+from shardflight.writing.account import WriteError, WriteResult
 from shardflight.writing.conflicts import Json
 from shardflight.writing.copy_checks import (
     NO_PIPELINE,
@@ -92,21 +92,39 @@ class Copy:
 
     def count(self) -> int:
         """The documents that the copy would read."""
-        with open_plan(self._source._connection, replace(self._request, columns=["_index"])) as plan:
-            return plan.rows if plan.rows is not None else sum(map(len, read_batches(plan)))
+
+        def attempt(request: Request) -> int:
+            with open_plan(self._source._connection, request) as plan:
+                return plan.rows if plan.rows is not None else sum(map(len, read_batches(plan)))
+
+        return with_replanning(replace(self._request, columns=["_index"]), attempt)
 
     def run(self, options: WriteOptions) -> tuple[WriteResult, int]:
         """Returns the write's account, and how many documents an earlier run had left in the target."""
+        exists = self.outlook.exists
+
+        def attempt(request: Request) -> tuple[WriteResult, int]:
+            nonlocal exists
+            try:
+                return self._write(request, options, exists=exists)
+            except WriteError as error:
+                exists = True
+                # The condition met a value that planning did not foresee, and would meet it on every run.
+                if isinstance(error.cause, UnforeseenList | UnforeseenField) and not error.result.failed:
+                    raise error.cause from None
+                raise
+
+        return with_replanning(replace(self._request, columns=self._columns), attempt)
+
+    def _write(self, request: Request, options: WriteOptions, *, exists: bool) -> tuple[WriteResult, int]:
         from shardflight.writing.copy_ids import present_in  # brings DuckDB
 
         with ExitStack() as stack:
             present = None
-            if self.outlook.exists and self._never_overwrites:
+            if exists and self._never_overwrites:
                 compared = [it for it in self._columns if it != "_source" or not self._trusts_versions]
                 present = stack.enter_context(present_in(stack.enter_context(self._in_target()), compared))
-            plan = stack.enter_context(
-                open_plan(self._source._connection, replace(self._request, columns=self._columns))
-            )
+            plan = stack.enter_context(open_plan(self._source._connection, request))
             # After an early end, readers left inside pyarrow would abort the process at its exit.
             batches = stack.enter_context(closing(_by_index(plan) if self._last_wins else read_batches(plan)))
             reader = pa.RecordBatchReader.from_batches(
@@ -175,9 +193,11 @@ class Copy:
     def _check_ids(self) -> None:
         from shardflight.writing.copy_ids import shared_ids  # brings DuckDB
 
-        plan = open_plan(self._source._connection, replace(self._request, columns=["_id", "_index"]))
-        with closing(read_batches(plan)) as batches:
-            found = shared_ids(batches)
+        def attempt(request: Request) -> tuple[int, str, list[str]] | None:
+            with closing(read_batches(open_plan(self._source._connection, request))) as batches:
+                return shared_ids(batches)
+
+        found = with_replanning(replace(self._request, columns=["_id", "_index"]), attempt)
         if found is not None:
             count, example, indexes = found
             places = " and ".join(map(repr, dict.fromkeys(indexes[:3])))
@@ -189,9 +209,9 @@ class Copy:
 
     @contextmanager
     def _in_target(self) -> Iterator[Iterator[pa.RecordBatch]]:
-        """The target's documents, of which only those that the selection matches can be copies."""
+        """The target's documents, of which only those that the query matches can be copies."""
         everything = Request(index=self._target, columns=self._columns, values="source")
-        narrowed = replace(everything, where=self._selection.where, query=self._selection.query)
+        narrowed = replace(everything, query=self._selection.query)
         for request in (everything,) if self._is_piped else (narrowed, everything):
             try:
                 plan = open_plan(self._destination._connection, request)

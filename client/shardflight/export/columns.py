@@ -1,0 +1,98 @@
+"""The columns that an export of an index reads, so that its documents can be put together again."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from shardflight.arrow_types import is_list
+from shardflight.connection import Connection
+from shardflight.documents import definition_of, has_routing
+from shardflight.errors import InvalidRequest, NotFound, PermissionDenied
+from shardflight.options import decode_schema
+from shardflight.plan import open_plan
+from shardflight.request import Request
+from shardflight.write_protocol import IndexDefinition
+from shardflight.writing.conflicts import fields_of
+
+UNSAVED_REMEDY = "save the schema anew, or give --drop-unsaved to leave that out"
+
+
+def is_whole(request: Request) -> bool:
+    """Whether the request leaves the choice of fields to the mapping."""
+    return "*" in (request.columns or ["*"])
+
+
+def after_id(request: Request, name: str) -> Request:
+    columns = [*(request.columns or [])]
+    if name not in columns:
+        columns.insert(columns.index("_id") + 1, name)
+    return replace(request, columns=columns)
+
+
+def visible_definition(connection: Connection, index: str) -> IndexDefinition | None:
+    with suppress(PermissionDenied, NotFound):
+        return definition_of(connection, index)
+    return None
+
+
+def for_documents(connection: Connection, request: Request, indexes: Collection[str]) -> Request:
+    """The request with the columns that tell documents apart, and without those that are no part of them."""
+    if request.schema is not None:
+        return request
+    if is_whole(request) and request.values == "source":
+        columns = request.columns or ["*"]
+        left_out = [f"-{path}" for path in _aliases(connection, request, indexes) if path not in columns]
+        request = replace(request, columns=[*columns, *left_out])
+    if "_id" not in (request.columns or []):
+        return request
+    if len(indexes) > 1 and is_whole(request):
+        request = after_id(request, "_index")
+    return after_id(request, "_routing") if has_routing(connection, request) else request
+
+
+def whole_under_schema(connection: Connection, request: Request, indexes: Collection[str]) -> Request:
+    """A read under a saved schema that fails, now or at the value, if the schema has no column for one."""
+    saved = dict(_leaves(decode_schema(request.schema or ""), ""))
+    free = replace(request, schema=None, columns=["*"], empty_fields="drop")
+    with open_plan(connection, for_documents(connection, free, indexes)) as plan:
+        current = dict(_leaves(plan.schema, ""))
+    # The server checks each document against the mapping's types, which holds only for columns as wide.
+    is_checked = not any(
+        (saved.get(it), kind) == (pa.float32(), pa.float64()) for it, kind in current.items()
+    )
+    for path in current:
+        if path not in saved and not (is_checked and path == "_unmapped"):
+            raise InvalidRequest(f"The saved schema has no column for {path!r}; {UNSAVED_REMEDY}.")
+    return (
+        replace(request, columns=[*(request.columns or []), "*"], empty_fields="drop")
+        if is_checked
+        else request
+    )
+
+
+def _aliases(connection: Connection, request: Request, indexes: Collection[str]) -> list[str]:
+    """The paths that are a field alias wherever they are mapped. No document can be written with one."""
+
+    def kinds(index: str) -> dict[str, str | None]:
+        definition = visible_definition(connection, index) or IndexDefinition()
+        return {path: field.get("type") for path, field in fields_of(definition.mappings)}
+
+    aliases = [path for path, kind in kinds(request.index or "").items() if kind == "alias"]
+    for own in map(kinds, indexes if aliases and len(indexes) > 1 else ()):
+        aliases = [path for path in aliases if own.get(path, "alias") == "alias"]
+    return aliases
+
+
+def _leaves(fields: Iterable[pa.Field], prefix: str) -> Iterator[tuple[str, pa.DataType]]:
+    for field in fields:
+        kind = field.type
+        while is_list(kind):
+            kind = kind.value_type
+        if pa.types.is_struct(kind):
+            yield from _leaves(kind, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name, kind

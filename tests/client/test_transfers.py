@@ -1,0 +1,85 @@
+"""Documents are the same after `export` and `load` in every format, and after `copy`."""
+
+import random
+
+import pytest
+
+from tests.client.transfers import documents, draw_index, settled
+from tests.support.indexes import unique_name
+
+FORMATS = ["parquet", "arrow", "ndjson", "csv"]
+
+
+def mapping(index):
+    return index.call("GET", "/_mapping")[index.name]["mappings"]
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.full) for n in range(3, 10))]
+)
+def test_drawn_documents_arrive_whole(run, make_index3, seed):
+    rng = random.Random(seed)
+    mappings, lines = draw_index(rng, 30)
+    index = make_index3(shards=2, mappings=mappings)
+    index.bulk(lines)
+    original = documents(index)
+    assert len(original) == 30
+
+    copied = make_index3.adopt(unique_name())
+    run("copy", index.name, copied.name)
+    assert documents(copied) == original
+
+    for name in FORMATS:
+        destination = rng.choice([f"out.{name}", f"{name}/"])
+        run("export", index.name, destination, "-f", name, "--read", rng.choice(["local", "rest"]))
+        is_new = rng.random() < 0.5
+        loaded = make_index3.adopt(unique_name()) if is_new else make_index3(shards=3, mappings=mappings)
+        run("load", loaded.name, destination)
+        found = documents(loaded)
+        assert found.keys() == original.keys(), name
+        for address, document in original.items():
+            assert settled(found[address]) == settled(document), name
+        assert mapping(loaded)["properties"] == mapping(index)["properties"]
+
+
+@pytest.mark.parametrize("flags", [[], ["-c", "phone"], ["-c", "phone", "--raw-csv"]])
+def test_a_csv_file_loads_back_over_its_own_documents(run, make_index3, tmp_path, flags):
+    index = make_index3({"phone": "keyword"}, {"'=1": {"phone": ""}, "none": {}}, shards=4)
+    index.add({"-abc": {"phone": "+49 30 1234"}}, routing="t1")
+    before = documents(index)
+    run("export", index.name, "out.csv", *flags)
+    assert ('"\'+49 30 1234"' in (tmp_path / "out.csv").read_text()) != ("--raw-csv" in flags)
+    run("load", index.name, (tmp_path / "out.csv").rename(tmp_path / "moved.csv"))
+    assert documents(index) == before
+
+
+@pytest.mark.parametrize("name", ["ndjson", "csv"])
+def test_far_years_and_dynamic_numbers_load_back(run, make_index3, tmp_path, name):
+    index = make_index3({"t": "date"}, {1: {"t": "-0044-03-15", "price": 10, "amount": 1234567.89}})
+    index.add({2: {"t": "9999-12-31T23:59:59-05:00", "price": 19.99}})
+    run("export", index.name, f"out.{name}")
+    text = (tmp_path / f"out.{name}").read_text()
+    assert all(it in text for it in ("-0044-03-15T00:00:00.000Z", "+10000-01-01T04:59:59.000Z", "19.99"))
+    loaded = make_index3.adopt(unique_name())
+    run("load", loaded.name, f"out.{name}")
+    numbers = [
+        {key: str(it) for key, it in each.items() if key != "t"}
+        for _, each in sorted(documents(loaded).items())
+    ]
+    assert numbers == [{"price": "10", "amount": "1234567.89"}, {"price": "19.99"}]
+    hits = loaded.call("GET", "/_search", sort="t")["hits"]["hits"]
+    assert [hit["sort"] for hit in hits] == [[-63_549_360_000_000], [253_402_318_799_000]]
+
+
+def test_partitioned_folders_of_several_indexes_load_back(run, make_index3):
+    fields = {"at": "date", "code": "keyword"}
+    first = make_index3(fields, {1: {"at": "2024-01-31T23:00:00.000Z", "code": "007"}, 2: {"code": ""}})
+    second = make_index3(fields, {1: {"at": "2024-02-01T00:00:00.000Z"}})
+    before = documents(first), documents(second)
+    run("export", f"{first.name},{second.name}", "out/", "--partition-by", "code,day(at)")
+    merged = make_index3.adopt(unique_name())
+    assert "--index-column" in run("load", merged.name, "out/", code=6).err
+    first.delete([1, 2])
+    second.delete([1])
+    run("load", merged.name, "out/", "--index-column", "_index")
+    assert (documents(first), documents(second)) == before
