@@ -191,3 +191,8 @@ def test_no_function_of_duckdb_that_is_let_through_takes_both_text_and_a_list():
     handed_on = ("arg_m", "argm", "min_by", "max_by", "json_object")
     both = [call for call in let_through if binds(call, "'abc'") and binds(call, "['abc']")]
     assert [call for call in both if not call.startswith(handed_on)] == []
+
+
+def test_whole_rows_with_lists_can_be_told_apart(client3, indexes):
+    for source in (indexes[1], f"(FROM {indexes[1]} UNION ALL FROM {indexes[1]})"):
+        assert client3.sql(f"SELECT DISTINCT * FROM {source}").to_table().num_rows == len(OLD + NEW)

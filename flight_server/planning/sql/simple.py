@@ -24,7 +24,7 @@ from flight_server.planning.sql.references import Resolver, internal_sql, intern
 from flight_server.planning.sql.search import refuse_stray_searches
 from flight_server.planning.sql.semantics.calls import operands_of
 from flight_server.planning.sql.semantics.inference import is_unnest
-from flight_server.planning.sql.semantics.queries import rewritten, rewritten_query
+from flight_server.planning.sql.semantics.queries import STARRED, rewritten, rewritten_query
 from flight_server.planning.sql.semantics.scopes import Relation
 from flight_server.planning.sql.semantics.value_types import with_addresses
 from flight_server.planning.sql.tables import Read, index_name, named, schema_of, statement_task
@@ -75,8 +75,11 @@ class SimpleSelect:
         self._aliases: dict[str, Node] = {}
         self.names: list[str] = []
         self._items: list[Node] = []
+        self._starred: set[int] = set()
         for expression in tree.expressions:
+            first = len(self._items)
             self._add_item(expression)
+            self._starred.update(range(first, len(self._items)) if expression.is_star else ())
         where = tree.args.get("where")
         condition = where and self._resolved(where.this)
         self.tree = self._rewritten(tree)
@@ -205,6 +208,7 @@ class SimpleSelect:
     def _rewritten(self, tree: exp.Select) -> exp.Select:
         """With no WHERE, no alias and no position left to look up."""
         select = tree.copy()
+        select.meta[STARRED] = self._starred
         select.set("expressions", [item.copy() for item in self._items])
         select.set("from_", exp.From(this=exp.to_table(TABLE)))
         select.set("where", None)

@@ -19,6 +19,9 @@ from flight_server.planning.sql.semantics.scopes import Output, Relation, Scope
 from flight_server.planning.sql.semantics.value_types import Family, ValueType, folded, merged, type_of
 from shardflight.errors import InvalidRequest
 
+# In a SELECT's meta: the positions of the items that a star was expanded to. Whole rows may be told apart.
+STARRED = "starred"
+
 
 def rewritten_query(query: Node, tables: Mapping[str, Relation]) -> tuple[Node, Relation]:
     """Returns a copy that gives in DuckDB what the query means, and its columns."""
@@ -113,7 +116,8 @@ class _QueryRewriter:
         by_all = bool(group and group.args.get("all"))
         if by_all or (distinct and not on):
             for item, own in zip(select.expressions, items, strict=True):
-                for found in () if item.is_star or (by_all and item.find(exp.AggFunc)) else own.types:
+                is_starred = item.is_star or item.index in select.meta_get(STARRED, ())
+                for found in () if is_starred or (by_all and item.find(exp.AggFunc)) else own.types:
                     check_key(found, "GROUP BY" if by_all else "DISTINCT")
         self._order(select, relation, scope)
         return relation
