@@ -224,7 +224,9 @@ def test_random_aggregates_and_orders_are_sparks_own(spark, frames, seed):
     for statement, key, answer in (grouped, "sql", rows), (top, "sort", lambda frame: frame.collect()):
         on, off = (spark.sql(statement, t=each) for each in tables)
         assert answer(on) == answer(off), statement
-        assert key in request(on), statement
+        # The server would sort addresses by their value, where Spark sorts their text.
+        by_address = key == "sort" and any(each.startswith("address ") for each in order)
+        assert (key in request(on)) != by_address, statement
 
 
 def test_the_guard_of_aggregates_needs_no_setting(spark):

@@ -146,7 +146,10 @@ def test_a_comparison_holds_if_any_value_does(client3, indexes):
         assert sorted(rows(scan.to_table())) == expected, where
 
 
-@pytest.mark.parametrize("where", ["status = 'paid'", "qty > 5", "NOT status LIKE 'p%'", "status IS NULL"])
+@pytest.mark.parametrize(
+    "where",
+    ["status = 'paid'", "qty > 5", "NOT status LIKE 'p%'", "status IS NULL", "array_length(qty) IS NULL"],
+)
 def test_the_index_narrows_a_test_of_a_list(client3, indexes, where):
     filters = client3.scan(indexes[1].strip('"'), where=where).explain()["filters"]
     assert [each["verdict"] for each in filters] == ["inexact"]

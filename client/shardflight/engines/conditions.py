@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
-from shardflight.arrow_types import extension_name, holds_addresses, is_list
+from shardflight.arrow_types import extension_name, holds_addresses
 
 ANY_ROW, NO_ROW = "TRUE", "FALSE"
 
@@ -83,8 +83,8 @@ def is_null(subject: Operand) -> Condition:
     if not isinstance(subject, Column):
         return UNKNOWN
     # The server may take an empty list for null too.
-    present = ANY_ROW if is_list(subject.field.type) else f"{subject.sql} IS NOT NULL"
-    return Condition(f"{subject.sql} IS NULL", present)
+    tested = f"array_length({subject.sql})" if pa.types.is_list(subject.field.type) else subject.sql
+    return Condition(f"{tested} IS NULL", f"{tested} IS NOT NULL")
 
 
 def compare(left: Operand, operator: str, right: Operand) -> Condition:

@@ -75,11 +75,8 @@ class SimpleSelect:
         self._aliases: dict[str, Node] = {}
         self.names: list[str] = []
         self._items: list[Node] = []
-        self._starred: set[int] = set()
         for expression in tree.expressions:
-            first = len(self._items)
             self._add_item(expression)
-            self._starred.update(range(first, len(self._items)) if expression.is_star else ())
         where = tree.args.get("where")
         condition = where and self._resolved(where.this)
         self.tree = self._rewritten(tree)

@@ -27,7 +27,7 @@ from flight_server.planning.sql.number_tests import narrow_numbers
 from flight_server.planning.sql.parsing import Node, render
 from flight_server.planning.sql.references import internal_sql, paths_in
 from flight_server.planning.sql.search import is_search, search_query, searches_in
-from flight_server.planning.sql.semantics.calls import call_name
+from flight_server.planning.sql.semantics.calls import call_name, operands_of
 from flight_server.planning.sql.semantics.lists import FIRST_VALUE, any_value_test
 from flight_server.planning.sql.text_tests import (
     may_match_unindexed,
@@ -42,6 +42,8 @@ from flight_server.schema.ordinals import DOMAINS
 
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE)
 _WIDEST_INTEGERS = frozenset({Kind.INT64, Kind.UINT64})
+# These are null only for a list that the index has no value of.
+_NULL_WITHOUT_VALUES = (FIRST_VALUE, "list_length")
 TEXT_TESTS = (exp.Like, exp.StartsWith, exp.EndsWith, exp.Contains)
 
 
@@ -87,8 +89,9 @@ class Translator:
     def _test(self, node: Node, column: Column, negated: bool) -> Narrowing:
         if (each := any_value_test(node)) is not None:
             return self._any_value(each, column, negated)
-        if isinstance(node, exp.Is) and call_name(node.this) == FIRST_VALUE:
-            node = node.transform(lambda n: n.expressions[0] if call_name(n) == FIRST_VALUE else n)
+        if isinstance(node, exp.Is) and column.is_list and call_name(node.this) in _NULL_WITHOUT_VALUES:
+            node = node.copy()
+            node.set("this", operands_of(node.this)[0])
         if (member := list_member(node)) is not None:
             node = exp.EQ(this=exp.column(column.path, quoted=True), expression=member.copy())
             # A list that lacks the value may be empty, which the index cannot tell from no list.

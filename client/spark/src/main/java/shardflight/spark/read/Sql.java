@@ -122,6 +122,13 @@ public final class Sql {
         return isAddress(column) ? "CAST(" + name + " AS VARCHAR)" : name;
     }
 
+    /** What is null just where the column is: the server may take an empty list for null too. */
+    private String nullable(Expression column) {
+        String name = name(path(column));
+        boolean isList = field(column).getType() instanceof ArrowType.List;
+        return isList ? "array_length(" + name + ")" : name;
+    }
+
     public String condition(Expression predicate) {
         return condition(predicate, 0);
     }
@@ -145,10 +152,8 @@ public final class Sql {
                 return inner == null ? null : "(NOT " + inner + ")";
             case "IS_NULL":
             case "IS_NOT_NULL":
-                // The server may take an empty list for null too.
                 return isTestable(operands[0])
-                                && !(field(operands[0]).getType() instanceof ArrowType.List)
-                        ? "(" + name(path(operands[0])) + " " + operator.replace('_', ' ') + ")"
+                        ? "(" + nullable(operands[0]) + " " + operator.replace('_', ' ') + ")"
                         : null;
             case "IN":
                 return membership(operands);
