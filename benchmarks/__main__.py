@@ -11,7 +11,7 @@ from benchmarks.harness import WrongResult, open_bench
 from flight_server.demo.engine import JDK_OF_VERSION, LATEST
 from flight_server.demo.process import LaunchError
 
-_READ_PATH = ["read", "shapes", "scaling"]
+_READ_PATH = ["read", "ecs", "shapes", "scaling"]
 
 
 def main() -> None:
@@ -35,6 +35,12 @@ def main() -> None:
     parser.add_argument("--repeat", type=int, default=3, help="timed runs of each; default: %(default)s")
     parser.add_argument("--data", type=Path, metavar="DIR", help="keep the loaded data here between runs")
     parser.add_argument("--engine", choices=JDK_OF_VERSION, default=LATEST, help="OpenSearch's version")
+    parser.add_argument(
+        "--ecs-template",
+        type=Path,
+        metavar="FILE",
+        help="Elastic's own template, in place of the generated one",
+    )
     arguments = parser.parse_args()
     chosen = list(modules) if arguments.suites == ["all"] else arguments.suites
     if unknown := [name for name in chosen if name not in modules]:
@@ -42,7 +48,9 @@ def main() -> None:
     if arguments.rows < 1000 or arguments.repeat < 1:
         parser.error("--rows must be 1000 or more, and --repeat 1 or more")
     try:
-        with open_bench(arguments.engine, arguments.rows, arguments.repeat, arguments.data) as bench:
+        with open_bench(
+            arguments.engine, arguments.rows, arguments.repeat, arguments.data, arguments.ecs_template
+        ) as bench:
             for name in chosen:
                 modules[name].run(bench)
             if bench.targets:

@@ -38,6 +38,10 @@ class Contender:
     """Its servers or workers, whose memory is reported. The node's is not: its heap is fixed."""
     warm_up: Callable[[], object] | None = None
     """By default, whole reads for a few seconds."""
+    prepare: Callable[[], object] = lambda: None
+    """Runs before each timed read."""
+    trim: Callable[[pa.Table], pa.Table] = lambda table: table
+    """Takes out, after the time is taken, the rows that were written while the suite ran."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class Bench:
     repeat: int
     stack: ExitStack
     """Closed when the last suite has run."""
+    ecs_template: Path | None = None
     targets: list[list[str]] = field(default_factory=list)
     """The rows of the table that ends a run."""
 
@@ -97,9 +102,10 @@ class Bench:
 
 
 def _timed(contender: Contender, expected: pa.Table) -> Usage:
+    contender.prepare()
     with metered(contender.pids) as usage:
         table = contender.read()
-    check_rows(contender.name, table, expected)
+    check_rows(contender.name, contender.trim(table), expected)
     return usage
 
 
@@ -117,7 +123,9 @@ def _warm(contender: Contender) -> bool:
 
 
 @contextmanager
-def open_bench(version: str, rows: int, repeat: int, data: Path | None) -> Iterator[Bench]:
+def open_bench(
+    version: str, rows: int, repeat: int, data: Path | None, ecs_template: Path | None
+) -> Iterator[Bench]:
     report.progress(f"starting OpenSearch {version}")
     directory = data / version if data else None
     with running_nodes(install_engine(version), directory=directory) as [node], ExitStack() as stack:
@@ -127,7 +135,7 @@ def open_bench(version: str, rows: int, repeat: int, data: Path | None) -> Itera
             f"pyarrow {pa.__version__}; {os.cpu_count()} {platform.machine()} cores and "
             f"{psutil.virtual_memory().total / 2**30:.0f} GiB, shared by the node, the server and the client."
         )
-        yield Bench(node, rows, repeat, stack)
+        yield Bench(node, rows, repeat, stack, ecs_template)
 
 
 def check_rows(name: str, table: pa.Table, expected: pa.Table) -> None:
@@ -152,6 +160,9 @@ def _convert(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
             [shapely.get_y(points), shapely.get_x(points)], ["lat", "lon"]
         )
         column = pa.chunked_array([coordinates])
+    if pa.types.is_struct(kind):
+        members = [_convert(pc.struct_field(column, each.name), each.type) for each in kind]
+        return pa.table(members, schema=pa.schema(kind)).combine_chunks().to_struct_array()
     if pa.types.is_timestamp(kind) and pa.types.is_string(column.type) and column[0].as_py()[-1] != "Z":
         column = column.cast(pa.timestamp(kind.unit))
     return column.cast(kind)

@@ -97,12 +97,11 @@ def tuned_rest(
 def ways_to_ask(dataset: Dataset, schema: pa.Schema) -> dict[str, dict[str, Any]]:
     # Filtering `_source` costs the node more than the bytes it saves may cost the client.
     ways: dict[str, dict[str, Any]] = {"whole `_source`": {}}
-    if len(schema) < dataset.expected.num_columns:
+    if schema.names != dataset.expected.column_names:
         ways["filtered `_source`"] = {"_source": schema.names}
-    properties = dataset.shape.mapping.get("properties", {})
-    types = {name: properties.get(name, {}).get("type") for name in schema.names}
+    types = {name: _mapped_type(dataset.shape.mapping, name) for name in schema.names}
     # Doc values lack text, round points, and sort lists.
-    if not dataset.shape.repairs and not {None, "text", "geo_point"} & set(types.values()):
+    if not dataset.shape.repairs and not {None, "text", "match_only_text", "geo_point"} & set(types.values()):
         fields = [
             {"field": name, "format": "epoch_millis"} if kind == "date" else name
             for name, kind in types.items()
@@ -111,9 +110,30 @@ def ways_to_ask(dataset: Dataset, schema: pa.Schema) -> dict[str, dict[str, Any]
     return ways
 
 
+def _mapped_type(mapping: Mapping[str, Any], path: str) -> str | None:
+    for name in path.split("."):
+        mapping = mapping.get("properties", {}).get(name, {})
+    return mapping.get("type")
+
+
 def as_sent(schema: pa.Schema) -> pa.Schema:
     """The types in which JSON holds these columns."""
-    return pa.schema({f.name: pa.string() if pa.types.is_timestamp(f.type) else f.type for f in schema})
+
+    def sent(kind: pa.DataType) -> pa.DataType:
+        if pa.types.is_struct(kind):
+            return pa.struct({member.name: sent(member.type) for member in kind})
+        return pa.string() if pa.types.is_timestamp(kind) else kind
+
+    return pa.schema({each.name: sent(each.type) for each in schema})
+
+
+def _in_objects(columns: Mapping[str, pa.DataType]) -> pa.DataType:
+    """The type of the documents that have these dotted paths."""
+    below: dict[str, dict[str, pa.DataType]] = {}
+    for path, kind in columns.items():
+        name, _, rest = path.partition(".")
+        below.setdefault(name, {})[rest] = kind
+    return pa.struct({name: each[""] if "" in each else _in_objects(each) for name, each in below.items()})
 
 
 def read_shard(export: Export, shard: int) -> list[pa.RecordBatch]:
@@ -146,7 +166,8 @@ def from_source(export: Export, hits: list[Any]) -> pa.RecordBatch:
     for name, repair in export.repairs.items():
         for document in documents:
             document[name] = repair(document[name])
-    return pa.RecordBatch.from_struct_array(pa.array(documents, pa.struct(as_sent(export.schema))))
+    rows = pa.array(documents, _in_objects({each.name: each.type for each in as_sent(export.schema)}))
+    return pa.record_batch({name: pc.struct_field(rows, name.split(".")) for name in export.schema.names})
 
 
 def from_doc_values(export: Export, hits: list[Any]) -> pa.RecordBatch:

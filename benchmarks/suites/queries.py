@@ -1,14 +1,10 @@
 """A filter, top-k and a group-by at the shards, each against the best way to ask the cluster."""
 
-import gc
-import http.client
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,11 +12,9 @@ from benchmarks import datasets, report
 from benchmarks.contenders import product
 from benchmarks.datasets import Dataset
 from benchmarks.harness import Bench, Contender, Result
+from benchmarks.searching import Search, searching
 from benchmarks.tuned_rest import PAGE, Export, from_doc_values, from_source, tuned_rest, ways_to_ask
-from flight_server.demo.process import LOOPBACK
 from flight_server.demo.sample import EIGHT_COLUMNS
-
-Search = Callable[[str, Mapping[str, Any]], Any]
 
 THREE_COLUMNS = ["timestamp", "service", "bytes"]
 # `bytes` is spread evenly below 2,000,000.
@@ -35,7 +29,7 @@ def run(bench: Bench) -> None:
     dataset = datasets.load(bench.node, datasets.LOGS, bench.rows)
     report.paragraph(f"## Queries\n\n{dataset.describe(bench.node)}")
     count = min(TOP, dataset.live_rows // 2)
-    with _searching(bench, dataset) as search:
+    with searching(bench, dataset) as search:
         rows = [
             _faster("10% of the rows, 8 columns", 15, *_filter(bench, dataset)),
             _faster(f"Top {count:,}, 3 columns", 10, *_top(bench, dataset, search, count, THREE_COLUMNS)),
@@ -149,23 +143,3 @@ def _composite(search: Search, page: int) -> pa.Table:
     flat = pa.Table.from_struct_array(pa.array(buckets)).flatten()
     columns = flat.select(["key.size", "doc_count", "sum.value", "max.value"])
     return columns.rename_columns(["size", "count_all", "status_sum", "duration_ms_max"])
-
-
-@contextmanager
-def _searching(bench: Bench, dataset: Dataset) -> Iterator[Search]:
-    """One kept connection, orjson and `filter_path`. No answer comes from the request cache."""
-
-    def search(kept: str, body: Mapping[str, Any]) -> Any:
-        path = f"/{dataset.index}/_search?request_cache=false&filter_path={kept}"
-        connection.request("POST", path, orjson.dumps(body), {"Content-Type": "application/json"})
-        reply = connection.getresponse()
-        if reply.status != 200:
-            raise RuntimeError(f"{path} answered {reply.status}: {reply.read()[:1000]!r}")
-        return orjson.loads(reply.read())
-
-    gc.disable()
-    try:
-        with closing(http.client.HTTPConnection(LOOPBACK, bench.node.port)) as connection:
-            yield search
-    finally:
-        gc.enable()

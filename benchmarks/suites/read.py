@@ -24,7 +24,8 @@ def run(bench: Bench) -> None:
     fallbacks = []
     for title, columns, target in WORKLOADS:
         expected = dataset.expected.select(columns) if columns else dataset.expected
-        request = {"columns": columns} if columns else {}
+        # Each read is a first one: the suite `ecs` measures what a profile adds.
+        request = {"accelerate": False, **({"columns": columns} if columns else {})}
         paths = [product(bench, dataset, path, **request) for path in ("local", "rest")]
         with tuned_rest(bench, dataset, expected.schema) as peer, ceiling(expected) as from_memory:
             top, local, rest, tuned = bench.measure_in_turn([from_memory, *paths, peer], expected)
