@@ -75,6 +75,8 @@ def without_lone_surrogates(texts: pa.Array) -> pa.Array:
 
 
 def valid_unicode(texts: pa.Array) -> pa.Array:
+    if not len(texts) or offsets_and_bytes(texts)[1].max(initial=0) < 0x80:
+        return texts
     try:
         texts.validate(full=True)
     except pa.ArrowInvalid:

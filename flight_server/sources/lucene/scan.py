@@ -25,7 +25,6 @@ _FIRST_ROWS = 16_384
 # A row takes thirty times as long from _source, and a reader is waiting for the first batch.
 _FIRST_DOCUMENTS = 1024
 _MOST_ROWS = 262_144
-_READ_BYTES = 2 * BATCH_BYTES
 # Nulls take room too: this bounds a batch of very many sparse columns.
 _MOST_CELLS = 4_000_000
 
@@ -41,7 +40,8 @@ class BatchSizer:
         first = _FIRST_DOCUMENTS if any(leaf.origin is Origin.SOURCE for leaf in leaves) else _FIRST_ROWS
         self._most = max(256, min(_MOST_ROWS, _MOST_CELLS // max(1, len(leaves))))
         # Each column has a fixed cost for a batch, so a wide table is read in larger ones and split later.
-        self._bytes = BATCH_BYTES * min(8, 1 + len(leaves) // 64) * 0.9
+        self._bytes = BATCH_BYTES * min(8, 1 + len(leaves) // 20) * 0.9
+        self.read_bytes = BATCH_BYTES * min(6, 2 + len(leaves) // 16)
         self.rows = min(self._most, first if enough is None else max(1, enough))
 
     def note(self, rows: int, size: int) -> None:
@@ -81,7 +81,7 @@ class Pieces:
             if self._deriver is not None and fetches.needs_source:
                 self._wants.deriveSource(self._deriver())
         scan.askFor(self._wants)
-        while self._pile.add(scan, self._sizer.rows, _READ_BYTES):
+        while self._pile.add(scan, self._sizer.rows, self._sizer.read_bytes):
             yield from self.rest()
 
     def rest(self) -> Iterator[Piece]:
