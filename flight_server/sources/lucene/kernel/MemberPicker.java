@@ -1,6 +1,6 @@
 package shardflight;
 
-import static org.apache.lucene.util.BitUtil.VH_LE_LONG;
+import static shardflight.JsonWords.endOfString;
 
 import java.util.Arrays;
 import java.util.HashMap;
@@ -12,7 +12,6 @@ import java.util.Map;
  * needs more than copying, or where it holds a value that the plan did not expect.
  */
 final class MemberPicker {
-    private static final long ONES = 0x0101010101010101L;
     private static final int ODD = -1;
     private static final byte[] EMPTIED = {'{', '}'};
     private static final int PLAIN = 0;
@@ -122,7 +121,9 @@ final class MemberPicker {
 
     private int readValue(int of, byte[] json, int start) {
         if (of < 0) {
-            int end = endOfValue(json, start);
+            boolean opens = start < json.length && (json[start] | 0x20) == '{';
+            int end = opens ? JsonWords.endOfContainer(json, start) : JsonWords.UNKNOWN;
+            end = end == JsonWords.UNKNOWN ? endOfValue(json, start) : end;
             boolean expected = of == MemberNames.UNWANTED && !closed;
             return expected || end == ODD || json[start] == 'n' ? end : ODD;
         }
@@ -180,31 +181,6 @@ final class MemberPicker {
             }
         }
         return ODD;
-    }
-
-    /** Just past the closing quote, or the document's end. `from` is inside the string. */
-    private static int endOfString(byte[] json, int from) {
-        int at = from;
-        while (at < json.length) {
-            if (at + Long.BYTES <= json.length) {
-                long word = (long) VH_LE_LONG.get(json, at);
-                long marks = zeroBytes(word ^ (ONES * '"')) | zeroBytes(word ^ (ONES * '\\'));
-                at += Long.numberOfTrailingZeros(marks) >>> 3;
-                if (marks == 0) {
-                    continue;
-                }
-            }
-            if (json[at] == '"') {
-                return at + 1;
-            }
-            at += json[at] == '\\' ? 2 : 1;
-        }
-        return json.length;
-    }
-
-    /** Its lowest set bit lies in the word's first zero byte. */
-    private static long zeroBytes(long word) {
-        return (word - ONES) & ~word & (ONES << 7);
     }
 
     private static void addWithoutSpaces(byte[] json, int start, int end, Values texts) {
