@@ -62,6 +62,19 @@ def gathered(pinned: Pinned, schema: pa.Schema, job: Callable[[int], Job]) -> Ta
     return _task(pinned, schema, Gather(*_inputs(pinned, schema, job)))
 
 
+def in_one_stream(result: Result) -> Result:
+    """Returns the same rows as one endpoint."""
+    if len(result.endpoints) == 1:
+        return result
+    tasks = {id(task): task for task, _ in result.endpoints}
+    positions = {key: position for position, key in enumerate(tasks)}
+    parts = [(partition, positions[id(task)]) for task, partition in result.endpoints if partition]
+    gather = Gather(tuple(tasks.values()), tuple((each.part, position) for each, position in parts))
+    return single(
+        Task.of(result.schema, gather, all(each.frozen for each, _ in parts)), result.rows, result.steps
+    )
+
+
 def rows_of(
     pinned: Pinned,
     names: Sequence[str],

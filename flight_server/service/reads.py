@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 import msgspec
@@ -15,6 +16,7 @@ from flight_server.execution.peering.messages import FORWARDED_HEADER, GATHERER_
 from flight_server.execution.runtime import Runtime
 from flight_server.execution.streaming.reading import Opening, Resume
 from flight_server.execution.tickets import token_of
+from flight_server.planning.results import in_one_stream
 from flight_server.planning.sql.parsing import Node
 from flight_server.service.calls import Call, serving
 from shardflight.errors import InvalidRequest
@@ -35,9 +37,15 @@ def request_of(descriptor: flight.FlightDescriptor) -> Request:
 
 
 def flight_info(
-    runtime: Runtime, descriptor: flight.FlightDescriptor, request: Request, parameters: Sequence[Node] = ()
+    runtime: Runtime,
+    descriptor: flight.FlightDescriptor,
+    request: Request,
+    parameters: Sequence[Node] = (),
+    partitioned: bool = True,
 ) -> flight.FlightInfo:
     plan = runtime.coordinator.plan(request, parameters)
+    if not partitioned:
+        plan = replace(plan, result=in_one_stream(plan.result))
     terms, result = plan.lease.terms, plan.result
     expires = expiration(plan.lease.expires)
     locations: dict[str, flight.Location] = {}

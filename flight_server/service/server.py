@@ -42,9 +42,9 @@ class FlightService(flight.FlightServerBase):  # type: ignore[misc]
     def get_flight_info(
         self, context: flight.ServerCallContext, descriptor: flight.FlightDescriptor
     ) -> flight.FlightInfo:
-        with self._serving(context, "GetFlightInfo", coordinates=True) as (runtime, _):
+        with self._serving(context, "GetFlightInfo", coordinates=True) as (runtime, call):
             if verbs.is_command(descriptor):
-                return verbs.flight_info(runtime, descriptor)
+                return verbs.flight_info(runtime, descriptor, call)
             return reads.flight_info(runtime, descriptor, reads.request_of(descriptor))
 
     def get_schema(

@@ -146,7 +146,20 @@ def test_a_prepared_statement_runs_again_with_other_values(cursor, index):
     ]
 
 
+PARTITIONS = "adbc.flight.sql.rpc.call_header.shardflight-partitions"
+
+
+def test_a_driver_that_reads_only_the_first_endpoint_gets_every_row(cursor, index):
+    [only], _ = cursor.adbc_execute_partitions(f'SELECT n, n + 1 FROM "{index.name}" WHERE n >= 0')
+    cursor.adbc_read_partition(only)
+    assert sorted(cursor.fetchall()) == [(n, n + 1) for n in range(19)]
+    cursor.adbc_statement.set_options(**{PARTITIONS: "3"})
+    with pytest.raises(dbapi.Error, match="shardflight-partitions must be true or false"):
+        cursor.execute(f'SELECT n FROM "{index.name}"')
+
+
 def test_adbc_reads_a_partition_for_each_shard(cursor, index):
+    cursor.adbc_statement.set_options(**{PARTITIONS: "true"})
     partitions, schema = cursor.adbc_execute_partitions(f'SELECT n FROM "{index.name}" WHERE n >= ?', (0,))
     rows = []
     for partition in partitions:

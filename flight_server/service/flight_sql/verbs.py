@@ -11,11 +11,15 @@ from flight_server.execution.runtime import Runtime
 from flight_server.operators.slicing import batches_of
 from flight_server.planning.sql.tables import CATALOG, SCHEMA
 from flight_server.service import put, reads
+from flight_server.service.calls import Call
 from flight_server.service.flight_sql import messages
 from flight_server.service.flight_sql.catalog import LISTINGS
 from flight_server.service.flight_sql.messages import Message
 from flight_server.service.flight_sql.statements import Statement
 from shardflight.errors import InvalidRequest
+
+# Some drivers read only the first endpoint, so a result has several only where this header is "true".
+PARTITIONS_HEADER = "shardflight-partitions"
 
 # Drivers try these, and go on without them only if the answer is UNIMPLEMENTED.
 UNSUPPORTED_ACTIONS = frozenset(
@@ -34,14 +38,17 @@ def is_command(descriptor: flight.FlightDescriptor) -> bool:
     return descriptor.descriptor_type == flight.DescriptorType.CMD and messages.is_packed(descriptor.command)
 
 
-def flight_info(runtime: Runtime, descriptor: flight.FlightDescriptor) -> flight.FlightInfo:
+def flight_info(runtime: Runtime, descriptor: flight.FlightDescriptor, call: Call) -> flight.FlightInfo:
     name, command = messages.unpack(descriptor.command)
     if name in LISTINGS:
         # Any server can answer, so the command is its own ticket.
         endpoint = flight.FlightEndpoint(descriptor.command, [])
         return flight.FlightInfo(LISTINGS[name].schema(command), descriptor, [endpoint])
     statement = _statement(name, command)
-    return reads.flight_info(runtime, descriptor, statement.request, statement.constants())
+    wanted = (call.header(PARTITIONS_HEADER) or "false").lower()
+    if wanted not in ("true", "false"):
+        raise InvalidRequest(f"The header {PARTITIONS_HEADER} must be true or false, not {wanted[:50]!r}.")
+    return reads.flight_info(runtime, descriptor, statement.request, statement.constants(), wanted == "true")
 
 
 def schema(runtime: Runtime, descriptor: flight.FlightDescriptor) -> pa.Schema:
