@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from shardflight.arrow_types import geometry_columns, type_name
 from shardflight.connection import Connection
+from shardflight.engines.duckdb import refuse_twins, refusing_far_dates
 from shardflight.engines.source import Source
 from shardflight.errors import InvalidRequest, suggest
 from shardflight.extras import require
@@ -32,6 +33,7 @@ class Scan:
         self._connection = connection
         self._request = request
         self._schema: pa.Schema | None = None
+        self._is_for_duckdb = False
 
     @property
     def schema(self) -> pa.Schema:
@@ -76,7 +78,8 @@ class Scan:
 
     def to_reader(self) -> pa.RecordBatchReader:
         """Streams the result in bounded memory. Without `sort`, batches come in no particular order."""
-        return _reader(self.partitions())
+        plan = self.partitions()
+        return pa.RecordBatchReader.from_batches(plan.schema, read_batches(plan))
 
     def to_polars(self) -> polars.LazyFrame:
         """A lazy frame that pushes projections, predicates and `head` to the server."""
@@ -112,12 +115,17 @@ class Scan:
         return geo_data_frame(table, shapes, geometry or shapes[0])
 
     def __arrow_c_schema__(self) -> object:
+        # DuckDB asks for this before the stream. pyarrow, Polars and pandas ask only for the stream.
+        refuse_twins(self.schema)
+        self._is_for_duckdb = True
         return self.schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         # A consumer that has seen the schema reads the buffers by it, so the stream must have no other.
         plan = self.partitions() if self._schema is None else self._source().plan()
-        return _reader(plan).__arrow_c_stream__(requested_schema)
+        batches = read_batches(plan)
+        checked = refusing_far_dates(plan.schema, batches) if self._is_for_duckdb else batches
+        return pa.RecordBatchReader.from_batches(plan.schema, checked).__arrow_c_stream__(requested_schema)
 
     def __repr__(self) -> str:
         return f"Scan({self._request.index or self._request.sql!r})"
@@ -132,7 +140,3 @@ class Scan:
 
     def _source(self) -> Source:
         return Source(self._connection, self._request, self.schema)
-
-
-def _reader(plan: Plan) -> pa.RecordBatchReader:
-    return pa.RecordBatchReader.from_batches(plan.schema, read_batches(plan))

@@ -117,7 +117,7 @@ def without_rows(request: Request) -> Request:
     """Small enough for any verb, and planned alike."""
     if request.join is None or request.join.table is None:
         return request
-    empty = pa.ipc.open_stream(request.join.table).schema.empty_table()
+    empty = pa.Table.from_batches([], pa.ipc.open_stream(request.join.table).schema)
     return replace(request, join=replace(request.join, table=table_stream(empty)))
 
 

@@ -4,6 +4,7 @@ from contextlib import closing
 
 import duckdb
 import polars as pl
+import pyarrow as pa
 import pytest
 
 from shardflight.errors import InvalidRequest
@@ -160,3 +161,10 @@ def test_polars_joins_lone_null_rows_of_shapes_and_json_at_any_depth(client3, ma
     table = scan.to_table()
     frames = [scan.to_polars().slice(at, length) for at, length in ((0, 1), (1, 1), (2, 2))]
     assert pl.concat(frames).collect().to_dicts() == table.to_pylist()
+
+
+def test_duckdb_is_refused_the_same_as_a_stream(client3, index):
+    assert pa.table(client3.scan(index, columns=["hdr", "life"], where="n = 1"))["hdr"].to_pylist() == [TWINS]
+    for column, named in [("hdr", r"'hdr\.Host' and 'hdr\.host'"), ("life", r"'life\.end' holds a date")]:
+        with duckdb.connect() as database, pytest.raises((duckdb.Error, InvalidRequest), match=named):
+            database.from_arrow(client3.scan(index, columns=[column])).fetchall()
