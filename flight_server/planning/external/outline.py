@@ -65,6 +65,9 @@ class FilesOutline(Outline):
         )
         self._left_out: set[str] = set()
         self._outputs = self._chosen(request.columns, in_sql)
+        self.where = self.where.rewritten(
+            Resolver(mappings).columns(pa.schema(map(self.field, self.where.paths)))
+        )
         if len(request.sort) > MOST_SORT_KEYS:
             raise InvalidRequest(f"'sort' has {len(request.sort)} keys, over the limit of {MOST_SORT_KEYS}.")
         keys = [self._names.check(key.field, " to sort by") for key in request.sort]
