@@ -115,7 +115,9 @@ def _foreseeing(request: Request, error: UnforeseenList | UnforeseenField) -> Re
     """The request with the remedy that the error names."""
     if isinstance(error, UnforeseenList):
         found = [path for path in error.arrays if path not in request.arrays]
-        return msgspec.structs.replace(request, arrays=[*request.arrays, *found])
+        return msgspec.structs.replace(
+            request, arrays=[*request.arrays, *found], found_arrays=[*request.found_arrays, *found]
+        )
     found = [path for path in error.keep_fields if path not in request.keep_fields]
     types = dict.fromkeys(error.fractions, "DOUBLE") | request.types
     return msgspec.structs.replace(request, keep_fields=[*request.keep_fields, *found], types=types)

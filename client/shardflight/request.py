@@ -97,6 +97,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     join: Join | None = None
     sql: str | None = None
     arrays: list[str] = []
+    # Those of `arrays` that a client added by itself, after a stream had failed.
+    found_arrays: list[str] = []
     empty_fields: EmptyFields = "auto"
     keep_fields: list[str] = []
     types: dict[str, str] = {}
@@ -123,6 +125,11 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     def is_plain(self) -> bool:
         """Whether the result's columns are those that `columns` and `where` name."""
         return self.sql is None and self.join is None
+
+    @property
+    def declared_arrays(self) -> frozenset[str]:
+        """The paths that the user knows to be lists, so that SQL may use them as any list."""
+        return frozenset(self.arrays).difference(self.found_arrays)
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)

@@ -54,10 +54,10 @@ class Lookup:
             raise InvalidRequest(f"'join' needs indexes, and {name!r} is a collection; join it in 'sql'.")
         return found
 
-    def mappings(self, name: str) -> list[IndexMapping]:
+    def mappings(self, name: str, lists: frozenset[str]) -> list[IndexMapping]:
         if isinstance(found := self._stored(name), Table):
             return [found.mapping]
-        return [each.mapping for each in groups_of(found, self._discovery.engine())]
+        return [each.mapping for each in groups_of(found, self._discovery.engine(), lists)]
 
     def outline(self, request: Request, now: int, read: Read | None = None) -> Outline:
         """`read` is the statement's, where the request stands for one of its tables."""

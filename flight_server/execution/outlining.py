@@ -49,7 +49,7 @@ class Outlining:
     def mappings(self, names: Iterable[str]) -> dict[str, list[IndexMapping]]:
         """Of those that are not views."""
         stored = (name for name in names if not isinstance(self.lookup.find(name), MaterializedView))
-        return {name: self.lookup.mappings(name) for name in stored}
+        return {name: self.lookup.mappings(name, self._request.declared_arrays) for name in stored}
 
     def _outlined(self, parameters: Sequence[Node]) -> Outlined:
         request = self._request
@@ -91,8 +91,13 @@ class Outlining:
         return self._divided(Parsed(view.sql, self._now), view)
 
     def _divided(self, parsed: Parsed, named: MaterializedView | None = None) -> Select:
-        mappings = {name: self.lookup.mappings(name) for name in parsed.indexes}
-        may_use_views = self._request.accelerate and parsed.may_aggregate_one_index
+        mappings = {
+            name: self.lookup.mappings(name, self._request.declared_arrays) for name in parsed.indexes
+        }
+        # A view has read its lists by the mapping alone.
+        may_use_views = (
+            self._request.accelerate and not self._request.declared_arrays and parsed.may_aggregate_one_index
+        )
         target = self.lookup.find(parsed.indexes[0]) if may_use_views else None
         if not isinstance(target, Target) or all(index.withheld for index in target.indexes):
             return parsed.divided(mappings)
@@ -105,7 +110,7 @@ class Outlining:
         return parsed.divided(mappings, views)
 
     def _outline(self, read: Read) -> Outline:
-        mappings = self.lookup.mappings(read.index)
+        mappings = self.lookup.mappings(read.index, self._request.declared_arrays)
         names, columns = Names(mappings), read.columns
         if read.named is not None and "*" not in names.top_level:
             top_level = set(names.top_level)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache, wraps
+from typing import TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -18,6 +19,8 @@ from shardflight.errors import InvalidRequest
 
 TABLE = "t"
 
+_T = TypeVar("_T")
+_REMEMBERED_BYTES = 32 << 10
 _LOCKED: dict[str, str | bool | int | float | list[str]] = {
     "enable_external_access": False,
     "autoinstall_known_extensions": False,
@@ -96,6 +99,24 @@ class Unfiltered:
 def shared_database() -> Database:
     """For work on one batch at a time, which runs in the calling thread."""
     return Database(threads=1, memory_mib=1024)
+
+
+def remembered(
+    bind: Callable[[str, Mapping[str, pa.Schema]], _T],
+) -> Callable[[str, Mapping[str, pa.Schema]], _T]:
+    """Caches what DuckDB says of a statement over tables of these schemas, which takes it milliseconds."""
+
+    @lru_cache(maxsize=256)
+    def known(sql: str, tables: tuple[tuple[str, bytes], ...]) -> _T:
+        return bind(sql, {name: pa.ipc.read_schema(pa.py_buffer(schema)) for name, schema in tables})
+
+    @wraps(bind)
+    def bound(sql: str, tables: Mapping[str, pa.Schema]) -> _T:
+        key = tuple((name, schema.serialize().to_pybytes()) for name, schema in tables.items())
+        is_small = len(sql) + sum(len(schema) for _, schema in key) <= _REMEMBERED_BYTES
+        return known(sql, key) if is_small else bind(sql, tables)
+
+    return bound
 
 
 def internal_name(position: int) -> str:

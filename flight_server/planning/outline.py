@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -48,16 +49,18 @@ class Group:
     indexes: tuple[Index, ...]
 
 
-def groups_of(target: Target, engine: Engine) -> list[Group]:
+def groups_of(target: Target, engine: Engine, lists: frozenset[str] = frozenset()) -> list[Group]:
+    """The request's `lists` count as if each mapping declared them."""
     alike: dict[tuple[Definition, bytes | None], list[Index]] = {}
     for index in target.indexes:
         alike.setdefault((index.definition, index.alias_filter), []).append(index)
-    return [
-        Group(
-            definition, parse_mapping(definition, engine), msgspec.json.decode(dsl or b"null"), tuple(indexes)
-        )
-        for (definition, dsl), indexes in alike.items()
-    ]
+    groups = []
+    for (definition, dsl), indexes in alike.items():
+        mapping = parse_mapping(definition, engine)
+        if lists:
+            mapping = dataclasses.replace(mapping, declared_lists=mapping.declared_lists | lists)
+        groups.append(Group(definition, mapping, msgspec.json.decode(dsl or b"null"), tuple(indexes)))
+    return groups
 
 
 class Outline:
@@ -78,7 +81,7 @@ class Outline:
         self.request = request
         self.target = target
         self.now = now
-        self.groups = groups_of(target, engine)
+        self.groups = groups_of(target, engine, request.declared_arrays)
         mappings = [group.mapping for group in self.groups]
         if condition is None and (request.where or "").strip():
             condition = Resolver(mappings).resolved(parse(request.where or "", "'where'", now))

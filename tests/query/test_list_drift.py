@@ -199,3 +199,11 @@ def test_no_function_of_duckdb_that_is_let_through_takes_both_text_and_a_list():
 def test_whole_rows_with_lists_can_be_told_apart(client3, indexes):
     for source in (indexes[1], f"(FROM {indexes[1]} UNION ALL FROM {indexes[1]})"):
         assert client3.sql(f"SELECT DISTINCT * FROM {source}").to_table().num_rows == len(OLD + NEW)
+
+
+def test_arrays_declare_a_list_unless_the_client_added_them(client3, make_index3):
+    index = make_index3({"note": "text"}, [{"note": "one"}] * 1100 + [{"note": ["a", "b"]}])
+    longest = f'SELECT max(len(note)) FROM "{index.name}"'
+    assert client3.sql(longest, arrays=["note"], read="rest").to_table()[0][0].as_py() == 2
+    with pytest.raises(InvalidRequest, match="note"):
+        client3.sql(longest, read="rest").to_table()

@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from flight_server.cluster.topology import Target
 from flight_server.operators.steps import Keep, Step
-from flight_server.planning.choice import MAX_COLUMNS, Names
+from flight_server.planning.choice import Names, check_columns, no_match
 from flight_server.planning.external.pruning import bounds_of, exact_filter, path_filter
 from flight_server.planning.external.table import Table
 from flight_server.planning.outline import MOST_SORT_KEYS, Outline, Scan
@@ -21,6 +21,7 @@ from flight_server.planning.sql.references import Resolver, paths_in
 from flight_server.planning.sql.search import searches_in
 from flight_server.planning.sql.where import Where
 from flight_server.planning.tasks import Job
+from flight_server.planning.wildcards import outermost_matches
 from flight_server.schema.saved import saved_schema
 from flight_server.sources.external.column_types import holds
 from flight_server.sources.external.keys import FILE_COLUMN
@@ -49,6 +50,10 @@ class FilesOutline(Outline):
             # Files give what was written, which is all that an export asks for with `values="source"`.
             if getattr(request, key) not in (getattr(_DEFAULTS, key), "source"):
                 raise InvalidRequest(f"{key!r} means nothing for the collection {name!r}: {why}.")
+        if request.types:
+            raise InvalidRequest(
+                f"The types of the collection {name!r} are in its definition; cast in 'sql'."
+            )
         self.request, self.now, self.table = request, now, table
         self.target, self.groups = Target(name, ()), []
         self.scored = self.is_joined = False
@@ -115,8 +120,7 @@ class FilesOutline(Outline):
 
     def _chosen(self, columns: list[str] | None, in_sql: bool) -> list[str]:
         asked, every = ["*"] if columns is None else columns, [*self._saved] or self.table.schema.names
-        if len(asked) > MAX_COLUMNS:
-            raise InvalidRequest(f"'columns' has {len(asked):,} names, over the limit of {MAX_COLUMNS:,}.")
+        check_columns(asked)
         members = {path for field in self.table.schema for path in _paths(field.type, field.name)}
         names: dict[str, None] = {}
         for name in asked:
@@ -124,6 +128,13 @@ class FilesOutline(Outline):
                 names[name] = None
             elif name == "*":
                 names |= dict.fromkeys(every)
+            elif "*" in name and {name, name.removeprefix("-")}.isdisjoint(self._names.paths):
+                if name.startswith("-"):
+                    self._left_out.update(outermost_matches(name[1:], members))
+                elif found := outermost_matches(name, [*self._saved] or [*every, *self.table.mapping.leaves]):
+                    names |= dict.fromkeys(each for each in found if each != FILE_COLUMN or each in every)
+                else:
+                    raise no_match(name)
             elif name.startswith("-") and name not in self._names.paths:
                 self._left_out.add(
                     name[1:] if name[1:] in members else self._names.check(name[1:], " to leave out")

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import pyarrow as pa
 from pyarrow import types
 
-from flight_server.operators.duck import SqlError, shared_database
+from flight_server.planning.type_names import type_named
 from flight_server.schema.kinds import GEOMETRY_METADATA, Kind
 from flight_server.schema.mapping import Field, IndexMapping
 from flight_server.schema.saved import saved_schema
@@ -22,9 +21,6 @@ from shardflight.collection import ExternalCollection
 from shardflight.errors import InvalidRequest
 from shardflight.files.dialect import checked_delimiter
 
-# The words that `load` takes, where they are not SQL's or mean something else there.
-_WORDS = {"integer": pa.int64(), "int": pa.int64(), "number": pa.float64(), "json": pa.json_()}
-_WORDS |= {"float": pa.float64(), "timestamptz": pa.timestamp("us", "UTC")}
 _EXTENSION, _WKB = next(iter(GEOMETRY_METADATA.items()))
 _CSV_KEYS = ("delimiter", "header_line", "names", "decimal", "totals", "dashes")
 
@@ -90,29 +86,7 @@ def _declared(definition: ExternalCollection) -> dict[str, pa.Field]:
     if isinstance(definition.schema, str):
         return {field.name: plain(field) for field in saved_schema(definition.schema)}
     given = definition.types if definition.schema is None else definition.schema
-    return {name: plain(pa.field(name, _type_named(name, text))) for name, text in given.items()}
-
-
-def _type_named(name: str, text: str) -> pa.DataType:
-    if (word := text.strip().lower()) in _WORDS:
-        return _WORDS[word]
-    with suppress(ValueError):
-        return pa.type_for_alias(word)
-    try:
-        with shared_database().session({}) as session:
-            empty = session.sql(f"SELECT CAST(NULL AS {session.sqltype(text)})").to_arrow_table()
-    except SqlError:
-        raise InvalidRequest(
-            f"{text[:200]!r}, given for {name!r}, is no type. Write one of SQL, such as VARCHAR, BIGINT, "
-            "DOUBLE or TIMESTAMP."
-        ) from None
-    return empty.schema.field(0).type
-
-
-def _outranks_folder(field: pa.Field) -> bool:
-    """Whether a file's column has a type that a folder's name cannot show, as with the text `12`."""
-    tests = (types.is_string, types.is_boolean, types.is_floating, types.is_timestamp)
-    return any(test(field.type) for test in tests)
+    return {name: plain(pa.field(name, type_named(name, text))) for name, text in given.items()}
 
 
 def _settled(field: pa.Field) -> pa.Field:

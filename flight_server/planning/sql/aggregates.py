@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 from msgspec.structs import replace
 from sqlglot import exp
 
 from flight_server.operators.addresses import ADDRESS_KEY
-from flight_server.operators.duck import TABLE, SqlError, internal_name, shared_database
+from flight_server.operators.duck import TABLE, SqlError, internal_name, remembered, shared_database
 from flight_server.operators.slicing import empty_table
 from flight_server.operators.steps import Aggregate
 from flight_server.planning.outline import Scan
@@ -41,7 +41,7 @@ def partially_aggregated(
     try:
         split = Split(select, paths)
         partial_sql = split.partial_sql(columns)
-        partials = travelling_schema(partial_sql, inputs)
+        partials = travelling_schema(partial_sql, {TABLE: inputs})
         final_sql = split.final_sql(columns, inputs, partials)
     except (Unsplittable, SqlError):
         return None
@@ -85,13 +85,19 @@ def _typed(scan: Scan, expression: Node) -> tuple[str, ValueType]:
 
 def _types(expressions: Sequence[Node], grouped: int, paths: Sequence[str], inputs: pa.Schema) -> list[str]:
     columns = ", ".join(internal_sql(each, paths) for each in expressions)
-    with shared_database().session({TABLE: empty_table(inputs)}) as session:
-        return [*map(str, session.sql(f"SELECT {columns} FROM {TABLE}{_by_positions(grouped)}").types)]
+    return [*_sql_types(f"SELECT {columns} FROM {TABLE}{_by_positions(grouped)}", {TABLE: inputs})]
 
 
-def travelling_schema(sql: str, inputs: pa.Schema) -> pa.Schema:
+@remembered
+def _sql_types(sql: str, tables: Mapping[str, pa.Schema]) -> tuple[str, ...]:
+    with shared_database().session({TABLE: empty_table(tables[TABLE])}) as session:
+        return tuple(map(str, session.sql(sql).types))
+
+
+@remembered
+def travelling_schema(sql: str, tables: Mapping[str, pa.Schema]) -> pa.Schema:
     """Of partial results, which must come back from Arrow as they were. A sum fits in its decimal."""
-    with shared_database().session({TABLE: empty_table(inputs)}) as session:
+    with shared_database().session({TABLE: empty_table(tables[TABLE])}) as session:
         sent = session.sql(sql)
         table = sent.limit(0).to_arrow_table()
         for before, after in zip(sent.types, session.from_arrow(table).types, strict=True):

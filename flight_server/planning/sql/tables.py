@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 from sqlglot import exp
 
-from flight_server.operators.duck import shared_database
+from flight_server.operators.duck import remembered, shared_database
 from flight_server.operators.slicing import empty_table
 from flight_server.operators.spatial.inputs import with_crs84
 from flight_server.planning.sql.parsing import Node
@@ -65,6 +65,7 @@ def index_name(table: exp.Table) -> str:
     return name if name.startswith("<") else name.lower()  # no index has a capital
 
 
+@remembered
 def schema_of(sql: str, tables: Mapping[str, pa.Schema]) -> pa.Schema:
     """Also refuses a statement that DuckDB cannot bind."""
     with shared_database().session({name: empty_table(schema) for name, schema in tables.items()}) as session:

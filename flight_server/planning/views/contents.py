@@ -98,7 +98,7 @@ class Contents:
         columns = columns_of(scan, self.read.columns)
         self._select.in_duckdb(columns)
         try:
-            partials = travelling_schema(self._split.partial_sql(columns), inputs)
+            partials = travelling_schema(self._split.partial_sql(columns), {TABLE: inputs})
             self._split.final_sql(columns, inputs, partials)
         except Unsplittable:
             raise InvalidRequest(_SHAPE) from None
