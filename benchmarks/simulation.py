@@ -139,6 +139,10 @@ def _replies(size: Size, ids: list[str], port: int, chance: random.Random) -> di
         "/": {"cluster_name": "simulated", "version": {"number": "3.5.0", "distribution": "opensearch"}},
         "/_nodes/settings": {"nodes": nodes},
         "/_cluster/settings": {"persistent": {}, "transient": {}},
+        "/_cluster/state/version": {"state_uuid": _identifier(chance)},
+        f"/_cluster/state/metadata/{PATTERN}": {
+            "metadata": {"indices": {n: {"mapping_version": 1} for n in stats}}
+        },
         f"/{PATTERN}": described,
         f"/{PATTERN}/_search_shards": {"nodes": nodes, "indices": {n: {} for n in stats}, "shards": routes},
         f"/{PATTERN}/_stats/docs,store": {"indices": stats},

@@ -32,9 +32,9 @@ def test_ten_thousand_shards_take_calls_by_the_node_and_fit_a_default_client():
     endpoints = info.endpoints
     assert (len(endpoints), len(info.schema)) == (10_000, 1001)
     assert len(info.serialize()) < 4 << 20
-    assert 4 <= sum(count for name, count in calls.items() if name.startswith("/")) <= 7
+    assert 4 <= sum(count for name, count in calls.items() if name.startswith("/")) <= 9
     # A greeting, the pins and the tasks; then there may be renewals, or the end of a first try.
-    assert calls.total() - calls["Renew"] - calls["Release"] <= 7 + 4 * size.nodes
+    assert calls.total() - calls["Renew"] - calls["Release"] <= 9 + 4 * size.nodes
     assert {len(locations(endpoint)) for endpoint in endpoints} == {3}
 
 

@@ -89,6 +89,12 @@ def _declared(definition: ExternalCollection) -> dict[str, pa.Field]:
     return {name: plain(pa.field(name, type_named(name, text))) for name, text in given.items()}
 
 
+def _outranks_folder(field: pa.Field) -> bool:
+    """Whether a file's column has a type that a folder's name cannot show, as with the text `12`."""
+    tests = (types.is_string, types.is_boolean, types.is_floating, types.is_timestamp)
+    return any(test(field.type) for test in tests)
+
+
 def _settled(field: pa.Field) -> pa.Field:
     if _kind(field) is Kind.SHAPE:
         return field.with_metadata(GEOMETRY_METADATA)

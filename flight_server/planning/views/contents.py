@@ -10,6 +10,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from flight_server.cluster.topology import Definition, Engine
+from flight_server.operators.duck import TABLE
 from flight_server.operators.steps import Aggregate
 from flight_server.planning.outline import Scan
 from flight_server.planning.sql.aggregates import (

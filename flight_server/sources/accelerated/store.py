@@ -6,6 +6,7 @@ import fcntl
 import logging
 import os
 import secrets
+import shutil
 import threading
 import time
 from collections import OrderedDict
@@ -32,6 +33,7 @@ _ORIGIN = "origin"
 PROFILES = ""
 # A profile's file gives way to another's only after so long unused, or two could displace each other forever.
 _IDLE_SECONDS = 3600.0
+_SPARE_BYTES = 2 << 30
 
 
 class NoRoom(Exception):
@@ -216,6 +218,11 @@ class Store:
 
     def make_room(self, size: int, name: str) -> None:
         """Removes profiles, the longest unused first, until a file of the definition `name` fits."""
+        if name == PROFILES:
+            # Nobody asked for a profile, so it must not fill a disk that is smaller than the budget.
+            disk = shutil.disk_usage(self.root.parent)
+            if disk.free - size < min(disk.total // 10, _SPARE_BYTES):
+                raise NoRoom("the disk of its --state-dir is nearly full")
         if self.used + size <= self.budget:
             return
         newest = time.time() - (_IDLE_SECONDS if name == PROFILES else 0)
