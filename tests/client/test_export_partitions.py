@@ -45,7 +45,8 @@ def events(shared_indexes):
 
 def test_other_programs_read_the_folders(run, events, tmp_path):
     run("export", events, "out/", "--partition-by", "day(at),name")
-    expected = [(row["n"], row["at"].date().isoformat(), row["name"]) for row in ROWS]
+    expected = [(row["n"], row["at"].date().isoformat(), row["name"] or None) for row in ROWS]
+    assert {"name=é", "name=a%2Fb"} < {path.name for path in tmp_path.glob("out/*/*")}  # as Spark spells them
     table = pyarrow.dataset.dataset(tmp_path / "out", partitioning="hive").to_table().sort_by("n")
     assert [(row["n"], row["at_day"], row["name"]) for row in table.to_pylist()] == expected
     assert (
@@ -68,6 +69,19 @@ def test_a_file_that_left_its_folder_still_has_every_column(run, events, tmp_pat
         table = open_export(File(str(path.replace(tmp_path / "moved")), "moved"), name, TextOptions()).table
         rows += pa.Table.from_batches(table.batches()).to_pylist()
     assert sorted(rows, key=lambda row: row["n"]) == ROWS
+
+
+@pytest.mark.parametrize("name", ["parquet", "csv"])
+def test_lists_of_json_without_items(run, make_index3, tmp_path, name):
+    members = {"j": {"type": "flat_object"}, "t": {"type": "date_nanos"}}
+    index = make_index3(
+        {"k": "long", "all": {"type": "nested", "properties": members}}, {1: {"k": 1}, 2: {"k": 2, "all": []}}
+    )
+    run("export", index.name, "out/", "-f", name, "--partition-by", "k", "--timestamps", "us")
+    tables = (
+        open_export(File(str(it), ""), name, TextOptions()).table for it in sorted(tmp_path.glob("out/*/*"))
+    )
+    assert [batch["all"].to_pylist() for table in tables for batch in table.batches()] == [[None], [[]]]
 
 
 @pytest.mark.parametrize(

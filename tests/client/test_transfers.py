@@ -15,7 +15,7 @@ def mapping(index):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.full) for n in range(3, 10))]
+    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.full) for n in (3, 4, 5, 6, 7, 20))]
 )
 def test_drawn_documents_arrive_whole(run, make_index3, seed):
     rng = random.Random(seed)

@@ -130,10 +130,11 @@ class _FolderExport:
             return [f"{stem}.{suffix}"]
         names: list[str] = []
         for values, own in partitioning.split(batches, self._folder.path if self._folder.is_local else None):
+            description = rows.description(partitioning.constants(values))
+            folder = partitioning.folder(values, described=description is not None)
             # Numbered, since some file systems take two folders that differ in case for one.
-            names.append(f"{partitioning.folder(values)}/{stem}-{len(names):04}.{suffix}")
+            names.append(f"{folder}/{stem}-{len(names):04}.{suffix}")
             with (self._folder / names[-1]).create() as file:
-                description = rows.description(partitioning.constants(values))
                 job.write(file, partitioning.stored, job.encode(own, description), description)
         return names
 

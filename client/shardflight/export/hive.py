@@ -13,7 +13,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
-from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +26,7 @@ from shardflight.export.text import cell_text
 MAX_FOLDERS = 10_000
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _MAX_NAME_BYTES = 255
+_UNSAFE = re.compile(r"[^A-Za-z0-9_.@~\x80-\U0010ffff-]")
 _DAY = re.compile(r"day\s*\((.*)\)", re.IGNORECASE)
 
 Values = tuple[str | None, ...]
@@ -74,12 +74,17 @@ class Partitioning:
                 "--partition-by takes every column, which leaves none for the files; add one."
             )
 
-    def folder(self, values: Values) -> str:
+    def folder(self, values: Values, *, described: bool = False) -> str:
+        """Spark opens no folder `key=`, so empty text joins the nulls if a description tells them apart."""
         names = []
         for key, value in zip(self._keys, values, strict=True):
-            spelled = _NULL if value is None else _escaped(value).replace(_NULL, f"%5F{_NULL[1:]}")
+            spelled = (
+                _NULL
+                if value is None or (described and not value)
+                else _escaped(value).replace(_NULL, f"%5F{_NULL[1:]}")
+            )
             names.append(f"{_escaped(key.name)}={spelled}")
-            if len(names[-1]) > _MAX_NAME_BYTES:
+            if len(names[-1].encode()) > _MAX_NAME_BYTES:
                 raise InvalidRequest(
                     f"A value of {key.name!r} is too long for a folder's name: {spelled[:60]}... "
                     "Give --partition-by another column."
@@ -158,4 +163,5 @@ def _fields(
 
 
 def _escaped(text: str) -> str:
-    return quote(text, safe="@")
+    """Spark decodes each escape by itself, so what is beyond ASCII must stay as it is."""
+    return _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", text)

@@ -102,8 +102,9 @@ def _json(field: pa.Field, values: pa.Array) -> pa.Array:
         entries = pa.list_(pa.struct([kind.key_field, kind.item_field]))
         return _json(field.with_type(entries), values.cast(entries))
     if is_list(kind):
-        items = _or_null(_json(kind.value_field, values.flatten()))
         lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+        # pyarrow cannot flatten lists without items if their type holds an extension.
+        items = _or_null(_json(kind.value_field, values.flatten())) if lengths.any() else pa.array([], TEXT)
         return concat("[", comma_lists(items, lengths, values), "]")
     if pa.types.is_floating(kind):
         return _json_numbers(values)
