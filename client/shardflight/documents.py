@@ -8,12 +8,14 @@ from shardflight.connection import Connection
 from shardflight.plan import open_plan, read_table
 from shardflight.request import Request
 from shardflight.write_protocol import IndexBody, IndexDefinition
+from shardflight.writing.conflicts import without_broken_aliases
 
 
 def definition_of(connection: Connection, index: str) -> IndexDefinition:
     """The mapping and the settings that another index needs to hold the same documents."""
     reply = connection.action("describe_index", msgspec.json.encode(IndexBody(index)))
-    return msgspec.json.decode(reply, type=IndexDefinition)
+    definition = msgspec.json.decode(reply, type=IndexDefinition)
+    return IndexDefinition(without_broken_aliases(definition.mappings), definition.settings)
 
 
 def has_routing(connection: Connection, request: Request) -> bool:

@@ -40,7 +40,7 @@ def overlaid(below: Mapping[str, Any], above: Mapping[str, Any]) -> Json:
 
 
 def widened(mapping: Json, sources: Mapping[str, Json]) -> Json:
-    """The mapping with each number as wide as any source has it, and without aliases that lead nowhere."""
+    """The mapping with each number as wide as any source has it."""
     mapping = copy.deepcopy(mapping)
     fields = dict(fields_of(mapping))
     for source in sources.values():
@@ -49,9 +49,16 @@ def widened(mapping: Json, sources: Mapping[str, Json]) -> Json:
             if {_type(own), _type(field)} <= set(_NUMBERS) and not _takes(own, field):
                 own.clear()
                 own.update(field)
+    return mapping
+
+
+def without_broken_aliases(mapping: Json) -> Json:
+    """The cluster shows a user an alias even where a role hides its field, but takes no such mapping."""
+    mapping = copy.deepcopy(mapping)
+    fields = dict(fields_of(mapping))
     for parent in (mapping, *fields.values()):
         for name, field in [*parent.get("properties", {}).items()]:
-            if _type(field) == "alias" and field["path"] not in fields:  # a role hides its field
+            if _type(field) == "alias" and field["path"] not in fields:
                 del parent["properties"][name]
     return mapping
 
