@@ -89,6 +89,7 @@ REFUSED = {
     "Duplicate column": (pd.DataFrame([[1, 2]], columns=["a", "a"]), {}),
     "too large": (pd.DataFrame({"a": [2**70]}), {}),
     "row labels have gaps": (pd.DataFrame({"_id": ["a", "b"]}).iloc[1:], {}),
+    "durations, maps": (pa.table({"d": pa.array([5], pa.duration("s"))}), {"failed_rows": "a.jsonl"}),
     "resume token": (ONE, {"resume": 5}),
     "cannot be made": (ONE, {"failed_rows": "no/folder.ndjson"}),
     "UUIDs in 'u'": (

@@ -60,7 +60,7 @@ class FailedRows:
             odd := [it.name for it in schema if _changes_in_json(it.type)]
         ):
             raise InvalidRequest(
-                f"{self._path.name} would not load back as the maps or UUIDs in {odd[0]!r}; use .parquet."
+                f"{self._path.name} would not load back as the durations, maps or UUIDs in {odd[0]!r}; use .parquet."
             )
         try:
             self.save(io.BytesIO(), [empty_batch(self._schema)])
@@ -111,6 +111,6 @@ class FailedRows:
 
 
 def _changes_in_json(kind: pa.DataType) -> bool:
-    if pa.types.is_map(kind) or kind == pa.uuid():
+    if pa.types.is_map(kind) or pa.types.is_duration(kind) or kind == pa.uuid():
         return True
     return any(_changes_in_json(kind.field(at).type) for at in range(kind.num_fields))
