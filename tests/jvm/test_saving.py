@@ -131,12 +131,15 @@ def test_a_table_of_sums_is_numbers_and_one_that_fails_is_not_left(spark, target
     assert values(target, "total") == [Decimal("0.25")]
 
 
-def test_an_insert_by_position_needs_an_order(spark, server3, make_index3):
+def test_an_insert_neither_swaps_nor_cuts_values(spark, server3, make_index3):
     index = make_index3({"name": "keyword", "city": "keyword"})
     table = f"search.`{index.name}`"
     for rows in ("VALUES ('ann', 'Köln')", "SELECT * FROM VALUES ('ann', 'Köln') t(name, city)"):
         with pytest.raises(Exception, match="no order of their own"):
             spark.sql(f"INSERT INTO {table} {rows}")
+    counts = f"search.`{make_index3({'n': 'long'}).name}`"
+    with pytest.raises(Exception, match="cut off the fractions"):
+        spark.sql(f"INSERT INTO {counts} VALUES (19.99)")
     spark.sql(f"INSERT INTO {table} (name, city) VALUES ('ann', 'Köln')")
     spark.sql(f"INSERT INTO {table} SELECT * FROM {table}")
     options = f"uri '{server3.uri}', index '{index.name}'"

@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Unpack
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from shardflight.client import DEFAULT_TIMEOUT, Client, connect
 from shardflight.connection import Connection
@@ -21,6 +22,7 @@ from shardflight.errors import InvalidRequest
 from shardflight.extras import require
 from shardflight.options import ScanOptions, build_request
 from shardflight.plan import Plan, open_plan
+from shardflight.request import Request
 from shardflight.stream import Stream
 
 if TYPE_CHECKING:
@@ -53,7 +55,7 @@ def read(
     The lease lasts until `release`, until the session stops, or until the JVM has collected the frame.
     """
     require("pyspark", extra="spark")
-    from shardflight.spark.types import accepted_schema, spark_schema
+    from shardflight.spark.types import accepted_schema, nanosecond_paths, spark_schema
 
     request = build_request({"index": index, "sql": sql, **options})
     if not hasattr(spark, "_jsparkSession") or type(spark).__module__.startswith("pyspark.sql.connect"):
@@ -76,10 +78,15 @@ def read(
                 "run `shardflight-server serve` and give its grpc address."
             )
         plan = open_plan(client._connection, request)
+        nanos = [*nanosecond_paths(plan.schema)] if _is_transfer(client, request) else []
+        if nanos:  # Spark would cut them to microseconds
+            plan.close()
+            as_text = replace(request, types=request.types | dict.fromkeys(nanos, "VARCHAR"))
+            plan = open_plan(client._connection, as_text)
         accepted = accepted_schema(plan.schema)
         places = [[(hosts or {}).get(host, host) for host in partition.hosts] for partition in plan]
         tasks, rdd = _tasks(spark, places)
-        frame = _map_in_arrow(tasks, _fetcher(client._connection, plan, accepted), spark_schema(plan.schema))
+        frame = _map_in_arrow(tasks, _fetcher(client._connection, plan, accepted), spark_schema(plan.schema, nanos))
         watch = (client, plan, spark.sparkContext, spark._jvm.java.lang.ref.WeakReference(rdd))
         threading.Thread(target=_hold, args=watch, name="shardflight-spark", daemon=True).start()
     except BaseException:
@@ -94,6 +101,13 @@ def release(frame: DataFrame) -> None:
     if (client := vars(frame).get(_CLIENT)) is None:
         raise InvalidRequest("This frame holds no lease; give the one that `read` returned.")
     client.close()
+
+
+def _is_transfer(client: Client, request: Request) -> bool:
+    """Whether an index's own fields are read with nothing lost."""
+    if request.values != "source" or request.sql or request.join or request.schema:
+        return False
+    return not any(it.kind in ("materialized_view", "external_collection") for it in client.list(request.index))
 
 
 def _tasks(spark: SparkSession, places: Sequence[Sequence[str]]) -> tuple[DataFrame, Any]:

@@ -3,7 +3,7 @@ package shardflight.spark;
 import org.apache.spark.sql.SparkSessionExtensions;
 import org.apache.spark.sql.SparkSessionExtensionsProvider;
 import shardflight.spark.rules.DistinctConstants;
-import shardflight.spark.rules.PositionalInserts;
+import shardflight.spark.rules.Inserts;
 
 /**
  * The rules that keep pushdown and inserts exact. Spark finds them on the class path, but PySpark 3
@@ -16,7 +16,7 @@ public final class ShardflightGuards implements SparkSessionExtensionsProvider {
         extensions.injectCheckRule(
                 session ->
                         plan -> {
-                            PositionalInserts.check(plan);
+                            Inserts.check(plan);
                             return scala.runtime.BoxedUnit.UNIT;
                         });
         return scala.runtime.BoxedUnit.UNIT;

@@ -37,7 +37,7 @@ final class ShardflightTable implements SourceTable, SupportsWrite, SupportsMeta
     /** With the schema that the server gives. */
     ShardflightTable(Options options) {
         this.options = options;
-        source = new Source(options);
+        source = Source.of(options);
         schema = Types.toSpark(source.fields);
         isMapped = true;
         saving = null;
@@ -58,7 +58,7 @@ final class ShardflightTable implements SourceTable, SupportsWrite, SupportsMeta
     @Override
     public synchronized Source source() {
         if (source == null) {
-            source = new Source(options);
+            source = Source.of(options);
         }
         return source;
     }
@@ -127,7 +127,15 @@ final class ShardflightTable implements SourceTable, SupportsWrite, SupportsMeta
 
     @Override
     public ScanBuilder newScanBuilder(CaseInsensitiveStringMap given) {
-        return new Pushdown(source().with(given), schema);
+        Source read = source().with(given);
+        if (isMapped
+                && Types.member(read.fields, "_unmapped") != null
+                && !Arrays.asList(schema.fieldNames()).contains("_unmapped")) {
+            throw new IllegalArgumentException(
+                    "With these options the table has a further column, _unmapped; give them to"
+                            + " the catalog, or read with format(\"shardflight\").");
+        }
+        return new Pushdown(read, schema);
     }
 
     @Override

@@ -57,7 +57,7 @@ public final class ShardflightException extends RuntimeException {
     }
 
     boolean isDataError() {
-        return details.contains("\"DataError\"") || details.contains("\"UnforeseenList\"");
+        return details.contains("\"DataError\"") || details.contains("\"Unforeseen");
     }
 
     /** Whether gRPC itself made the error. */

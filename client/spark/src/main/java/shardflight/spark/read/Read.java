@@ -1,6 +1,7 @@
 package shardflight.spark.read;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.Map;
@@ -52,10 +53,10 @@ public final class Read implements Batch, SupportsReportStatistics {
 
     @Override
     public String description() {
+        ObjectNode request = (ObjectNode) Json.parse(job.request, "The request");
+        String shown = request.has("schema") ? request.put("schema", "...").toString() : job.request;
         return "Shardflight "
-                + (job.request.length() > MOST_SHOWN
-                        ? job.request.substring(0, MOST_SHOWN) + "..."
-                        : job.request);
+                + (shown.length() > MOST_SHOWN ? shown.substring(0, MOST_SHOWN) + "..." : shown);
     }
 
     @Override

@@ -53,25 +53,43 @@ public final class Source {
     public final boolean takesAggregates;
     private final List<Field> withMetadata;
     private final List<String> conditions;
-    private final AtomicReference<String> kind;
+    private final Known known;
 
-    public Source(Options options) {
-        this(
-                options,
-                options.connection().schema(options.readRequest()).getFields(),
-                List.of(),
-                new AtomicReference<>(),
-                true);
+    /** With the schema that the server gives. */
+    public static Source of(Options options) {
+        Source source = new Source(options, fieldsOf(options), List.of(), new Known(), true);
+        List<String> nanos = Nanoseconds.paths(source.fields, "");
+        if (!isTransfer(options) || nanos.isEmpty() || source.isDerived()) {
+            return source;
+        }
+        Options asText = Nanoseconds.asText(options, nanos);
+        List<Field> fields = new ArrayList<>();
+        fieldsOf(asText).forEach(each -> fields.add(Nanoseconds.marked(each, each.getName(), nanos)));
+        return new Source(asText, fields, List.of(), source.known, true);
+    }
+
+    private static List<Field> fieldsOf(Options options) {
+        return options.connection().schema(options.readRequest()).getFields();
+    }
+
+    static boolean isTransfer(Options options) {
+        return options.get("values", "").equals("source");
+    }
+
+    /** Whether the columns are other than an index's own fields. */
+    private boolean isDerived() {
+        return List.of("sql", "join", "schema").stream().anyMatch(options.readRequest()::has)
+                || isDefinition();
     }
 
     private Source(
             Options options,
             List<Field> fields,
             List<String> conditions,
-            AtomicReference<String> kind,
+            Known known,
             boolean takesAggregates) {
         this.takesAggregates = takesAggregates;
-        this.kind = kind;
+        this.known = known;
         this.options = options;
         this.connection = options.connection();
         this.fields = fields;
@@ -84,13 +102,18 @@ public final class Source {
     public Source with(Map<String, String> more) {
         Options merged = options.with(more);
         boolean same = merged.readRequest().equals(options.readRequest());
-        Source model = same ? this : new Source(merged);
-        return new Source(merged, model.fields, conditions, model.kind, takesAggregates);
+        Source model = same ? this : of(merged);
+        return new Source(
+                same ? merged : model.options,
+                model.fields,
+                conditions,
+                model.known,
+                takesAggregates);
     }
 
     /** Whatever the options of a read say. */
     public Source withoutAggregates() {
-        return new Source(options, fields, conditions, kind, false);
+        return new Source(options, fields, conditions, known, false);
     }
 
     /** Null if the request would grow too long. */
@@ -99,7 +122,7 @@ public final class Source {
         more.add(condition);
         return more.stream().mapToInt(String::length).sum() > Sql.MOST_CHARACTERS
                 ? null
-                : new Source(options, fields, more, kind, takesAggregates);
+                : new Source(options, fields, more, known, takesAggregates);
     }
 
     /** Whether the rows are an index's, so that a filter or a limit can go into the request. */
@@ -123,8 +146,8 @@ public final class Source {
 
     /** It costs a call, so it is asked only where it matters. */
     private String kind() {
-        return kind.updateAndGet(
-                known -> known == null ? connection.kind(options.get("index", "*")) : known);
+        return known.kind.updateAndGet(
+                kind -> kind == null ? connection.kind(options.get("index", "*")) : kind);
     }
 
     /** Before any filter; -1 if the server does not say. */
@@ -183,6 +206,11 @@ public final class Source {
                     .forEach(columns::add);
         }
         request.set("columns", Json.array(columns));
+        if (!columns.isEmpty()
+                && known.needsSchema.updateAndGet(
+                        needs -> needs == null ? SavedSchema.isNeeded(this) : needs)) {
+            SavedSchema.addTo(request, this, wanted);
+        }
     }
 
     private static void addLists(Field field, String path, Set<String> lists) {
@@ -229,5 +257,11 @@ public final class Source {
                         each ->
                                 Set.of("gt", "gte", "lt", "lte", "name", "parent")
                                         .contains(each.getName()));
+    }
+
+    /** What the server has been asked about a table, for all sources that derive from it. */
+    private static final class Known {
+        final AtomicReference<String> kind = new AtomicReference<>();
+        final AtomicReference<Boolean> needsSchema = new AtomicReference<>();
     }
 }
