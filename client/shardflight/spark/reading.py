@@ -86,7 +86,9 @@ def read(
         accepted = accepted_schema(plan.schema)
         places = [[(hosts or {}).get(host, host) for host in partition.hosts] for partition in plan]
         tasks, rdd = _tasks(spark, places)
-        frame = _map_in_arrow(tasks, _fetcher(client._connection, plan, accepted), spark_schema(plan.schema, nanos))
+        frame = _map_in_arrow(
+            tasks, _fetcher(client._connection, plan, accepted), spark_schema(plan.schema, nanos)
+        )
         watch = (client, plan, spark.sparkContext, spark._jvm.java.lang.ref.WeakReference(rdd))
         threading.Thread(target=_hold, args=watch, name="shardflight-spark", daemon=True).start()
     except BaseException:
@@ -107,7 +109,9 @@ def _is_transfer(client: Client, request: Request) -> bool:
     """Whether an index's own fields are read with nothing lost."""
     if request.values != "source" or request.sql or request.join or request.schema:
         return False
-    return not any(it.kind in ("materialized_view", "external_collection") for it in client.list(request.index))
+    return not any(
+        it.kind in ("materialized_view", "external_collection") for it in client.list(request.index)
+    )
 
 
 def _tasks(spark: SparkSession, places: Sequence[Sequence[str]]) -> tuple[DataFrame, Any]:

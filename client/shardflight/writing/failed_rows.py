@@ -60,7 +60,8 @@ class FailedRows:
             odd := [it.name for it in schema if _changes_in_json(it.type)]
         ):
             raise InvalidRequest(
-                f"{self._path.name} would not load back as the durations, maps or UUIDs in {odd[0]!r}; use .parquet."
+                f"{self._path.name} would not load back as the durations, maps or UUIDs in {odd[0]!r}; "
+                "use .parquet."
             )
         try:
             self.save(io.BytesIO(), [empty_batch(self._schema)])

@@ -44,7 +44,9 @@ class SeenIds:
         """Which of the keys came before."""
         digests = evaluate(f"SELECT unhex(md5(c0)) FROM {TABLE}", pa.table({"key": keys})).column(0)
         hashes = bytes_of(digests.combine_chunks().cast(pa.large_binary())).view(np.uint64).reshape(-1, 2).T
-        order = np.lexsort((hashes[1], hashes[0]))
+        order = np.argsort(hashes[0])
+        if not np.diff(hashes[0, order]).all():  # the first of equal keys must stay first
+            order = np.lexsort((hashes[1], hashes[0]))
         new = np.stack([hashes[0, order], hashes[1, order] & ~_STREAM_MASK | np.uint64(stream)])
         repeated = np.concatenate(([False], (new[:, 1:] == new[:, :-1]).all(axis=0)))
         with self._lock:
