@@ -254,6 +254,9 @@ class RestSnapshot:
                 return []
             value = msgspec.json.decode(hits[0].sort)[0]
             options = {"format": "epoch_millis"} if field.kind in DATES else {}
+            if field.kind is Kind.DATE and not top.descending:
+                # The cluster rounds up for "lte" and "gt", which before 1970 lands a millisecond early.
+                inside, beyond, value = "lt", "gte", min(value + 1, 2**63 - 1)
             if field.kind is Kind.DATE_NANOS:
                 value = f"{value // 10**6}.{value % 10**6:06d}"
             # The index puts -0.0 before 0.0, but to a sort they are a tie.
