@@ -27,14 +27,16 @@ from flight_server.planning.sql.where import Division, Where
 from flight_server.planning.tasks import Branch, Job
 from flight_server.schema.binding import Binder, Lists
 from flight_server.schema.columns import Column, Origin, arrow_schema, separate_reads
-from flight_server.schema.kinds import DATES, FLOATS, INTEGERS, TEXTS, Kind
+from flight_server.schema.kinds import DATES, FLOATS, INTEGERS, MARKED_DATES, TEXTS, Kind
 from flight_server.schema.mapping import IndexMapping, parse_mapping
 from flight_server.sources.lists import Probe, probe_for
 from flight_server.sources.snapshot import BlockTest, Selection, Top, beside_scores
 from shardflight.errors import InvalidRequest
 from shardflight.request import Request, SortKey
 
-_SORTABLE = TEXTS | INTEGERS | FLOATS | DATES | {Kind.BOOL, Kind.BINARY, Kind.ANY_INTEGER, Kind.OTHER}
+_SORTABLE = (
+    TEXTS | MARKED_DATES | INTEGERS | FLOATS | DATES | {Kind.BOOL, Kind.BINARY, Kind.ANY_INTEGER, Kind.OTHER}
+)
 _VERDICTS = ("exact", "inexact", "unsupported")
 MOST_SORT_KEYS = 32
 

@@ -151,7 +151,11 @@ class Binder:
             is_list = not is_whole and self._is_list(path, Kind.OTHER, fields, within)
             return typed_shape(name, path, given, is_list)
         # An object with no member mapped yet conflicts with no other object.
-        kinds = [f.kind for f in fields if f.kind is not Kind.JSON or f.mapped_type not in OBJECT_TYPES]
+        kinds = [
+            f.marked_as or f.kind
+            for f in fields
+            if f.kind is not Kind.JSON or f.mapped_type not in OBJECT_TYPES
+        ]
         kind = reduce(widen, kinds) if kinds else Kind.JSON
         if kind is not Kind.OBJECT and len(kinds) < len(fields):
             kind = widen(kind, Kind.JSON)
@@ -242,6 +246,7 @@ class Binder:
             verbatim = False
         else:
             verbatim = bool(shape.given_type) or (self._values == "source" and field.kind in NUMBERS)
+            verbatim |= field.marked_as is Kind.DATE_MICROS and shape.kind is not Kind.STRING
         merges = self._values != "source" and field.kind in TEXTS and _mirrors(field) and field.doc_values
         return msgspec.structs.replace(
             shape, field=field, verbatim=verbatim, merges_repeats=merges, lenient=self._lenient

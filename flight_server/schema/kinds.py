@@ -22,6 +22,8 @@ class Kind(StrEnum):
     BINARY = "binary"
     DATE = "date"
     DATE_NANOS = "date_nanos"
+    DAY = "day"  # this and the next are columns of date fields that a write has marked
+    DATE_MICROS = "date_micros"
     POINT = "point"
     SHAPE = "shape"
     JSON = "json"
@@ -84,7 +86,9 @@ LEAF_TYPES: dict[Kind, pa.DataType] = {
     Kind.POINT: pa.binary(),
     Kind.SHAPE: pa.binary(),
     Kind.BINARY: pa.binary(),
+    Kind.DAY: pa.date32(),
     Kind.DATE: pa.timestamp("ms", "UTC"),
+    Kind.DATE_MICROS: pa.timestamp("us", "UTC"),
     Kind.DATE_NANOS: pa.timestamp("ns", "UTC"),
     Kind.JSON: pa.json_(),
     Kind.CHECK: pa.null(),
@@ -102,6 +106,7 @@ FLOATS = frozenset({Kind.FLOAT32, Kind.FLOAT64})
 WHOLE_NUMBERS = INTEGERS | {Kind.ANY_INTEGER}
 NUMBERS = WHOLE_NUMBERS | FLOATS
 DATES = frozenset({Kind.DATE, Kind.DATE_NANOS})
+MARKED_DATES = frozenset({Kind.DAY, Kind.DATE_MICROS})
 GEOMETRIES = frozenset({Kind.POINT, Kind.SHAPE})
 # These take a JSON array as one value, so they are never lists by themselves.
 WHOLE_VALUES = frozenset({Kind.JSON, Kind.VECTOR})
@@ -115,7 +120,9 @@ _WIDER: dict[Kind, tuple[Kind, ...]] = {
     Kind.UINT64: (Kind.ANY_INTEGER, Kind.FLOAT64),
     Kind.ANY_INTEGER: (Kind.FLOAT64,),
     Kind.FLOAT32: (Kind.FLOAT64,),
-    Kind.DATE: (Kind.DATE_NANOS,),
+    Kind.DAY: (Kind.DATE, Kind.DATE_MICROS, Kind.DATE_NANOS),
+    Kind.DATE: (Kind.DATE_MICROS, Kind.DATE_NANOS),
+    Kind.DATE_MICROS: (Kind.DATE_NANOS,),
     Kind.POINT: (Kind.SHAPE,),
 }
 

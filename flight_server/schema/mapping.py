@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from flight_server.cluster.topology import FIRST_MAPPING, SEQ_NOS_REPEAT, Definition, Engine
+from flight_server.schema.date_marks import marked_kind
 from flight_server.schema.kinds import DATES, GEOMETRIES, KIND_OF_MAPPED_TYPE, Kind
 
 OBJECT_TYPES = ("object", "nested", "passthrough")
@@ -58,6 +59,8 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
     spelled_in: str = ""
     format: str | None = None
     locale: str | None = None
+    # The kind of its column, where a write has marked a date field as holding days or microseconds.
+    marked_as: Kind | None = None
     old_locale_data: bool = False
     scaling_factor: float = 1.0
     dimension: int = 0
@@ -284,6 +287,7 @@ class _Parser:
             ignore_z_value=not ignore_malformed or _flag(options.get("ignore_z_value", True)),
             format=options.get("format"),
             locale=options.get("locale"),
+            marked_as=marked_kind(options),
             old_locale_data="format" in options
             and self._engine.major < (8 if self._engine.elasticsearch else 3),
             scaling_factor=float(options.get("scaling_factor", 1.0)),

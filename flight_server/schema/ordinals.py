@@ -12,6 +12,7 @@ from flight_server.schema.kinds import FLOATS, LEAF_TYPES, Kind
 
 Ordinals = npt.NDArray[np.int64]
 
+DAY_MILLIS = 86_400_000
 _UNSIGNED_SHIFT = np.int64(-(2**63))
 DOMAINS = {
     Kind.BOOL: (0, 1),
@@ -24,6 +25,8 @@ DOMAINS = {
     Kind.FLOAT64: (-0x7FEFFFFFFFFFFFFF - 1, 0x7FEFFFFFFFFFFFFF),
     # As far as DuckDB's microseconds reach.
     Kind.DATE: (-(2**53), 2**53),
+    Kind.DAY: (-(2**53 // DAY_MILLIS), 2**53 // DAY_MILLIS),
+    Kind.DATE_MICROS: (-(2**53) * 1000, 2**53 * 1000),
     Kind.DATE_NANOS: (0, 2**63 - 2),
 }
 
@@ -34,7 +37,7 @@ def values_of(ordinals: Ordinals, kind: Kind) -> pa.Array:
         return pa.array(_flipped(bits)).view(LEAF_TYPES[kind])
     if kind is Kind.UINT64:
         return pa.array(ordinals ^ _UNSIGNED_SHIFT).view(pa.uint64())
-    return pa.array(ordinals).cast(LEAF_TYPES[kind])
+    return pa.array(ordinals, pa.int32() if kind is Kind.DAY else None).cast(LEAF_TYPES[kind])
 
 
 def ordinals_of(values: pa.Array, kind: Kind) -> Ordinals:
@@ -43,6 +46,8 @@ def ordinals_of(values: pa.Array, kind: Kind) -> Ordinals:
         ordinals = _flipped(values.view(pa.int32() if kind is Kind.FLOAT32 else pa.int64()).to_numpy())
     elif kind is Kind.UINT64:
         ordinals = values.view(pa.int64()).to_numpy() ^ _UNSIGNED_SHIFT
+    elif kind is Kind.DAY:
+        ordinals = values.view(pa.int32()).to_numpy()
     else:
         ordinals = values.cast(pa.int64()).to_numpy()
     return np.asarray(ordinals, np.int64)

@@ -112,7 +112,7 @@ def test_types_that_opensearch_lacks_follow_the_stated_rules(client3, missing3):
         "naive": (pa.array([moment]), utc),
         "zoned": (pa.array([utc], pa.timestamp("us", "Asia/Tokyo")), utc),
         "born": (pa.array([dt.datetime(1950, 1, 1)]), dt.datetime(1950, 1, 1, tzinfo=dt.UTC)),
-        "day": (pa.array([moment.date()]), dt.datetime(2024, 1, 31, tzinfo=dt.UTC)),
+        "day": (pa.array([moment.date()]), moment.date()),
         "time": (pa.array([moment.time()]), "10:20:30.123456"),
         "duration": (pa.array([1500], pa.duration("ms")), 1_500_000_000),
         "uuid": (pa.array([uuid.UUID(int=5).bytes], pa.uuid()), str(uuid.UUID(int=5))),

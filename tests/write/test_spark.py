@@ -56,7 +56,7 @@ def test_failed_rows_reach_the_driver(spark, server3, make_index3):
 def test_an_empty_frame_creates_the_index(spark, server3, missing3):
     rows = spark.createDataFrame([], "n int, at timestamp, tags array<string>")
     assert shardflight.spark.write(rows, server3.uri, missing3.name).written == 0
-    assert field_types(missing3) == {"n": "integer", "at": "date_nanos", "tags": "keyword"}
+    assert field_types(missing3) == {"n": "integer", "at": "date", "tags": "keyword"}
 
 
 def test_the_manuals_example(spark, server3, missing3):

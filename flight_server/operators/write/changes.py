@@ -13,7 +13,9 @@ import pyarrow.compute as pc
 from flight_server.operators.write.arrow_types import is_bytes, is_text
 from flight_server.operators.write.dates import TICKS_PER_SECOND, decimal_text
 from flight_server.operators.write.text import where
+from flight_server.schema.date_marks import marked_kind
 from flight_server.schema.dates import DateParser
+from flight_server.schema.kinds import Kind
 from shardflight.files.text_columns import TEXT, keep
 
 Json = dict[str, Any]
@@ -33,12 +35,13 @@ NUMBER_FIELDS = frozenset({*INTEGER_FIELDS, *FLOAT32_FIELDS, "double", "scaled_f
 DATE_FIELDS = frozenset({"date", "date_nanos"})
 TEXT_FIELDS = frozenset({"keyword", "constant_keyword", "wildcard", "text", "match_only_text"})
 FINER_THAN_MILLIS = r":\d\d[.,]\d{3}\d*[1-9]"
-TOO_FINE = "is finer than the millisecond that its field keeps"
 
+_FINER_THAN_MICROS = r":\d\d[.,]\d{6}\d*[1-9]"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _FRACTION = "has a fraction, which its field would cut off"
 _ROUNDED = "has more digits than its field keeps"
 _IGNORED = "does not fit its field, which would ignore it as malformed"
+_TOO_FINE = "has a finer fraction of a second than its field keeps"
 _NO_TIME = "is a number, which its field would take for a time since 1970"
 _OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _IPV4 = rf"{_OCTET}(\.{_OCTET}){{3}}"
@@ -147,10 +150,11 @@ def _time(values: pa.Array, mapping: Json, lenient: bool) -> Iterator[Change]:
     formats = mapping.get("format", "strict_date_optional_time||epoch_millis").split("||")
     # A field that takes nothing but numbers says what they mean.
     guesses = {name.startswith("epoch_") for name in formats} == {True, False}
+    kept = 10**9 if nanos else 10**6 if marked_kind(mapping) is Kind.DATE_MICROS else 1000
     if pa.types.is_timestamp(kind):
         ticks, rate = np.asarray(values.view(pa.int64()).fill_null(0)), TICKS_PER_SECOND[kind.unit]
-        if not nanos and rate > 1000:
-            yield pa.array(ticks % (rate // 1000) != 0), TOO_FINE
+        if rate > kept:
+            yield pa.array(ticks % (rate // kept) != 0), _TOO_FINE
         if nanos and lenient:
             yield pa.array((ticks < 0) | (ticks > (2**63 - 1) // (10**9 // rate))), _IGNORED
     elif _is_number(kind) and guesses:
@@ -160,11 +164,17 @@ def _time(values: pa.Array, mapping: Json, lenient: bool) -> Iterator[Change]:
         if guesses and not any(re.fullmatch(r"(strict_)?basic_date|[yuMdHms]+", name) for name in formats):
             yield pc.match_substring_regex(texts, r"^(-?\d{5,}|-?\d{1,3})(\.\d+)?$"), _NO_TIME
         if not nanos:
-            yield pc.match_substring_regex(texts, FINER_THAN_MILLIS), TOO_FINE
+            yield too_fine(texts, mapping)
         if lenient:
             yield unreadable_dates(texts, mapping), _IGNORED
     elif lenient and pa.types.is_boolean(kind):
         yield values.is_valid(), _IGNORED
+
+
+def too_fine(texts: pa.Array, mapping: Json) -> Change:
+    """For times as text, in a `date` field."""
+    micros = marked_kind(mapping) is Kind.DATE_MICROS
+    return pc.match_substring_regex(texts, _FINER_THAN_MICROS if micros else FINER_THAN_MILLIS), _TOO_FINE
 
 
 def unreadable_dates(texts: pa.Array, mapping: Json) -> pa.Array:

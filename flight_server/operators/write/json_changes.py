@@ -15,9 +15,9 @@ from flight_server.operators.write.changes import (
     FINER_THAN_MILLIS,
     FLOAT32_FIELDS,
     INTEGER_FIELDS,
-    TOO_FINE,
     Json,
     changes,
+    too_fine,
 )
 from flight_server.operators.write.text import where
 from shardflight.files.text_columns import TEXT
@@ -59,7 +59,7 @@ def json_changes(objects: pa.Array, mapping: Json) -> Iterator[tuple[str, NDArra
         here = pc.equal(paths, path)
         values, kind = texts.filter(here).cast(TEXT), leaves[path]["type"]
         if kind == "date":
-            verdicts = [(pc.match_substring_regex(values, FINER_THAN_MILLIS), TOO_FINE)]
+            verdicts = [too_fine(values, leaves[path])]
         else:
             verdicts = list(changes(values, {"type": kind}))
         for mask, problem in verdicts:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from flight_server.operators.write.arrow_types import (
     GEOMETRY,
@@ -25,6 +24,7 @@ from flight_server.operators.write.dates import TICKS_PER_SECOND
 from flight_server.operators.write.durations import DEFAULT_UNIT
 from flight_server.operators.write.json_values import decoded, list_items
 from flight_server.operators.write.new_fields import missing_fields, with_dynamic_fields
+from flight_server.schema.date_marks import DAY_MAPPING, MICROS_MAPPING
 from shardflight.errors import InvalidRequest
 from shardflight.files.text_columns import TEXT
 from shardflight.write_protocol import (
@@ -53,8 +53,6 @@ _FIELD_TYPES = {
 }
 _DEFAULT_LIMITS = {"total_fields": 1000, "nested_fields": 50}
 _MAX_DEPTH = 40
-# The format keeps times of day out, and the mark makes the field read as a date.
-DAY_MAPPING = {"type": "date", "format": "strict_date", "meta": {"shardflight": "date"}}
 
 
 def define_index(sample: pa.RecordBatch, template: Json | None = None) -> IndexDefinition:
@@ -163,6 +161,8 @@ class _Mapper:
             return dict(KEYWORD_MAPPING)
         if pa.types.is_date(kind):
             return dict(DAY_MAPPING)
+        if pa.types.is_timestamp(kind):
+            return _time_mapping(decoded(values))
         if pa.types.is_duration(kind):
             return {"type": "long", "meta": {"unit": DEFAULT_UNIT}}
         if (name := _leaf_type(extension, kind, values)) is None:
@@ -186,19 +186,17 @@ def _leaf_type(extension: str, kind: pa.DataType, values: pa.Array) -> str | Non
         return "geo_shape" if extension == GEOMETRY else "binary"
     if pa.types.is_decimal(kind):
         return decimal_field_type(decoded(values))
-    if pa.types.is_timestamp(kind):
-        return "date_nanos" if _wants_nanos(decoded(values)) else "date"
     return _FIELD_TYPES.get(kind)
 
 
-def _wants_nanos(values: pa.Array) -> bool:
+def _time_mapping(values: pa.Array) -> Json:
     """date_nanos spans only 1970 to 2262, and most engines keep even birthdays in microseconds."""
-    rate = TICKS_PER_SECOND[values.type.unit]
-    if rate <= 1000:
-        return False
-    ticks = values.view(pa.int64()).drop_null()
-    outside = pc.or_(pc.less(ticks, 0), pc.greater(ticks, (2**63 - 1) // (10**9 // rate)))
-    return not outside.true_count or bool((ticks.to_numpy() % (rate // 1000)).any())
+    unit, ticks = values.type.unit, values.view(pa.int64()).drop_null().to_numpy()
+    rate = TICKS_PER_SECOND[unit]
+    outside = rate > 1000 and ((ticks < 0) | (ticks > (2**63 - 1) // (10**9 // rate))).any()
+    if rate <= 1000 or (outside and not (ticks % (rate // 1000)).any()):
+        return {"type": "date"}
+    return dict(MICROS_MAPPING) if unit == "us" and (outside or not len(ticks)) else {"type": "date_nanos"}
 
 
 def _paths(properties: Json, prefix: str) -> Iterator[str]:

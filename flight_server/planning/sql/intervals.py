@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from flight_server.operators.duck import TABLE, SqlError, evaluate
 from flight_server.schema.kinds import FLOATS, LEAF_TYPES, NUMBERS, Kind
-from flight_server.schema.ordinals import DOMAINS, Ordinals, ordinals_of, values_of
+from flight_server.schema.ordinals import DAY_MILLIS, DOMAINS, Ordinals, ordinals_of, values_of
 
 # The far steps bracket the stretch of values that a coarser constant cannot tell apart.
 _STEPS = (0, 1, 2, 1 << 11, 1 << 40)
@@ -89,6 +89,23 @@ def rounded_intervals(sql: str, constants: tuple[str, ...], kind: Kind, read_as:
     return Intervals(
         kind, np.append(firsts[:1], firsts[apart + 1]), np.append(lasts[apart], lasts[-1:]), False
     )
+
+
+def marked_intervals(sql: str, constants: tuple[str, ...], kind: Kind, read_as: Kind) -> Intervals | None:
+    """As `true_intervals`, where a field of milliseconds is read in days or in microseconds."""
+    if (wanted := true_intervals(sql, constants, read_as, read_as)) is None:
+        return None
+    if read_as is Kind.DAY:
+        firsts, lasts = wanted.firsts * DAY_MILLIS, (wanted.lasts + 1) * DAY_MILLIS - 1
+    else:
+        firsts, lasts = wanted.firsts // 1000, wanted.lasts // 1000
+    # An open end stays one.
+    (lowest, highest), (own_lowest, own_highest) = DOMAINS[kind], DOMAINS[read_as]
+    firsts = np.where(wanted.firsts == own_lowest, lowest, firsts)
+    lasts = np.where(wanted.lasts == own_highest, highest, lasts)
+    apart = np.flatnonzero(firsts[1:] > lasts[:-1])
+    firsts, lasts = np.append(firsts[:1], firsts[apart + 1]), np.append(lasts[apart], lasts[-1:])
+    return Intervals(kind, firsts, lasts, wanted.exact and read_as is Kind.DAY)
 
 
 def _nearest(constants: tuple[str, ...], kind: Kind) -> Ordinals:

@@ -11,7 +11,7 @@ from sqlglot import exp
 from flight_server.operators.duck import TABLE, SqlError, evaluate
 from flight_server.planning.spatial.conditions import narrow_spatial
 from flight_server.planning.sql.address_tests import address_ranges, without_text_cast
-from flight_server.planning.sql.intervals import rounded_intervals, true_intervals
+from flight_server.planning.sql.intervals import marked_intervals, rounded_intervals, true_intervals
 from flight_server.planning.sql.narrowing import (
     EVERY_ROW,
     NO_ROW,
@@ -36,7 +36,7 @@ from flight_server.planning.sql.text_tests import (
     narrow_pattern,
 )
 from flight_server.schema.columns import Column, Origin, constant_values
-from flight_server.schema.kinds import NUMBERS, TEXTS, Kind
+from flight_server.schema.kinds import MARKED_DATES, NUMBERS, TEXTS, Kind
 from flight_server.schema.mapping import Field, IndexMapping
 from flight_server.schema.ordinals import DOMAINS
 
@@ -131,6 +131,8 @@ class Translator:
         # The index then has the column's value cut or rounded.
         is_rounded = column.verbatim or (field.kind in _WIDEST_INTEGERS and column.kind is Kind.FLOAT64)
         intervals = rounded_intervals if is_rounded else true_intervals
+        if column.kind in MARKED_DATES and field.kind is Kind.DATE:
+            intervals = marked_intervals
         wanted = intervals(sql, tuple(map(render, constants)), field.kind, column.kind)
         if wanted is None:
             return UNSUPPORTED

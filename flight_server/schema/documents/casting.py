@@ -98,7 +98,21 @@ def _floats(kind: pa.DataType, written: pa.Array) -> pa.Array:
 def _instants(field: Field, kind: pa.DataType, cells: pa.Array) -> pa.Array:
     """Nanoseconds keep every digit, and milliseconds reach every year."""
     fine, coarse = (convert_leaves(replace(field, kind=each), cells) for each in (Kind.DATE_NANOS, Kind.DATE))
-    return pc.if_else(fine.is_valid(), _without_loss(fine, kind), _without_loss(coarse, kind))
+    far = _without_loss(coarse, kind)
+    if fine.null_count > coarse.null_count:
+        far = _with_fraction(far, cells)
+    return pc.if_else(fine.is_valid(), _without_loss(fine, kind), far)
+
+
+def _with_fraction(instants: pa.Array, cells: pa.Array) -> pa.Array:
+    """Adds the digits past the millisecond, which only the text still has."""
+    digits = pc.extract_regex(cells, r":\d\d[.,]\d{3}(?P<rest>\d{1,6})").flatten()[0]
+    nanos = np.asarray(pc.utf8_rpad(digits.fill_null(""), 6, "0").cast(pa.int64()))
+    unit = instants.type.unit if pa.types.is_timestamp(instants.type) else None
+    if unit not in ("us", "ns"):
+        return pc.if_else(nanos == 0, instants, None)
+    ticks, lost = np.divmod(nanos, 1000 if unit == "us" else 1)
+    return pc.if_else(lost == 0, pc.add(instants, pa.array(ticks, pa.duration(unit))), None)
 
 
 def _without_loss(instants: pa.Array, kind: pa.DataType) -> pa.Array:
