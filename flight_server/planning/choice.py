@@ -127,7 +127,9 @@ class ColumnChoice:
         mode = self._request.empty_fields
         if found.filled is None or mode == "keep":
             return []
-        empty = empty_fields(self._mappings, self._counted, found.filled, self._kept, self._left_out)
+        # A schema that stands for `*` has every field that was filled then, so one that is now must fail.
+        filled = () if self._saved and self._has_star else found.filled
+        empty = empty_fields(self._mappings, self._counted, filled, self._kept, self._left_out)
         if self._saved:
             return empty
         # A table needs a column.
