@@ -153,11 +153,15 @@ def test_wide_numbers_sort_and_sum_and_keep_their_digits(client3, missing3):
 
 
 def test_far_years(client, make_index):
-    index = make_index({"t": {"type": "date", "format": "strict_date_optional_time"}})
+    formats = {"t": "strict_date_optional_time", "u": "uuuu-MM-dd'T'HH:mm:ss.SSSX", "v": "strict_date_time"}
+    index = make_index({name: {"type": "date", "format": it} for name, it in formats.items()})
     texts = ["-0044-03-15T00:00:00.000Z", "+10000-01-01T04:59:59.000Z", "2024-01-31T00:00:00.000Z"]
-    times = np.array([it.strip("+Z") for it in texts], "datetime64[ms]")
-    client.write(index.name, pa.table({"_id": range(3), "t": times, "day": times.astype("datetime64[D]")}))
-    assert sources(index) == {str(at): {"t": it, "day": it.partition("T")[0]} for at, it in enumerate(texts)}
+    times = np.array([*(it.strip("+Z") for it in texts), "NaT"], "datetime64[ms]")
+    columns = dict.fromkeys(formats, times) | {"day": times.astype("datetime64[D]")}
+    client.write(index.name, pa.table({"_id": range(4), **columns}))
+    wanted = [dict.fromkeys(formats, it) | {"day": it.partition("T")[0]} for it in texts]
+    assert sources(index) == dict(zip("0123", [*wanted, {}], strict=True))
+    assert client.scan(index.name, sort="_id").to_table()["day"].equals(pa.table(columns)["day"])
 
 
 @pytest.mark.parametrize("unit", ["s", "ms", "us"])

@@ -16,17 +16,17 @@ TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 _DEFAULT_FORMAT = "strict_date_optional_time"
 _NAMED_PATTERNS = {
-    "year_month": "yyyy-MM",
-    "year": "yyyy",
-    "basic_date": "yyyyMMdd",
-    "basic_date_time": "yyyyMMdd'T'HHmmss.SSSX",
-    "basic_date_time_no_millis": "yyyyMMdd'T'HHmmssX",
-    "date_time": "yyyy-MM-dd'T'HH:mm:ss.SSSX",
-    "date_time_no_millis": "yyyy-MM-dd'T'HH:mm:ssX",
-    "date_hour_minute": "yyyy-MM-dd'T'HH:mm",
-    "date_hour_minute_second": "yyyy-MM-dd'T'HH:mm:ss",
-    "date_hour_minute_second_millis": "yyyy-MM-dd'T'HH:mm:ss.SSS",
-    "date_hour_minute_second_fraction": "yyyy-MM-dd'T'HH:mm:ss.SSS",
+    "year_month": "uuuu-MM",
+    "year": "uuuu",
+    "basic_date": "uuuuMMdd",
+    "basic_date_time": "uuuuMMdd'T'HHmmss.SSSX",
+    "basic_date_time_no_millis": "uuuuMMdd'T'HHmmssX",
+    "date_time": "uuuu-MM-dd'T'HH:mm:ss.SSSX",
+    "date_time_no_millis": "uuuu-MM-dd'T'HH:mm:ssX",
+    "date_hour_minute": "uuuu-MM-dd'T'HH:mm",
+    "date_hour_minute_second": "uuuu-MM-dd'T'HH:mm:ss",
+    "date_hour_minute_second_millis": "uuuu-MM-dd'T'HH:mm:ss.SSS",
+    "date_hour_minute_second_fraction": "uuuu-MM-dd'T'HH:mm:ss.SSS",
 }
 # Where each pattern letter's digits stand in "2024-01-31 10:20:30.123456789".
 _SPANS = {"yyyy": (0, 4), "uuuu": (0, 4), "MM": (5, 7), "dd": (8, 10), "HH": (11, 13), "mm": (14, 16)}
@@ -55,7 +55,7 @@ def format_dates(values: pa.Array, pattern: str) -> pa.Array:
     """In UTC, without quotes, and whatever the pattern leaves out."""
     if (tokens := _tokens(pattern.replace("YYYY", "yyyy"))) is None:
         raise InvalidRequest(f"The date format {pattern!r} is not made of yyyy, MM, dd, HH, mm and ss.")
-    return _formatted(_in_full(_instants(values)), tokens)
+    return _formatted(_instants(values), tokens)[0]
 
 
 def _instants(values: pa.Array) -> pa.Array:
@@ -73,7 +73,7 @@ def _speller(name: str) -> _Speller | None:
     if name in ("date", "year_month_day"):
         return _day
     tokens = _tokens(_NAMED_PATTERNS.get(name, name))
-    return None if tokens is None else lambda values: _by_pattern(values, tokens)
+    return None if tokens is None else lambda values: keep(*_formatted(values, tokens, '"'))
 
 
 def _tokens(pattern: str) -> list[str] | None:
@@ -96,9 +96,9 @@ def _plain(values: pa.Array) -> pa.Array:
 def _iso(values: pa.Array) -> pa.Array:
     texts = _plain(values)
     if texts.null_count:
-        texts = pc.binary_replace_slice(texts, 10, 11, "T")
+        years, texts = _apart(values, texts)
         return concat(
-            '"', texts if texts.null_count == values.null_count else pc.coalesce(texts, _far(values)), 'Z"'
+            '"', years, pc.utf8_slice_codeunits(pc.binary_replace_slice(texts, 10, 11, "T"), 4), 'Z"'
         )
     # All have one width, so they are the rows of a matrix.
     plain = bytes_of(texts).reshape(len(texts), -1)
@@ -108,16 +108,18 @@ def _iso(values: pa.Array) -> pa.Array:
     return fixed_width(quoted.tobytes(), quoted.shape[1])
 
 
-def _far(values: pa.Array) -> pa.Array:
-    """ISO 8601's signed years, which Arrow does not print."""
+def _apart(values: pa.Array, texts: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Each year as ISO 8601 signs it, and the `_plain` texts with another year where Arrow prints none."""
+    years = pc.utf8_slice_codeunits(texts, 0, 4)
+    if texts.null_count == values.null_count:
+        return years, texts
     cycle = _CYCLE_SECONDS * TICKS_PER_SECOND[values.type.unit]
     cycles, ticks = np.divmod(np.asarray(values.view(pa.int64()).fill_null(0)), cycle)
-    near = pa.array(ticks, values.type)
-    years = np.asarray(pc.year(near)) + 400 * cycles
-    signs = pc.if_else(years < 0, literal("-"), literal("+"))
-    digits = pc.utf8_lpad(pa.array(np.abs(years)).cast(TEXT), 4, "0")
-    rest = pc.utf8_slice_codeunits(pc.binary_replace_slice(near.cast(TEXT), 10, 11, "T"), 4)
-    return keep(concat(signs, digits, rest), values.is_valid())
+    near = pa.array(ticks, values.type, mask=np.asarray(values.is_null()))
+    far = np.asarray(pc.year(near).fill_null(0)) + 400 * cycles
+    digits = pc.utf8_lpad(pa.array(np.abs(far)).cast(TEXT), 4, "0")
+    signed = concat(pc.if_else(far < 0, literal("-"), literal("+")), digits)
+    return pc.coalesce(years, keep(signed, values.is_valid())), pc.coalesce(texts, near.cast(TEXT))
 
 
 def _day(values: pa.Array) -> pa.Array:
@@ -127,23 +129,24 @@ def _day(values: pa.Array) -> pa.Array:
     return keep(pc.binary_replace_slice(_iso(values), -time, -1, ""), pa.array(midnight))
 
 
-def _in_full(values: pa.Array) -> pa.Array:
-    return pc.utf8_rpad(concat(_plain(values), "." if values.type.unit == "s" else ""), len(_ORIGIN), "0")
-
-
-def _formatted(full: pa.Array, tokens: list[str], quote: str = "") -> pa.Array:
+def _formatted(values: pa.Array, tokens: list[str], quote: str = "") -> tuple[pa.Array, pa.Array]:
+    """The texts, and whether each has all of its value."""
+    years, plain = _apart(values, _plain(values))
+    full = pc.utf8_rpad(concat(plain, "." if values.type.unit == "s" else ""), len(_ORIGIN), "0")
+    # A year of an era has no sign for those before 1.
+    spelled = _UTC | {
+        "uuuu": years,
+        "yyyy": keep(years, pc.invert(pc.starts_with(years, "-")).fill_null(True)),
+    }
     parts = [
-        pc.utf8_slice_codeunits(full, *_SPANS[it]) if it in _SPANS else _UTC.get(it, it.strip("'"))
+        pc.utf8_slice_codeunits(full, *_SPANS[it])
+        if it in _SPANS.keys() - spelled
+        else spelled.get(it, it.strip("'"))
         for it in tokens
     ]
-    return concat(quote, *parts, quote)
-
-
-def _by_pattern(values: pa.Array, tokens: list[str]) -> pa.Array:
-    full = _in_full(values)
     end = max(_SPANS[it][1] for it in tokens if it in _SPANS)
     lossless = pc.equal(pc.utf8_slice_codeunits(full, end), literal(_ORIGIN[end:]))
-    return keep(_formatted(full, tokens, '"'), lossless.fill_null(False))
+    return concat(quote, *parts, quote), lossless.fill_null(False)
 
 
 def _epoch_millis(values: pa.Array) -> pa.Array:
