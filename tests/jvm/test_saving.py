@@ -1,12 +1,15 @@
 """What a save from Spark keeps, through the jar and through the pip-only reader and writer."""
 
 import json
+import random
+from datetime import date
 from decimal import Decimal
 from types import SimpleNamespace
 
 import pytest
 
 import shardflight.spark
+from tests.client.transfers import documents, draw_index, settled
 from tests.support.indexes import unique_name
 from tests.write.stored import field_types, hits, sources, values
 
@@ -148,3 +151,44 @@ def test_an_insert_neither_swaps_nor_cuts_values(spark, server3, make_index3):
     )
     spark.sql("INSERT INTO people VALUES ('ann', 'Köln')")
     assert list(sources(index).values()) == [{"name": "ann", "city": "Köln"}] * 3
+
+
+def test_dates_and_early_times_read_back_in_any_zone(spark, target):
+    table = f"search.`{target.name}`"
+    row = "date'2024-03-10', timestamp'1965-01-02 03:04:05.123456'"
+    spark.conf.set("spark.sql.session.timeZone", "America/Los_Angeles")
+    try:
+        spark.sql(f"CREATE TABLE {table} (day date, at timestamp)")
+        spark.sql(f"INSERT INTO {table} VALUES ({row})")
+        found = spark.sql(f"SELECT day, string(at) FROM {table} WHERE day = date'2024-03-10'").collect()
+    finally:
+        spark.conf.set("spark.sql.session.timeZone", "UTC")
+    assert list(map(tuple, found)) == [(date(2024, 3, 10), "1965-01-02 03:04:05.123456")]
+
+
+def test_drawn_documents_are_equal_after_a_read_and_a_write(connector, make_index3):
+    """Equal as after an export and a load, which `settled` defines."""
+    for seed in range(3) if connector.name == "jar" else range(3, 5):
+        mappings, lines = draw_index(random.Random(seed), 30)
+        index, copy = make_index3(shards=2, mappings=mappings), make_index3(shards=3, mappings=mappings)
+        index.bulk(lines)
+        frame = connector.read(index.name, ["_id", "_routing", "*"], values="source")
+        connector.save(frame, copy.name, coerce=True)
+        original, found = documents(index), documents(copy)
+        assert found.keys() == original.keys() and len(found) == 30
+        for address, document in original.items():
+            assert settled(found[address]) == settled(document), seed
+
+
+def test_a_wide_mapping_gives_its_filled_fields_and_misses_no_later_one(spark, load, make_index3):
+    members = {f"m{n}": {"type": "long"} for n in range(120)}
+    index = make_index3({"late": "long", "o": {"properties": members}}, {1: {"o": {"m7": 7}}})
+    frame = load(index.name, types='{"o.m7": "VARCHAR"}', keep_fields="o.m8")
+    assert [row.asDict(recursive=True) for row in frame.collect()] == [{"o": {"m7": "7", "m8": None}}]
+    assert load(index.name, columns="o.m11*", empty_fields="keep").columns == [
+        "o.m11",
+        *(f"o.m11{n}" for n in range(10)),
+    ]
+    spark.sql(f"INSERT INTO search.`{index.name}` (late) VALUES (1)")
+    with pytest.raises(Exception, match="'late'"):
+        frame.select("*").collect()

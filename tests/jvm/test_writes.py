@@ -1,7 +1,7 @@
 """Frames into indexes."""
 
 import json
-from datetime import UTC, datetime
+from datetime import date
 
 import pytest
 import shapely
@@ -39,7 +39,7 @@ def test_types_that_no_index_gives(spark, save, target, client):
     items = ["map('a', 1) AS m", "1.25 AS d", "DATE '2024-03-01' AS day", "ST_Point(1, 2) AS place"]
     save(spark.range(1).selectExpr(*items), geometry="place")
     [row] = client.scan(target.name).to_table().to_pylist()
-    assert (json.loads(row["m"]), row["d"], row["day"]) == ({"a": 1}, 1.25, datetime(2024, 3, 1, tzinfo=UTC))
+    assert (json.loads(row["m"]), row["d"], row["day"]) == ({"a": 1}, 1.25, date(2024, 3, 1))
     assert shapely.from_wkb(row["place"]) == shapely.Point(1, 2)
 
 

@@ -54,8 +54,17 @@ public final class ShardflightCatalog implements StagingTableCatalog {
 
     @Override
     public Table loadTable(Identifier table) throws NoSuchTableException {
+        return load(table, optionsOf(table));
+    }
+
+    /** From 3.5.3, Spark calls this for a table that it writes to, which needs its empty fields. */
+    public Table loadTable(Identifier table, Set<?> writePrivileges) throws NoSuchTableException {
+        return load(table, optionsOf(table).with(Map.of("empty_fields", "keep")));
+    }
+
+    private static Table load(Identifier table, Options own) throws NoSuchTableException {
         try {
-            return new ShardflightTable(optionsOf(table));
+            return new ShardflightTable(own);
         } catch (ShardflightException error) {
             if (error.isNotFound()) {
                 throw new NoSuchTableException(table);
