@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -56,6 +57,14 @@ def format_dates(values: pa.Array, pattern: str) -> pa.Array:
     if (tokens := _tokens(pattern.replace("YYYY", "yyyy"))) is None:
         raise InvalidRequest(f"The date format {pattern!r} is not made of yyyy, MM, dd, HH, mm and ss.")
     return _formatted(_instants(values), tokens)[0]
+
+
+def in_milliseconds(values: pa.Array) -> pa.Array:
+    """If no value is finer, so that a time is spelled the same after an engine has widened it."""
+    if pa.types.is_timestamp(values.type) and values.type.unit in ("us", "ns"):
+        with suppress(pa.ArrowInvalid):
+            return _instants(values).cast(pa.timestamp("ms"))
+    return values
 
 
 def _instants(values: pa.Array) -> pa.Array:

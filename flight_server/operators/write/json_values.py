@@ -33,7 +33,7 @@ from flight_server.operators.write.changes import (
     changes,
     unreadable_dates,
 )
-from flight_server.operators.write.dates import decimal_text, encode_dates
+from flight_server.operators.write.dates import decimal_text, encode_dates, in_milliseconds
 from flight_server.operators.write.durations import DEFAULT_UNIT, SECONDS, in_unit
 from flight_server.operators.write.json_changes import json_changes
 from flight_server.operators.write.text import to_numbers, where
@@ -202,6 +202,8 @@ class JsonEncoder:
 
     def _dates(self, values: pa.Array, place: Place) -> pa.Array:
         mapping = place.mapping
+        if mapping.get("type") == "date":
+            values = in_milliseconds(values)
         texts = encode_dates(values, mapping.get("format"))
         lenient = str(mapping.get("ignore_malformed")).lower() == "true"
         if lenient and mapping.get("type") in DATE_FIELDS and "format" in mapping:

@@ -100,8 +100,9 @@ final class ShardflightTable implements SourceTable, SupportsWrite, SupportsMeta
             return true;
         }
         JsonNode definition = options.connection().describe(name());
-        return definition != null
-                && Json.strings(definition.at("/mappings/_meta/shardflight/order"))
+        // A view or a collection has no mapping, and its write is refused for what it is.
+        return definition == null
+                || Json.strings(definition.at("/mappings/_meta/shardflight/order"))
                         .containsAll(Arrays.asList(schema.fieldNames()));
     }
 
