@@ -15,6 +15,7 @@ from flight_server.operators.write.dates import encode_dates
 from flight_server.operators.write.json_changes import json_changes
 from flight_server.operators.write.unmapped import merge_unmapped
 from shardflight.files.text_columns import TEXT
+from tests.client.transfers import documents, draw_index, settled
 from tests.write.stored import field_types, sources
 
 MOMENT = dt.datetime(2024, 1, 31, 10, 20, 30, 123000)
@@ -83,13 +84,13 @@ def test_a_value_that_its_field_would_change_fails_its_row_unless_it_may_be_coer
 
 def test_whole_documents_are_checked_too(client3, make_index3):
     index = make_index3({"n": "long", "o": {"properties": {"f": {"type": "float"}, "t": {"type": "date"}}}})
-    documents = [
+    texts = [
         '{"n": 2.0, "o": {"f": 0.12500, "t": 1700000000000}, "x": "\\"n\\": 1.5"}',
         '{"n": [1, "2.5"]}',
         '{"o.f": 1234567.89}',
         '{"o": [{"t": "2024-01-31T10:20:30.123456Z"}]}',
     ]
-    table = pa.table({"_source": documents})
+    table = pa.table({"_source": texts})
     assert [it.row for it in client3.write(index.name, table, on_error="collect").errors] == [1, 2, 3]
     assert client3.write(index.name, table, coerce=True).written == 4
 
@@ -147,9 +148,9 @@ def test_wide_numbers_sort_and_sum_and_keep_their_digits(client3, missing3):
     for op in ("index", "update"):
         client3.write(missing3.name, table, op=op)
         found = client3.scan(missing3.name, columns=["_source"], sort="price").to_table()["_source"]
-        documents = [json.loads(it, parse_float=str) for it in found.to_pylist()]
-        assert [Decimal(it["price"]) for it in documents] == table["price"].to_pylist()
-        assert [it["serial"] for it in documents] == [9, 100, 2**64 - 1]
+        texts = [json.loads(it, parse_float=str) for it in found.to_pylist()]
+        assert [Decimal(it["price"]) for it in texts] == table["price"].to_pylist()
+        assert [it["serial"] for it in texts] == [9, 100, 2**64 - 1]
 
 
 def test_far_years(client, make_index):
@@ -218,8 +219,8 @@ def test_unmapped_merges_as_dictionaries_do():
         return base | {key: merge(base.get(key), it) for key, it in extra.items()}
 
     pairs = [(draw(["a", 'é"']), draw(["a", 'é"', "c", "d"])) for _ in range(300)]
-    documents, extras = (pa.array(map(json.dumps, side), TEXT) for side in zip(*pairs, strict=True))
-    found = merge_unmapped(documents, extras, ["a", 'é"']).to_pylist()
+    bases, extras = (pa.array(map(json.dumps, side), TEXT) for side in zip(*pairs, strict=True))
+    found = merge_unmapped(bases, extras, ["a", 'é"']).to_pylist()
     assert [json.loads(it) for it in found] == [merge(*pair) for pair in pairs]
 
 
@@ -265,3 +266,24 @@ def test_json_in_a_list_that_no_row_fills(client3, missing3):
     empty = pa.ListArray.from_arrays([0, 0], pa.nulls(0, members))
     client3.write(missing3.name, table.append_column("e", empty))
     assert sources(missing3) == {"1": {"e": []}}
+
+
+def test_the_column_of_an_alias_may_only_repeat_its_target(client3, make_index3):
+    members = {"m": {"type": "long"}, "again": {"type": "alias", "path": "o.m"}}
+    fields = {"n": "long", "same": {"type": "alias", "path": "n"}, "o": {"properties": members}}
+    index = make_index3(fields, {1: {"n": 1, "o": {"m": 2}}})
+    table = client3.scan(index.name, columns=["_id", "*"]).to_table()
+    client3.write(index.name, table)
+    assert sources(index) == {"1": {"n": 1, "o": {"m": 2}}}
+    with pytest.raises(shardflight.WriteError, match="field alias"):
+        client3.write(index.name, table.drop_columns("same").append_column("same", [[5]]))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_drawn_documents_are_equal_after_a_read_and_a_write(client3, make_index3, seed):
+    mappings, lines = draw_index(random.Random(seed), 30)
+    index, copy = make_index3(shards=2, mappings=mappings), make_index3(shards=3, mappings=mappings)
+    index.bulk(lines)
+    table = client3.scan(index.name, columns=["_id", "_routing", "*"], values="source").to_table()
+    client3.write(copy.name, table, coerce=True)
+    assert settled(documents(copy)) == settled(documents(index)) != {}

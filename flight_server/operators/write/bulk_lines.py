@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from flight_server.cluster.write_targets import WriteTarget
+from flight_server.operators.write.aliases import repeated_aliases
 from flight_server.operators.write.arrow_types import check_names, is_text, unwrap
 from flight_server.operators.write.field_names import named_as_fields
 from flight_server.operators.write.index_names import IndexPattern
@@ -176,6 +177,7 @@ class BulkEncoder:
             documents = encoder.whole_documents(batch["_source"], root.child("_source"), embedded=embedded)
             encoder.check_documents(documents, root)
             return [documents]
+        encoder.skipped = repeated_aliases(fields, target.mappings)
         parts = encoder.object_parts(list(fields.schema), fields.columns, root)
         if not self._has_unmapped or batch[UNMAPPED].null_count == len(batch):
             return parts

@@ -85,6 +85,8 @@ class JsonEncoder:
     def __init__(self, *, partial: bool, skip_nulls: bool, coerce: bool) -> None:
         self.faults: dict[int, str] = {}
         self.changes: dict[int, str] = {}
+        # The paths that are left out of the documents.
+        self.skipped: frozenset[str] = frozenset()
         self._partial = partial
         self._write_nulls = partial and not skip_nulls
         self._coerce = coerce
@@ -95,6 +97,8 @@ class JsonEncoder:
         """Joined with their nulls skipped, these are the objects. The caller joins, to copy only once."""
         parts: list[pa.Array | str] = []
         for field, column in zip(fields, columns, strict=True):
+            if self.skipped and place.child(field.name).path in self.skipped:
+                continue
             key = f",{msgspec.json.encode(field.name).decode()}:"
             if isinstance(column, pa.StructArray) and not column.null_count:
                 parts += [
