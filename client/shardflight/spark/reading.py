@@ -110,7 +110,7 @@ def _is_transfer(client: Client, request: Request) -> bool:
     if request.values != "source" or request.sql or request.join or request.schema:
         return False
     return not any(
-        it.kind in ("materialized_view", "external_collection") for it in client.list(request.index)
+        it.kind in ("materialized_view", "external_collection") for it in client.list(request.index or "")
     )
 
 
