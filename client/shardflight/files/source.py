@@ -31,11 +31,11 @@ _FORMATS: dict[FileFormat, tuple[str, ...]] = {
     "geojson": (".geojson", ".geojsonl"),
     "csv": (".csv", ".tsv", ".tab", ".psv", ".txt"),
 }
-_COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
 
 def compression_of(path: str) -> str | None:
-    return _COMPRESSED.get(path[path.rfind(".") :].lower())
+    return COMPRESSED.get(path[path.rfind(".") :].lower())
 
 
 class Wording(Enum):
@@ -103,7 +103,7 @@ class File:
     wording: Wording = Wording.KEYS
 
     def format(self) -> FileFormat:
-        suffixes = [suffix for suffix in PurePath(self.path.lower()).suffixes if suffix not in _COMPRESSED]
+        suffixes = [suffix for suffix in PurePath(self.path.lower()).suffixes if suffix not in COMPRESSED]
         for name, known in _FORMATS.items():
             if suffixes and suffixes[-1] in known:
                 return name

@@ -5,13 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 
+import msgspec
 import pyarrow as pa
 
 from shardflight.errors import InvalidRequest
 from shardflight.files.folders import first_contradiction, folder_column, folder_type, is_hidden
-from shardflight.files.source import File, FileTable
+from shardflight.files.source import COMPRESSED, File, FileTable
 
 _TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+
+
+class _ShardFiles(msgspec.Struct):
+    files: list[str]
+
+
+class _Listing(msgspec.Struct):
+    """What every version of an export's manifest says of its files."""
+
+    shards: list[_ShardFiles]
 
 
 def files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -29,6 +40,11 @@ def files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             f"The folder {str(folder)!r} is an export that has not finished; run the export again, or name "
             "its files to load what there is."
         )
+    if "_manifest.json" in names and (missing := _missing_files(folder)):
+        raise InvalidRequest(
+            f"The folder {str(folder)!r} is an export that lacks {len(missing):,} of its files, such as "
+            f"{missing[0]!r}; put them back, or name the folders or files in it to load what there is."
+        )
     above = (*above, folder.resolve())
     for member in members:
         if is_hidden(member.name):
@@ -37,6 +53,20 @@ def files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield member
         elif member.resolve() not in above:
             yield from files_below(member, above)
+
+
+def _missing_files(folder: Path) -> list[str]:
+    """Those that an export's manifest lists. A file that was compressed since still counts."""
+    try:
+        listing = msgspec.json.decode((folder / "_manifest.json").read_bytes(), type=_Listing)
+    except msgspec.DecodeError:  # another program's
+        return []
+    return [
+        name
+        for shard in listing.shards
+        for name in shard.files
+        if not any((folder / (name + suffix)).is_file() for suffix in ("", *COMPRESSED))
+    ]
 
 
 def without_repeats(paths: Sequence[Path]) -> list[Path]:
