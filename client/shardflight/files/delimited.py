@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+import threading
+import weakref
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,6 +21,8 @@ from shardflight.files.dialect import MAX_ROW_BYTES, Dialect, check_quotes, find
 from shardflight.files.row_labels import RowCount, label_name
 from shardflight.files.source import ColumnType, File, FileTable, TextOptions
 from shardflight.files.totals import skipped_totals
+
+_RELEASE_SECONDS = 2.0
 
 
 class _Columns:
@@ -184,27 +188,39 @@ def text_cells(file: File, dialect: Dialect, options: TextOptions) -> Iterator[p
         misfits.append(row)
         return "error"
 
+    released = threading.Event()
+    released.set()
+
+    def lent_judge() -> Callable[[csv.InvalidRow], str]:
+        handler = partial(judge)  # an object of its own, which only Arrow will hold
+        released.clear()
+        weakref.finalize(handler, released.set)
+        return handler
+
+    def open_reader() -> pa.RecordBatchReader:
+        return csv.open_csv(
+            file.open_stream(),
+            csv.ReadOptions(
+                use_threads=False,
+                block_size=MAX_ROW_BYTES,
+                skip_rows=dialect.lines_above,
+                column_names=positions,
+                encoding=options.encoding,
+            ),
+            csv.ParseOptions(
+                delimiter=dialect.delimiter, newlines_in_values=True, invalid_row_handler=lent_judge()
+            ),
+            csv.ConvertOptions(
+                column_types=dict.fromkeys(positions, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+
     with file.reading():
         try:
-            reader = csv.open_csv(
-                file.open_stream(),
-                csv.ReadOptions(
-                    use_threads=False,
-                    block_size=MAX_ROW_BYTES,
-                    skip_rows=dialect.lines_above,
-                    column_names=positions,
-                    encoding=options.encoding,
-                ),
-                csv.ParseOptions(
-                    delimiter=dialect.delimiter, newlines_in_values=True, invalid_row_handler=judge
-                ),
-                csv.ConvertOptions(
-                    column_types=dict.fromkeys(positions, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            )
-            yield from (_tidy(file, batch, dialect, options) for batch in reader)
+            for batch in open_reader():
+                yield _tidy(file, batch, dialect, options)
         except pa.ArrowInvalid as error:
             if misfits:
                 row = misfits[0]
@@ -214,6 +230,10 @@ def text_cells(file: File, dialect: Dialect, options: TextOptions) -> Iterator[p
                 ) from None
             if not re.search("Empty CSV file|Could not skip initial", str(error)):  # a header alone
                 raise
+        finally:
+            # A thread of Arrow's may be the last to drop the handler. That takes the GIL, and aborts the
+            # process if it is exiting by then, as it is right after a refusal.
+            released.wait(_RELEASE_SECONDS)
 
 
 def _tidy(file: File, batch: pa.RecordBatch, dialect: Dialect, options: TextOptions) -> pa.RecordBatch:
