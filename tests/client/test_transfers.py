@@ -83,3 +83,43 @@ def test_partitioned_folders_of_several_indexes_load_back(run, make_index3):
     second.delete([1])
     run("load", merged.name, "out/", "--index-column", "_index")
     assert (documents(first), documents(second)) == before
+
+
+@pytest.mark.parametrize("name", ["out.parquet", "out.ndjson", "out.csv"])
+def test_indexes_that_differ_each_get_their_mapping_back(run, make_index3, name):
+    older = make_index3(
+        {"code": "keyword", "price": "double", "gone": "ip"}, {1: {"code": "heavy", "price": 0.5}}
+    )
+    newer = make_index3({"code": "long", "price": "long"}, {2: {"code": 5, "price": 19.99}})
+    before = mapping(older), mapping(newer)
+    run("export", f"{older.name},{newer.name}", name)
+    merged = make_index3.adopt(unique_name())
+    assert "'code' is" in run("load", merged.name, name, code=2).err
+    run("load", merged.name, name, "--create", '{"mappings": {"properties": {"code": {"type": "keyword"}}}}')
+    assert mapping(merged)["properties"]["price"] == {"type": "double"}
+    for index in (older, newer):
+        index.call("DELETE", "")
+    run("load", merged.name, name, "--index-column", "_index")
+    assert mapping(older) == before[0]
+    # As in any write, a column that an index lacks is added to it.
+    assert mapping(newer)["properties"].items() >= before[1]["properties"].items()
+    assert documents(older) == {("1", None): {"code": "heavy", "price": 0.5}}
+    assert [(int(it["code"]), str(it["price"])) for it in documents(newer).values()] == [(5, "19.99")]
+
+
+def test_a_folder_that_lost_a_file_is_refused(run, make_index3, tmp_path):
+    index = make_index3({"code": "keyword"}, {1: {"code": "a"}, 2: {"code": "b"}})
+    run("export", index.name, "out/", "--partition-by", "code")
+    [lost] = (tmp_path / "out/code=a").iterdir()
+    lost.unlink()
+    target = make_index3.adopt(unique_name())
+    assert lost.name in run("load", target.name, "out/", code=2).err
+    run("load", target.name, "out/code=b")
+    assert documents(target) == {("2", None): {"code": "b"}}
+
+
+def test_the_csv_export_of_no_documents_maps_no_stray_field(run, make_index3):
+    run("export", make_index3({"code": "long"}, {}).name, "out.csv")
+    target = make_index3.adopt(unique_name())
+    run("load", target.name, "out.csv")
+    assert "_export" not in mapping(target).get("properties", {})

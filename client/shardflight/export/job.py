@@ -13,6 +13,7 @@ import pyarrow as pa
 from shardflight.connection import Connection
 from shardflight.export.formats import Format
 from shardflight.files.exports import Description
+from shardflight.files.origins import Origin
 from shardflight.request import Request
 from shardflight.write_protocol import IndexDefinition
 
@@ -47,6 +48,7 @@ class Job:
     tally: Tally
     documents: bool  # whether the rows are an index's documents
     definition: IndexDefinition | None
+    origins: list[Origin]
     describe: bool | None
     timestamps: TimeUnit | None
     partition_by: Sequence[str]

@@ -93,6 +93,7 @@ class Rows:
             guarded=job.format.guard_formulas,
             constants=constants or {},
             definition=job.definition,
+            origins=job.origins,
         )
 
     def batches(self, stream: Stream, digest: Digest | None = None) -> Iterator[pa.RecordBatch]:

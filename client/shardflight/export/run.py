@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from msgspec.structs import replace
 
+from shardflight.connection import Connection
 from shardflight.errors import InvalidRequest
 from shardflight.export.columns import for_documents, is_whole, visible_definition, whole_under_schema
 from shardflight.export.folder import export_folder
@@ -16,7 +17,9 @@ from shardflight.export.formats import FormatName, format_of, make_format
 from shardflight.export.job import Job, Tally, TimeUnit
 from shardflight.export.single import export_file, export_stream
 from shardflight.export.store import Place
+from shardflight.files.origins import Origin, origins_of
 from shardflight.scan import Scan
+from shardflight.write_protocol import IndexDefinition
 
 STANDARD_OUTPUT = "-"
 # These may lead to a file that the shell has opened, which must not be renamed over or cut.
@@ -52,7 +55,7 @@ def run_export(
         for warning in explanation["warnings"]:
             warn(warning)
         connection, request = scan._connection, replace(scan._request, now=explanation["now"])
-        definition = None
+        definition, origins = None, []
         if documents:
             indexes = {partition["index"] for partition in explanation.get("partitions", ())}
             if check_schema:
@@ -60,6 +63,7 @@ def run_export(
             request = for_documents(connection, request, indexes)
             if (check_schema or is_whole(request)) and describe is not False:
                 definition = visible_definition(connection, request.index or "")
+                origins = _origins(connection, definition, indexes)
         return Job(
             connection=connection,
             asked=scan._request,
@@ -69,6 +73,7 @@ def run_export(
             tally=tally,
             documents=documents,
             definition=definition,
+            origins=origins,
             describe=describe,
             timestamps=timestamps,
             partition_by=partition_by,
@@ -92,6 +97,15 @@ def run_export(
     return export_file(
         prepare(format_name or format_of(place.path), streaming=place.path.endswith(".arrows")), place
     )
+
+
+def _origins(
+    connection: Connection, common: IndexDefinition | None, indexes: Collection[str]
+) -> list[Origin]:
+    if common is None or len(indexes) < 2:
+        return []
+    definitions = ((index, visible_definition(connection, index)) for index in sorted(indexes))
+    return origins_of(common, ((index, own) for index, own in definitions if own is not None))
 
 
 def _is_stream(path: str) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -16,6 +16,7 @@ from shardflight.errors import InvalidRequest
 from shardflight.files.columnar import open_arrow, open_parquet
 from shardflight.files.export_csv import csv_cells, csv_header, spelled_schema
 from shardflight.files.export_values import from_cells, from_json_objects, unguard
+from shardflight.files.origins import Origin
 from shardflight.files.source import File, FileFormat, FileTable, TextOptions
 from shardflight.files.totals import is_label
 from shardflight.write_protocol import IndexDefinition
@@ -39,6 +40,7 @@ class Description(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     guarded: bool = False
     constants: dict[str, str | None] = {}  # the cells of columns that only the folders' names hold
     definition: IndexDefinition | None = None
+    origins: list[Origin] = []  # if the indexes differ; `definition` then has the fields of all
 
     def encode(self) -> str:
         """Compressed, since a large mapping would pass the limit that CSV readers set for a cell."""
@@ -55,6 +57,7 @@ class Export:
 
     table: FileTable
     definition: IndexDefinition | None = None
+    origins: Sequence[Origin] = ()
     described: bool = True
 
 
@@ -82,7 +85,7 @@ def _open_columnar(file: File, table: FileTable) -> Export | None:
         name for name in description.columns.names if name not in description.constants
     ]:
         return None
-    return Export(_with_constants(table, description), description.definition)
+    return _described(table, description)
 
 
 def _open_ndjson(file: File, options: TextOptions) -> Export | None:
@@ -108,7 +111,7 @@ def _open_ndjson(file: File, options: TextOptions) -> Export | None:
             _check_one_export(file, descriptions, encoded)
             yield pa.record_batch(columns, schema=pa.schema(fields))
 
-    return Export(_with_constants(_checked(file, fields, batches), description), description.definition)
+    return _described(_checked(file, fields, batches), description)
 
 
 def _open_csv(file: File, options: TextOptions) -> Export | None:
@@ -147,7 +150,7 @@ def _open_csv(file: File, options: TextOptions) -> Export | None:
     table = _checked(file, fields, batches)
     if description is None:
         return Export(table, described=False)
-    return Export(_with_constants(table, description), description.definition)
+    return _described(table, description)
 
 
 def read_description(file: File, text: object) -> Description | None:
@@ -184,6 +187,10 @@ def _checked(file: File, fields: list[pa.Field], batches: _Batches) -> FileTable
     for _ in named():
         pass
     return FileTable(pa.schema(fields), named)
+
+
+def _described(table: FileTable, description: Description) -> Export:
+    return Export(_with_constants(table, description), description.definition, description.origins)
 
 
 def _with_constants(table: FileTable, description: Description) -> FileTable:

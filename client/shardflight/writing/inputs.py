@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ from shardflight.files.delimited import open_csv
 from shardflight.files.documents import open_json
 from shardflight.files.exports import Export, open_export
 from shardflight.files.features import open_geojson, refuse_lone_collection
+from shardflight.files.origins import definitions_of
 from shardflight.files.row_labels import label_name
 from shardflight.files.searches import as_documents
 from shardflight.files.source import ColumnType, File, FileFormat, FileTable, TextOptions
@@ -28,6 +29,7 @@ class Inputs:
     has_documents: bool  # as JSON text, in the column `_source`
     is_export: bool
     definition: IndexDefinition | None  # of the index that all were exported from
+    origins: Mapping[str, IndexDefinition]  # of each exported index, if they differ
 
 
 def open_inputs(
@@ -66,14 +68,25 @@ def open_inputs(
     definitions = [export.definition for export in described if is_export]
     is_one_index = definitions and definitions.count(definitions[0]) == len(definitions)
     schema = _common_schema(files, tables)
-    return Inputs(tables, schema, True in documents, is_export, definitions[0] if is_one_index else None)
+    definition = definitions[0] if is_one_index else None
+    origins = {} if definition is None else definitions_of(definition, described[0].origins)
+    return Inputs(tables, schema, True in documents, is_export, definition, origins)
 
 
 def _is_empty(file: File) -> bool:
     """Whether a text file has no row, but at most the header of an export."""
+    return not _first_lines(file) or _is_bare_header(file)
+
+
+def _is_bare_header(file: File) -> bool:
+    """Whether this is the CSV export of no documents, which has no row to hold its description."""
+    lines = _first_lines(file)
+    return len(lines) == 1 and lines[0].endswith((b',"_export"', b",_export"))
+
+
+def _first_lines(file: File) -> list[bytes]:
     with file.reading(), file.open_stream() as stream:
-        lines = stream.read(1 << 20).splitlines()
-    return not lines or (len(lines) == 1 and lines[0].endswith((b',"_export"', b",_export")))
+        return bytes(stream.read(1 << 20)).splitlines()
 
 
 def _open(
@@ -86,6 +99,8 @@ def _open(
 ) -> FileTable:
     if export is not None:
         return export.table if export.described else folders.added(file, export.table)
+    if kind == "csv" and _is_bare_header(file):
+        return FileTable(pa.schema({"_id": pa.string()}), lambda: iter(()))
     if kind == "csv":
         return folders.added(file, open_csv(file, options))
     if kind in ("parquet", "arrow"):

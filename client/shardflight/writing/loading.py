@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -13,15 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardflight.client import Client
-from shardflight.errors import DataError, InvalidRequest
+from shardflight.errors import DataError
 from shardflight.files.features import GEOMETRY
 from shardflight.files.source import File, FileFormat, TextOptions
 from shardflight.files.structure import document_schema
 from shardflight.write_protocol import METADATA_COLUMNS, IndexDefinition, WriteRequest
 from shardflight.writing.account import WriteError, WriteResult
-from shardflight.writing.copy_checks import NO_PIPELINE, CopyChoices, new_definition
 from shardflight.writing.inputs import Inputs, open_inputs
-from shardflight.writing.target import Target, find_target, outlook_of
+from shardflight.writing.restoring import own_definitions, restoring_options
+from shardflight.writing.target import Target, find_target
 from shardflight.writing.write import WriteOptions, build_write_request
 
 _CLIENT_OPTIONS = ("failed_rows", "resume", "on_progress")
@@ -57,10 +57,14 @@ class Load:
         options = options.copy()
         if request.op in ("update", "upsert") and request.duplicates is None:
             options["duplicates"] = "fail"
+        restored: dict[str, IndexDefinition] = {}
         if inputs.is_export:
-            options.update(_restoring(client, inputs.definition, request, targets))
+            restored = own_definitions(inputs, request, targets)
+            options.update(restoring_options(client, inputs, request, targets, restored))
         new_fields = {name: self._new_fields(inputs, request, name, each) for name, each in targets.items()}
         self._rehearse(client, index, inputs, options)
+        for name, definition in restored.items():
+            _create(client, name, definition)
         for name, fields in new_fields.items():
             if fields and given is not None and not targets[name].exists:
                 _create(client, name, given)
@@ -129,33 +133,6 @@ def _indexes(batch: pa.RecordBatch, request: WriteRequest) -> pa.Array:
     if column not in batch.schema.names:  # the write tells of that
         return pa.array([], pa.string())
     return batch[column].cast(pa.string()).fill_null(request.index)
-
-
-def _restoring(
-    client: Client, definition: IndexDefinition | None, request: WriteRequest, targets: Mapping[str, Target]
-) -> WriteOptions:
-    """The options under which an export's documents arrive as they were."""
-    options = WriteOptions()
-    if request.op in ("index", "create") and request.pipeline is None:
-        options["pipeline"] = NO_PIPELINE  # the documents have been through theirs
-        for name in targets:
-            final = outlook_of(client, name).settings.get("index.final_pipeline", NO_PIPELINE)
-            if final != NO_PIPELINE:
-                raise InvalidRequest(
-                    f"{name!r} has the final pipeline {final!r}, which would run on the exported documents "
-                    "again. Remove it for the load, or give --pipeline _none to let only that one run."
-                )
-    if definition is not None:
-        created = new_definition(definition, {}, CopyChoices(create=request.create))
-        options["create"] = msgspec.to_builtins(created)
-        original = Target(definition.mappings).types
-        mapped = (each if each.exists else Target(created.mappings) for each in targets.values())
-        # Such fields read each value as those of the exported index did.
-        is_alike = all(
-            each.types.get(path, kind) == kind for each in mapped for path, kind in original.items()
-        )
-        options["coerce"] = request.coerce or is_alike
-    return options
 
 
 def _create(client: Client, index: str, given: IndexDefinition) -> None:
