@@ -173,6 +173,20 @@ def test_a_copy_into_a_data_stream_can_be_run_again(run, put, node3, make_index3
     assert sorted(hit["_id"] for hit in node3.call("GET", f"/{name}/_search")["hits"]["hits"]) == list("012")
 
 
+def test_a_conflict_that_the_target_leaves_to_dynamic_mapping_is_refused(run, put, node3, make_index3):
+    name = unique_name()
+    put(f"/_index_template/{name}", {"index_patterns": [name], "data_stream": {}})
+    first = make_index3({"code": "long"}, {1: {"@timestamp": NOW, "code": 5}})
+    second = make_index3({"code": "keyword"}, {2: {"@timestamp": NOW, "code": "abc"}})
+    arguments = ["copy", f"{first.name},{second.name}", name]
+    assert "by the first document" in run(*arguments, code=2).err
+    node3.call("PUT", f"/_data_stream/{name}")
+    assert "by the first document" in run(*arguments, code=2).err
+    node3.call("PUT", f"/{name}/_mapping", {"properties": {"code": {"type": "keyword"}}})
+    run(*arguments, "--refresh")
+    assert node3.call("GET", f"/{name}/_count")["count"] == 2
+
+
 def test_a_condition_that_meets_an_unforeseen_list_plans_again(run, make_index3, target):
     index = make_index3({"text": "text"}, corpus.texts() | {4: {"text": ["two", "one"]}}, shards=3)
     run("copy", index.name, target.name, "-w", "text = 'one'", "--keep-versions", "--refresh")

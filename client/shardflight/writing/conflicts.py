@@ -78,6 +78,19 @@ def disagreements(sources: Mapping[str, Json]) -> Iterator[tuple[str, str, str]]
                 yield path, f"{kind_of(other)} in {other_index!r}", f"{kind_of(field)} in {index!r}"
 
 
+def maps_dynamically(mapping: Mapping[str, Any], path: str) -> bool:
+    """Whether the first document that has the field would decide its type."""
+    dynamic = True
+    for name in path.split("."):
+        if _type(mapping) not in _OBJECTS or mapping.get("enabled") is False:
+            return False
+        dynamic = str(mapping.get("dynamic", dynamic)).lower() == "true"
+        if name not in mapping.get("properties", {}):
+            return dynamic
+        mapping = mapping["properties"][name]
+    return False
+
+
 def _misfits(
     source: Mapping[str, Any], target: Mapping[str, Any], prefix: str, *, strict: bool
 ) -> Iterator[tuple[str, str, str]]:

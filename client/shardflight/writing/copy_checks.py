@@ -9,7 +9,15 @@ from typing import Any
 from shardflight.errors import InvalidRequest
 from shardflight.protocol import TargetOutlook
 from shardflight.write_protocol import IndexDefinition
-from shardflight.writing.conflicts import Json, disagreements, fields_of, misfits, overlaid, widened
+from shardflight.writing.conflicts import (
+    Json,
+    disagreements,
+    fields_of,
+    maps_dynamically,
+    misfits,
+    overlaid,
+    widened,
+)
 
 NO_PIPELINE = "_none"
 
@@ -71,6 +79,12 @@ def check_target(target: str, mappings: Json, sources: Mapping[str, Json], choic
                 f"{path!r} is {kind} in {index!r} and {other} in {target!r}, so the mappings conflict and "
                 "documents may be rejected. Change the target's mapping, with --create for a new index, "
                 "or give --ignore-conflicts if the values fit."
+            )
+    for path, one, other in () if choices.ignore_conflicts else disagreements(sources):
+        if maps_dynamically(mappings, path):
+            raise InvalidRequest(
+                f"{path!r} is {one} and {other}, so the mappings conflict, and {target!r} would map it by "
+                "the first document. Map it there or in the template, or give --ignore-conflicts."
             )
 
 
