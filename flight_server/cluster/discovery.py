@@ -158,8 +158,12 @@ class Discovery:
         # A node takes many milliseconds to print a wide mapping, which changes only with the cluster state.
         if not (state := self._state("version", {}).state_uuid):
             return self._describe(expression)
-        is_dated = "<" in expression
-        return dict(self._with_versions(expression) if is_dated else self._described_in(state, expression))
+        # Date math names another index tomorrow, and the right to see settings may be granted at any time.
+        if "<" not in expression:
+            described = self._described_in(state, expression)
+            if all(each.settings for each in described.values()):
+                return dict(described)
+        return self._with_versions(expression)
 
     def _with_versions(self, expression: str) -> dict[str, replies.Described]:
         described = self._describe(expression)

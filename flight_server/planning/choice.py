@@ -131,7 +131,8 @@ class ColumnChoice:
         filled = () if self._saved and self._has_star else found.filled
         empty = empty_fields(self._mappings, self._counted, filled, self._kept, self._left_out)
         if self._saved:
-            return empty
+            # A transfer may not go without a field that has been filled since its schema was taken, either.
+            return self._counted if self._is_whole else empty
         # A table needs a column.
         is_few = mode == "auto" and leaf_count(self._mappings, empty) <= MOST_EMPTY_FIELDS
         return [] if is_few or set(empty).issuperset(self.outputs) else empty
@@ -186,7 +187,8 @@ class ColumnChoice:
             is_known = name in self._saved or name in self.names.paths
             if name == "*" and name not in self._saved:
                 matched |= dict.fromkeys(every)
-                for unsaved in (each for each in self.names.top_level if each not in matched):
+                is_checked = request.empty_fields == "drop"
+                for unsaved in () if is_checked else (each for each in self.names.top_level if each not in matched):
                     self._warn(f"{unsaved!r} is mapped, but is left out: the saved schema does not have it.")
             elif name.startswith("-") and not is_known:
                 is_wildcard = "*" in name and name[1:] not in self.names.paths
@@ -209,6 +211,8 @@ class ColumnChoice:
                 self._named.add(name)
                 continue
             names |= matched
+        if request.values == "source" and request.schema is None and (matched or not names):
+            self._left_out |= self._aliases() - self._named
         self._leave_out_emptied()
         if asked and not names:
             names = matched = dict.fromkeys(every)
@@ -217,6 +221,11 @@ class ColumnChoice:
         outputs = [name for name in order if name not in self._left_out]
         outputs = [n for n in outputs if n in self._named or self._left_out.isdisjoint(ancestors(n))]
         return outputs, [name for name in outputs if name in matched]
+
+    def _aliases(self) -> set[str]:
+        """The paths that are an alias wherever they are mapped. No document can be written with one."""
+        aliases = {path for mapping in self._mappings for path in mapping.aliases}
+        return {p for p in aliases if all(p in each.aliases or p not in each.by_path for each in self._mappings)}
 
     def _unsaved(self) -> list[str]:
         """The mapped members of the saved structs that these lack."""
@@ -229,7 +238,7 @@ class ColumnChoice:
             for name in mapping.by_path[struct.path].children.keys() - {each.name for each in struct.children}
         )
         tops = [name for name in self.names.top_level if name not in self._saved] if self._has_star else []
-        return [*tops, *sorted(set(members))]
+        return [path for path in (*tops, *sorted(set(members))) if path not in self._left_out]
 
     def _leave_out_emptied(self) -> None:
         """An object goes with its last member: few formats can hold a struct of none."""

@@ -248,9 +248,10 @@ class Binder:
             verbatim = bool(shape.given_type) or (self._values == "source" and field.kind in NUMBERS)
             verbatim |= field.marked_as is Kind.DATE_MICROS and shape.kind is not Kind.STRING
         merges = self._values != "source" and field.kind in TEXTS and _mirrors(field) and field.doc_values
-        return msgspec.structs.replace(
-            shape, field=field, verbatim=verbatim, merges_repeats=merges, lenient=self._lenient
-        )
+        # `_unmapped` is made for the mapping's types, and knows nothing of a saved schema's narrower float.
+        is_held_elsewhere = self._lenient and not (verbatim and shape.kind is Kind.FLOAT32 and not shape.given_type)
+        lenient = is_held_elsewhere or (field.ignore_malformed and self._values != "source" and not shape.given_type)
+        return msgspec.structs.replace(shape, field=field, verbatim=verbatim, merges_repeats=merges, lenient=lenient)
 
     def _twin(self, column: Column) -> Field | None:
         field, twin = column.mapped, column.mapped.indexed_twin

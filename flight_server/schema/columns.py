@@ -63,7 +63,7 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     verbatim: bool = False
     # The type that `types` gave it, as a serialized schema of one field.
     given_type: bytes = b""
-    # A value that does not convert is null, as `_unmapped` holds it.
+    # A value that does not convert is null: the cluster ignores it too, or `_unmapped` holds it.
     lenient: bool = False
     # Of `_unmapped` and its check: the top-level columns, which it leaves out.
     covered: tuple[Column, ...] = ()

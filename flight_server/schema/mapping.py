@@ -51,6 +51,7 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
     # Under an earlier mapping, a document may have been indexed with fewer values, or with copied ones.
     may_be_unindexed: bool = False
     copied_into: bool = False
+    has_null_value: bool = False
     coerce: bool = True
     ignore_malformed: bool = False
     ignore_z_value: bool = True
@@ -131,8 +132,14 @@ class IndexMapping:
     @cached_property
     def allows_unmapped(self) -> bool:
         """Whether a document may hold what no field stands for."""
-        malformed = (each.ignore_malformed and each.kind is not Kind.STRING for each in self.by_path.values())
-        return self.has_source and (bool(self.undynamic) or any(malformed))
+        fields = self.by_path.values()
+        odd = (each.has_null_value or (each.ignore_malformed and each.kind is not Kind.STRING) for each in fields)
+        return self.has_source and (bool(self.undynamic) or any(odd))
+
+    @cached_property
+    def aliases(self) -> frozenset[str]:
+        paths = (path for path, own in self.borrowed.items() if self.by_path[path].path != path)
+        return frozenset(paths) - set(self.renamed.values())
 
 
 @lru_cache(maxsize=128)
@@ -282,6 +289,7 @@ class _Parser:
             ignore_above=options.get("ignore_above"),
             may_be_unindexed=self._may_be_unindexed,
             copied_into=copied_into,
+            has_null_value=options.get("null_value") is not None,
             coerce=coerce,
             ignore_malformed=ignore_malformed,
             ignore_z_value=not ignore_malformed or _flag(options.get("ignore_z_value", True)),

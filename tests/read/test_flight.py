@@ -202,11 +202,16 @@ def test_an_index_whose_reads_are_blocked_is_not_read_from_disk(server3, make_in
 
 
 def test_reads_leave_nothing_in_the_kernels_heap(node3, server3, client3, make_index3):
-    index = make_index3({"n": "long", "note": "text"}, [{"n": n, "note": "a"} for n in range(50)])
-    for _ in range(20):
-        client3.scan(index.name, read="local").to_table()
-    command = [node3.java_home / "bin" / "jcmd", str(server3.pid), "GC.class_histogram"]
-    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    instances = {line.split()[3]: int(line.split()[1]) for line in lines if "shardflight." in line}
-    assert instances["shardflight.Snapshot"] >= 1
-    assert instances.get("shardflight.SegmentScan", 0) < 10
+    def instances():
+        command = [node3.java_home / "bin" / "jcmd", str(server3.pid), "GC.class_histogram"]
+        lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+        return {line.split()[3]: int(line.split()[1]) for line in lines if "shardflight." in line}
+
+    # Large enough for a profile, which then serves the later reads.
+    index = make_index3({"n": "long", "note": "text"}, [{"n": n, "note": "a"} for n in range(600)])
+    before = instances().get("shardflight.SegmentScan", 0)
+    for accelerate in (False, True) * 20:
+        client3.scan(index.name, read="local", accelerate=accelerate).to_table()
+    after = instances()
+    assert after["shardflight.Snapshot"] >= 1
+    assert after.get("shardflight.SegmentScan", 0) - before < 10

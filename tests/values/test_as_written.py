@@ -144,3 +144,21 @@ def test_unmapped_holds_what_the_other_columns_cannot(server, make_index):
     assert "_unmapped" not in read(server, index, columns=["t", "o"], values="source").column_names
     without = read_both(server, index, ["*", "-n", "-o"], values="source")["_unmapped"].to_pylist()
     assert without[1:3] == ['{"x":[1,{"y":2}]}', '{"t":"2024-01-01T00:00:00.123456Z"}']
+
+
+def test_a_transfer_loses_nothing_to_a_schema_or_to_named_columns(server, make_index):
+    fields = {"real": "float", "n": {"type": "long", "ignore_malformed": True}, "late": "long"}
+    fields |= {"filled": {"type": "keyword", "null_value": "none"}, "alias": {"type": "alias", "path": "n"}}
+    index = make_index(fields, {1: {"real": 0.5, "n": "lots", "filled": None}})
+    table = read_both(server, index, values="source")
+    assert "alias" not in table.column_names
+    assert json.loads(table["_unmapped"][0].as_py()) == {"filled": None, "n": "lots"}
+    with pytest.raises(DataError, match=r"lots.*'n'"):
+        read(server, index, columns=["n"], values="source")
+    checked = {"values": "source", "empty_fields": "drop", "columns": ["*"]}
+    saved = pa.schema({"real": pa.float32(), "n": pa.int64(), "filled": pa.string(), "_unmapped": pa.json_()})
+    assert read(server, index, schema=saved, **checked)["real"].to_pylist() == [0.5]
+    for document, message in (({"real": 1234567.89}, "'real'"), ({"late": 1}, "'late'")):
+        index.add({2: document})
+        with pytest.raises(DataError, match=message):
+            read(server, index, schema=saved, **checked)

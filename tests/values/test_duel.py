@@ -42,8 +42,8 @@ def check_whole_documents(server, index, model, values):
     table, keys = read_both(server, index, values=values), sorted(model.documents)
     assert table["_id"].to_pylist() == keys
     unmapped = {"late"} if not model.late_is_mapped else set()
-    added = {"_unmapped"} if values == "source" else set()
-    assert set(table.column_names) - added == {"_id", "alias", *model.root.members} - unmapped
+    names = set(table.column_names) | {"_unmapped"} if values == "source" else set(table.column_names)
+    assert names == {"_id", "_unmapped" if values == "source" else "alias", *model.root.members} - unmapped
     for name in model.root.members.keys() - unmapped:
         kind, expected = model.whole_column(name, keys)
         assert table[name].type == kind, name

@@ -12,6 +12,8 @@ from tests.support.reading import PATHS, column, read, read_both
 
 ROWS = 30_000
 ODD = 23_456
+# A server remembers the document on which a read has failed, so each of these has its own.
+HIDDEN = {"text": 24_000, "apart": 25_000}
 MEMBERS = {"properties": {"a": {"type": "long"}, "b": {"type": "keyword"}}}
 PLAIN = '{"n":1,"k":"x","plain":1,"text":"x",'
 PLAIN += '"of_lists":{"a":1},"of_objects":{"a":1},"apart":{"a":1},"kids":{"a":1}}'
@@ -39,7 +41,9 @@ def haystack(node):
     }
     properties |= dict.fromkeys(["of_lists", "of_objects", "apart"], MEMBERS)
     with closing(Indexes(node)) as make_index:
-        yield make_index(properties, {f"{row:05}": RARE if row == ODD else PLAIN for row in range(ROWS)})
+        odd = {row: {name: RARE[name]} for name, row in HIDDEN.items()}
+        odd[ODD] = {name: value for name, value in RARE.items() if name not in HIDDEN}
+        yield make_index(properties, {f"{row:05}": odd.get(row, PLAIN) for row in range(ROWS)})
 
 
 @pytest.fixture(params=["local", "rest", "rest-only server"])
@@ -70,13 +74,13 @@ def test_one_list_among_many_scalars_is_planned_at_its_level(scan):
 
 @pytest.mark.parametrize("name", ["text", "apart"])
 def test_an_unforeseen_list_fails_a_stream_and_is_planned_again_for_a_table(scan, name):
-    with pytest.raises(UnforeseenList, match=f"'{ODD}'.*'{name}'.*arrays=") as raised:
+    with pytest.raises(UnforeseenList, match=f"'{HIDDEN[name]}'.*'{name}'.*arrays=") as raised:
         for _ in scan(name).to_reader():
             pass
     assert raised.value.arrays == (name,)
     for table in (scan(name).to_table(), scan(name, arrays=[name]).to_reader().read_all()):
         assert table.num_rows == ROWS
-        assert len(table.sort_by("_id")[name][ODD]) == 2
+        assert len(table.sort_by("_id")[name][HIDDEN[name]]) == 2
 
 
 def test_a_deleted_list_no_longer_counts(server, make_index):

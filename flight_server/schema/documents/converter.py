@@ -132,8 +132,7 @@ def _note_misfits(column: Column, nulls: Cells, unforeseen: Unforeseen) -> None:
     is_doubtful = column.verbatim or (
         field.may_be_unindexed and (field.searchable or not field.parent_of_multi)
     )
-    is_allowed = column.lenient or (field.ignore_malformed and not column.given_type)
-    if is_doubtful and not is_allowed:
+    if (is_doubtful or field.ignore_malformed) and not column.lenient:
         kind = "an object" if column.kind is Kind.OBJECT else str(column.value_type)
         unforeseen.misfits.setdefault(column.path, (int(nulls.rows[0]), nulls.texts[0].as_py(), kind))
 

@@ -51,8 +51,12 @@ def unmapped_texts(covered: Sequence[Column], documents: Cells, size: int) -> pa
 
 
 def _rest(column: Column, cells: Cells, size: int) -> pa.Array:
-    cells = cells.where(~cells.starting("n"))
     rest, is_whole = pa.nulls(size, pa.string()), np.zeros(size, np.bool_)
+    if column.field is not None and column.field.has_null_value:
+        # The cluster indexes such a null, and a missing value it does not.
+        items = flattened(cells)
+        is_whole[items.owners[items.starting("n")]] = True
+    cells = cells.where(~cells.starting("n") | is_whole[cells.owners])
     if column.kind is not Kind.OBJECT and column.field is not None:
         is_whole[_changed(column, cells)] = True
     elif column.kind is Kind.OBJECT:
