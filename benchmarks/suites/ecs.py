@@ -48,8 +48,12 @@ class Run:
             self.wait_for_profiles()
             shutil.rmtree(self.server.state_dir / "acceleration", ignore_errors=True)
 
-        cold = self.contender("nothing derived yet", scan.to_table)
-        return replace(cold, prepare=forget, warm_up=lambda: [(forget(), scan.to_table()) for _ in range(3)])
+        def warm_up() -> None:
+            for _ in range(3):
+                forget()
+                scan.to_table()
+
+        return replace(self.contender("nothing derived yet", scan.to_table), prepare=forget, warm_up=warm_up)
 
     def later(self, scan: shardflight.Scan) -> Contender:
         scan.to_table()

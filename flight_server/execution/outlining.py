@@ -125,7 +125,9 @@ class Outlining:
             columns=columns,
             limit=read.limit,
             arrays=[path for path in self._request.arrays if path in names.paths],
-            keep_fields=[*self._request.keep_fields, *(read.named or ())],
+            keep_fields=[
+                path for path in (*self._request.keep_fields, *(read.named or ())) if path in names.paths
+            ],
             types={path: text for path, text in self._request.types.items() if path in names.paths},
         )
         return self.lookup.outline(own, self._now, read)

@@ -85,7 +85,7 @@ class ColumnChoice:
         self._kept = {
             *(() if self._saved else self._named),
             *used,
-            *request.keep_fields,
+            *(self.names.check(path, " to keep") for path in request.keep_fields),
             *request.arrays,
             *request.types,
         }
@@ -131,8 +131,7 @@ class ColumnChoice:
         filled = () if self._saved and self._has_star else found.filled
         empty = empty_fields(self._mappings, self._counted, filled, self._kept, self._left_out)
         if self._saved:
-            # A transfer may not go without a field that has been filled since its schema was taken, either.
-            return self._counted if self._is_whole else empty
+            return empty
         # A table needs a column.
         is_few = mode == "auto" and leaf_count(self._mappings, empty) <= MOST_EMPTY_FIELDS
         return [] if is_few or set(empty).issuperset(self.outputs) else empty
@@ -188,7 +187,9 @@ class ColumnChoice:
             if name == "*" and name not in self._saved:
                 matched |= dict.fromkeys(every)
                 is_checked = request.empty_fields == "drop"
-                for unsaved in () if is_checked else (each for each in self.names.top_level if each not in matched):
+                for unsaved in (
+                    () if is_checked else (each for each in self.names.top_level if each not in matched)
+                ):
                     self._warn(f"{unsaved!r} is mapped, but is left out: the saved schema does not have it.")
             elif name.startswith("-") and not is_known:
                 is_wildcard = "*" in name and name[1:] not in self.names.paths
@@ -225,7 +226,9 @@ class ColumnChoice:
     def _aliases(self) -> set[str]:
         """The paths that are an alias wherever they are mapped. No document can be written with one."""
         aliases = {path for mapping in self._mappings for path in mapping.aliases}
-        return {p for p in aliases if all(p in each.aliases or p not in each.by_path for each in self._mappings)}
+        return {
+            p for p in aliases if all(p in each.aliases or p not in each.by_path for each in self._mappings)
+        }
 
     def _unsaved(self) -> list[str]:
         """The mapped members of the saved structs that these lack."""

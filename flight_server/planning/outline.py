@@ -28,7 +28,7 @@ from flight_server.planning.tasks import Branch, Job
 from flight_server.schema.binding import Binder, Lists
 from flight_server.schema.columns import Column, Origin, arrow_schema, separate_reads
 from flight_server.schema.kinds import DATES, FLOATS, INTEGERS, MARKED_DATES, TEXTS, Kind
-from flight_server.schema.mapping import IndexMapping, parse_mapping
+from flight_server.schema.mapping import Field, IndexMapping, parse_mapping
 from flight_server.sources.lists import Probe, probe_for
 from flight_server.sources.snapshot import BlockTest, Selection, Top, beside_scores
 from shardflight.errors import InvalidRequest
@@ -117,12 +117,20 @@ class Outline:
         """The used columns for which the index serves better, once it is shown to be as it is mapped."""
         mapping = self.groups[group].mapping
         fields = {name: mapping.by_path.get(name) for name in self.used}
-        names = [name for name, field in fields.items() if field and field.may_be_unindexed and field.is_leaf]
+        names = [
+            name
+            for name, field in fields.items()
+            if field and field.is_leaf and (field.may_be_unindexed or self._is_tested_with_limit(field))
+        ]
         if not names or not self.request.accelerate or self.request.values == "indexed":
             return ()
         binder = Binder([mapping], "exact", Lists(frozenset(names)))
         columns = (binder.bind(binder.shape(name), mapping) for name in names)
         return tuple(column for column in columns if column.twin is not None)
+
+    def _is_tested_with_limit(self, field: Field) -> bool:
+        twin = field.indexed_twin
+        return field.path in self.where.paths and twin is not None and twin.ignore_above is not None
 
     def trial(self, group: int) -> Selection:
         """Keeps at least the rows of the read, and has a query whenever any of its jobs may."""
@@ -178,14 +186,21 @@ class Scan:
         self._where = outline.where.rewritten(types, settled=lists is not None)
         if lists is not None:
             self._where.check(tested)
-        self._trusted = [self._as_indexed(group) for group in range(len(outline.groups))]
+        verified = [self._verified(group) for group in range(len(outline.groups))]
+        self._trusted = [self._as_indexed(group, sure) for group, sure in enumerate(verified)]
         cheap_only = str(outline.target.settings.get("search.allow_expensive_queries")).lower() == "false"
         self.divisions: list[Division] = [
             self._where.divide(
-                Translator(columns, group.mapping, lists_known=lists is not None, cheap_only=cheap_only),
+                Translator(
+                    columns,
+                    group.mapping,
+                    lists_known=lists is not None,
+                    cheap_only=cheap_only,
+                    verified=sure,
+                ),
                 outline.request.values,
             )
-            for group, columns in zip(outline.groups, self._trusted, strict=True)
+            for group, columns, sure in zip(outline.groups, self._trusted, verified, strict=True)
         ]
 
     def with_wildcards_settled(self, names: Iterable[str]) -> list[str]:
@@ -290,12 +305,12 @@ class Scan:
         outputs = self.with_wildcards_settled(self.outline.choice.matched or self.outline.outputs)
         return self.checks[group] if self.checks[group] and set(names).issuperset(outputs) else []
 
-    def _as_indexed(self, group: int) -> dict[str, Column]:
-        """The columns as conditions may count on them: no earlier mapping bears on one that is verified."""
-        verified = self.lists.verified - self.lists.unverified
-        sure = (
-            {each.path for each in self.outline.doubted(group) if each.path in verified} if verified else ()
-        )
+    def _verified(self, group: int) -> set[str]:
+        shown = self.lists.verified - self.lists.unverified
+        return {each.path for each in self.outline.doubted(group) if each.path in shown} if shown else set()
+
+    def _as_indexed(self, group: int, sure: set[str]) -> dict[str, Column]:
+        """The columns as conditions may count on them: no earlier mapping bears on one that is `sure`."""
         columns = dict(self.columns[group])
         for name in self.outline.used:
             if (field := columns[name].field) is not None and field.may_be_unindexed:

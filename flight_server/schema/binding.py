@@ -37,7 +37,7 @@ class Lists:
     paths: frozenset[str] = frozenset()
     # Lucene fields with more than one doc value in some document, at a level unknown.
     several: frozenset[str] = frozenset()
-    # Columns whose index has several values of a document, which an earlier mapping may have copied there.
+    # Columns whose indexed values may hide that one of a document's own is missing.
     crowded: frozenset[str] = frozenset()
     # The paths at which values are written, if that was asked.
     filled: frozenset[str] | None = None
@@ -249,9 +249,15 @@ class Binder:
             verbatim |= field.marked_as is Kind.DATE_MICROS and shape.kind is not Kind.STRING
         merges = self._values != "source" and field.kind in TEXTS and _mirrors(field) and field.doc_values
         # `_unmapped` is made for the mapping's types, and knows nothing of a saved schema's narrower float.
-        is_held_elsewhere = self._lenient and not (verbatim and shape.kind is Kind.FLOAT32 and not shape.given_type)
-        lenient = is_held_elsewhere or (field.ignore_malformed and self._values != "source" and not shape.given_type)
-        return msgspec.structs.replace(shape, field=field, verbatim=verbatim, merges_repeats=merges, lenient=lenient)
+        is_held_elsewhere = self._lenient and not (
+            verbatim and shape.kind is Kind.FLOAT32 and not shape.given_type
+        )
+        lenient = is_held_elsewhere or (
+            field.ignore_malformed and self._values != "source" and not shape.given_type
+        )
+        return msgspec.structs.replace(
+            shape, field=field, verbatim=verbatim, merges_repeats=merges, lenient=lenient
+        )
 
     def _twin(self, column: Column) -> Field | None:
         field, twin = column.mapped, column.mapped.indexed_twin

@@ -133,7 +133,9 @@ class IndexMapping:
     def allows_unmapped(self) -> bool:
         """Whether a document may hold what no field stands for."""
         fields = self.by_path.values()
-        odd = (each.has_null_value or (each.ignore_malformed and each.kind is not Kind.STRING) for each in fields)
+        odd = (
+            each.has_null_value or (each.ignore_malformed and each.kind is not Kind.STRING) for each in fields
+        )
         return self.has_source and (bool(self.undynamic) or any(odd))
 
     @cached_property

@@ -58,7 +58,7 @@ class Probe(msgspec.Struct, frozen=True, omit_defaults=True):
     witnesses: tuple[Witness, ...] = ()
     sampled: tuple[Column, ...] = ()
     census: Census | None = None
-    # Columns that are filtered or sorted by, as lists, whose index an earlier mapping may have left wrong.
+    # Columns that are filtered or sorted by, as lists, whose index may lack values or have others.
     doubted: tuple[Column, ...] = ()
 
 

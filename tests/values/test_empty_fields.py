@@ -92,6 +92,20 @@ def test_a_star_in_sql_drops_them_too(client, wide):
     assert client.scan(wide.name).to_polars().filter(pl.col("n") == 1400).collect()["message"][0] == "rare"
 
 
+def test_columns_that_go_by_position_do_not_depend_on_which_are_empty(client, make_index):
+    fields = {"a": "keyword", "b": "keyword", "module_a": UNFILLED, "module_b": UNFILLED}
+    one, two = make_index(fields, [{"a": "x"}]).name, make_index(fields, [{"b": "y"}]).name
+    both = client.sql(f'SELECT * FROM "{one}" UNION ALL SELECT * FROM "{two}" ORDER BY 1').to_table()
+    assert both.select(["a", "b"]).to_pydict() == {"a": ["x", None], "b": [None, "y"]}
+    renamed = client.sql(f'SELECT p, q FROM (SELECT * FROM "{two}") AS t(p, q)').to_table()
+    assert renamed.to_pylist() == [{"p": None, "q": "y"}]
+
+
+def test_a_misspelled_field_to_keep_is_refused(server, wide):
+    with pytest.raises(InvalidRequest, match="no column 'gonne' to keep.*gone"):
+        read(server, wide, keep_fields=["gonne"])
+
+
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize(
     "rare", [{"module_a": {"f7": "too long to index"}}, {"host.os.f7": ["too long to index"]}]
@@ -104,9 +118,9 @@ def test_a_value_that_only_source_shows_is_never_passed_over(client3, make_index
     with pytest.raises(UnforeseenField, match=f"'{field}'.*keep_fields=") as raised:
         scan.to_reader().read_all()
     assert raised.value.keep_fields == (field,)
-    if path == "rest":  # from disk, planning now knows that document
-        with pytest.raises(Exception, match="keep_fields"):
-            frame.collect()
+    with pytest.raises(Exception, match=r"keep_fields|new scan"):
+        frame.collect()
+    assert scan.to_reader().read_all().num_rows == 1101  # planning now knows that document
     for whole in (scan, client3.sql(f'SELECT * FROM "{index.name}"', read=path)):
         assert whole.to_table().flatten().flatten()[field].drop_null().to_pylist() == ["too long to index"]
 

@@ -151,6 +151,15 @@ def test_a_limit_that_was_removed_hides_nothing(server, make_index):
     assert column(server, index, "sku", values="indexed") == [None]
 
 
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("where", ["k LIKE '%long%'", "k = 'a very long value'", "k > 'a' AND k < 'b'"])
+def test_a_short_value_does_not_hide_a_long_one_beside_it(client, make_index, path, where):
+    documents = [*({"k": "s", "n": n} for n in range(1100)), {"k": ["s", "a very long value"], "n": -1}]
+    index = make_index({"k": {"type": "keyword", "ignore_above": 8}, "n": "long"}, documents)
+    found = client.scan(index.name, columns=["n"], where=where, read=path).to_table()
+    assert found["n"].to_pylist() == [-1]
+
+
 def test_values_that_were_copied_in_are_none_of_the_fields(server, make_index):
     fields = {"giver": {"type": "long", "copy_to": "n"}, "n": "long"}
     index = make_index(fields, {1: {"giver": 9}, 2: {"giver": 8, "n": 1}, 3: {"n": 2}})

@@ -16,7 +16,6 @@ from shardflight.options import decode_schema
 from shardflight.plan import open_plan
 from shardflight.request import Request
 from shardflight.write_protocol import IndexDefinition
-from shardflight.writing.conflicts import fields_of
 
 UNSAVED_REMEDY = "save the schema anew, or give --drop-unsaved to leave that out"
 
@@ -43,10 +42,6 @@ def for_documents(connection: Connection, request: Request, indexes: Collection[
     """The request with the columns that tell documents apart, and without those that are no part of them."""
     if request.schema is not None:
         return request
-    if is_whole(request) and request.values == "source":
-        columns = request.columns or ["*"]
-        left_out = [f"-{path}" for path in _aliases(connection, request, indexes) if path not in columns]
-        request = replace(request, columns=[*columns, *left_out])
     if "_id" not in (request.columns or []):
         return request
     if len(indexes) > 1 and is_whole(request):
@@ -72,19 +67,6 @@ def whole_under_schema(connection: Connection, request: Request, indexes: Collec
         if is_checked
         else request
     )
-
-
-def _aliases(connection: Connection, request: Request, indexes: Collection[str]) -> list[str]:
-    """The paths that are a field alias wherever they are mapped. No document can be written with one."""
-
-    def kinds(index: str) -> dict[str, str | None]:
-        definition = visible_definition(connection, index) or IndexDefinition()
-        return {path: field.get("type") for path, field in fields_of(definition.mappings)}
-
-    aliases = [path for path, kind in kinds(request.index or "").items() if kind == "alias"]
-    for own in map(kinds, indexes if aliases and len(indexes) > 1 else ()):
-        aliases = [path for path in aliases if own.get(path, "alias") == "alias"]
-    return aliases
 
 
 def _leaves(fields: Iterable[pa.Field], prefix: str) -> Iterator[tuple[str, pa.DataType]]:

@@ -128,9 +128,10 @@ class RestPinning:
             scope += [wanted.trial(group).query or _EVERYTHING]
             if request.limit is not None and request.limit <= _SHORT_READ_ROWS and not request.sort:
                 probe = wanted.probe(group, only_sample=True)
+        odd_ids = self._access.odd_documents.ids_in(indexes)
         for number, target in enumerate(_targets(indexes)):
             inspector = RestInspector(
-                self._searcher, target, definition, _filtered(*_only(indexes)), _filtered(*scope)
+                self._searcher, target, definition, _filtered(*_only(indexes)), _filtered(*scope), odd_ids
             )
             lists = find_lists(inspector, probe, lists, sample=not number)
         return lists

@@ -158,19 +158,23 @@ class GeneralSelect:
             each for each in (select.find_all(exp.Star) if select else ()) if each.parent_select is select
         ]
         stars = [each for each in stars if not isinstance(each.parent, exp.Count)]
+        is_implied = any(join.method == "NATURAL" for join in joins) or self._tree.find(
+            exp.Columns, exp.PositionalColumn, exp.Pivot
+        )
         if (
             stars
+            or is_implied
             or select is None
             or table.alias_column_names
             or any([*map(str.lower, parts)] == [alias] for parts in dotted)
-            or any(join.method == "NATURAL" for join in joins)
-            or self._tree.find(exp.Columns, exp.PositionalColumn, exp.Pivot)
         ):
             # Behind a subquery's alias, any tail of a dotted name may be one of this table's paths.
             tails = (parts[start:] for parts in dotted for start in range(len(parts)))
             named = [
                 path for parts in (*tails, *([name] for name in using)) for path in resolver.meant_by(parts)
             ]
+            if is_implied or _goes_by_position(self._tree):
+                named = None  # which fields are empty must not change the meaning
             unstarred = [name for name in columns if name not in resolver.names.top_level]
             columns = [*resolver.names.top_level, *unstarred]
             for star in stars:
@@ -178,6 +182,19 @@ class GeneralSelect:
         if clash := [name for name, count in Counter(map(str.lower, columns)).items() if count > 1]:
             raise twins_refusal([name for name in columns if name.lower() == clash[0]])
         return Read(index_name(table), columns or ["_seq_no"], condition, named=named)
+
+
+def _goes_by_position(tree: Node) -> bool:
+    unions = (each for each in tree.find_all(exp.SetOperation) if not each.args.get("by_name"))
+    has_star = (any(side.is_star for side in each.find_all(exp.Select)) for each in unions)
+    return any(has_star) or any(each.columns for each in tree.find_all(exp.TableAlias) if _renames_star(each))
+
+
+def _renames_star(alias: exp.TableAlias) -> bool:
+    named = alias.parent
+    return isinstance(named, exp.Table) or bool(
+        named and any(each.is_star for each in named.find_all(exp.Select))
+    )
 
 
 def _table_name(number: int) -> str:

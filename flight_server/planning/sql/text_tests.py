@@ -70,9 +70,15 @@ def narrow_addresses(field: Field, ranges: Sequence[dict[str, str]], negated: bo
 
 def may_match_unindexed(field: Field, texts: Sequence[str], equality: bool) -> bool:
     """Whether a value that is too long for the index may pass a test against the texts."""
-    if field.may_be_unindexed and field.kind is Kind.STRING:
-        return True  # by an earlier limit
-    return field.ignore_above is not None and not (equality and all(_is_indexed(field, t) for t in texts))
+    by_earlier_limit = field.may_be_unindexed and field.kind is Kind.STRING
+    return by_earlier_limit or may_pass_by_unindexed(field, texts, equality)
+
+
+def may_pass_by_unindexed(field: Field, texts: Sequence[str], equality: bool) -> bool:
+    """The same, but takes a text that is short enough for today's limit to be indexed."""
+    if equality:
+        return not all(_is_indexed(field, text) for text in texts)
+    return field.ignore_above is not None or (field.may_be_unindexed and field.kind is Kind.STRING)
 
 
 def _is_indexed(field: Field, text: str) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -31,6 +31,7 @@ from flight_server.planning.sql.semantics.calls import call_name, operands_of
 from flight_server.planning.sql.semantics.lists import FIRST_VALUE, any_value_test
 from flight_server.planning.sql.text_tests import (
     may_match_unindexed,
+    may_pass_by_unindexed,
     narrow_addresses,
     narrow_equal,
     narrow_pattern,
@@ -48,12 +49,22 @@ TEXT_TESTS = (exp.Like, exp.StartsWith, exp.EndsWith, exp.Contains)
 
 
 class Translator:
-    """`columns` are bound to `mapping`. Until `lists_known`, any of them may yet turn out to be a list."""
+    """`columns` are bound to `mapping`. Until `lists_known`, any of them may yet turn out to be a list.
+
+    In the `verified` ones, no document has both a value that the index has and one that it lacks.
+    """
 
     def __init__(
-        self, columns: Mapping[str, Column], mapping: IndexMapping, *, lists_known: bool, cheap_only: bool
+        self,
+        columns: Mapping[str, Column],
+        mapping: IndexMapping,
+        *,
+        lists_known: bool,
+        cheap_only: bool,
+        verified: Collection[str] = (),
     ) -> None:
         self.columns = columns
+        self._verified = verified
         self._mapping = mapping
         self._lists_known = lists_known
         self._cheap_only = cheap_only
@@ -161,6 +172,10 @@ class Translator:
         has_several = column.is_list or column.mapped.copied_into or not self._lists_known
         if has_several and not negated and may_match_unindexed(field, texts, equality):
             return UNSUPPORTED  # a document's shorter values would hide that one is missing
+        # Such a document also passes for a scalar, since planning counts the values that are indexed.
+        may_hide = column.origin is not Origin.DOC_VALUES and column.path not in self._verified
+        if may_hide and may_pass_by_unindexed(field, texts, equality and not negated):
+            return UNSUPPORTED
         if equality:
             found = narrow_equal(field, texts, negated)
         else:

@@ -147,7 +147,11 @@ def _is_indexed(field: Field, written: pa.Array, doc_values: pa.Array) -> bool:
     if field.kind not in TEXTS:
         return bool(expected["row"].equals(found["row"]))
     if field.ignore_above is not None:
-        expected = expected.filter(pc.less_equal(pc.utf8_length(expected["value"]), field.ignore_above))
+        fits = pc.less_equal(pc.utf8_length(expected["value"]), field.ignore_above)
+        # The index would not tell of such a row that it lacks one of its values.
+        if pc.any(pc.is_in(expected["row"].filter(pc.invert(fits)), found["row"].combine_chunks())).as_py():
+            return False
+        expected = expected.filter(fits)
     distinct = expected.group_by(["row", "value"], use_threads=False).aggregate([])
     order = [("row", "ascending"), ("value", "ascending")]
     return bool(distinct.sort_by(order).equals(found.sort_by(order)))

@@ -59,7 +59,11 @@ class Inspections:
             self._try(snapshot, segment, unproved[segment])
         failed = {column.path for segment, column in asked if not self._answers.get(_key(segment, column))}
         verified = frozenset(column.path for column in doubted) - failed
-        return Lists(verified=verified, unverified=frozenset(failed)), rows if rows <= most_rows else 0
+        refuted = (
+            column.path for segment, column in asked if self._answers.get(_key(segment, column)) is False
+        )
+        found = Lists(crowded=frozenset(refuted), verified=verified, unverified=frozenset(failed))
+        return found, rows if rows <= most_rows else 0
 
     def _try(self, snapshot: LuceneSnapshot, segment: Segment, columns: Sequence[Column]) -> None:
         try:

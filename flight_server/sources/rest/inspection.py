@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import pyarrow as pa
 
-from flight_server.cluster.connection import Json
+from flight_server.cluster.connection import BadRequest, Json
 from flight_server.cluster.search import Searcher
 from flight_server.cluster.topology import Definition
 from flight_server.schema.kinds import Kind
@@ -19,6 +20,7 @@ _FIELDS_PER_SEARCH = 200
 # Each is one clause or a few, of the 1,024 that a cluster allows by default.
 _CLAUSES_PER_SEARCH = 400
 _CENSUS_DOCUMENTS = 500
+_LEAST_VALUES = {"keyword": "", "long": -(2**63), "integer": -(2**31)}
 _BUCKETS = 256
 _FEW_DOCUMENTS = 8
 # A bucket's doc_count weighs each document by its _doc_count, as in a rollup. This does not, but costs more.
@@ -26,11 +28,21 @@ _ROWS = {"rows": {"value_count": {"field": "_seq_no"}}}
 
 
 class RestInspector:
-    """The query `whole` limits `target` to the indexes in question, and `scope` to the documents."""
+    """The query `whole` limits `target` to the indexes in question, and `scope` to the documents.
+
+    The sample includes the documents `odd_ids`, at which earlier streams have failed.
+    """
 
     def __init__(
-        self, searcher: Searcher, target: str, definition: Definition, whole: Json, scope: Json
+        self,
+        searcher: Searcher,
+        target: str,
+        definition: Definition,
+        whole: Json,
+        scope: Json,
+        odd_ids: Sequence[str],
     ) -> None:
+        self._odd_ids = odd_ids
         self.definition = definition
         self._searcher = searcher
         self._target = target
@@ -41,9 +53,15 @@ class RestInspector:
         """Asks for a few documents with any field that is not yet known to be filled, until there is none."""
         known = (each for field in fields for each in (field, *field.multi_fields.values()))
         indexed = [field for field in known if (field.searchable or field.doc_values) and _can_exist(field)]
+        try:
+            return self._matching({field.path: _has_value(field, by_range=True) for field in indexed})
+        except BadRequest:  # the cluster may forbid ranges of keywords as expensive
+            return self._matching({field.path: _has_value(field, by_range=False) for field in indexed})
+
+    def _matching(self, queries: dict[str, Json]) -> set[str]:
         found: set[str] = set()
-        for start in range(0, len(indexed), _CLAUSES_PER_SEARCH):
-            left = {field.path: _exists(field) for field in indexed[start : start + _CLAUSES_PER_SEARCH]}
+        for start in range(0, len(queries), _CLAUSES_PER_SEARCH):
+            left = dict(islice(queries.items(), start, start + _CLAUSES_PER_SEARCH))
             while left:
                 any_left = {
                     "bool": {"filter": self._whole, "should": [*left.values()], "minimum_should_match": 1}
@@ -97,7 +115,10 @@ class RestInspector:
             if not len(found) == asked < wanted:
                 break
             asked, found = wanted, self._documents(self._scope, wanted)
-        return found
+        if not self._odd_ids:
+            return found
+        odd = {"bool": {"filter": [self._whole, {"ids": {"values": self._odd_ids}}]}}
+        return pa.concat_arrays([found, self._documents(odd, SAMPLE_DOCUMENTS)])
 
     def _count(self, witnesses: Sequence[Witness], *, by_rows: bool) -> Json:
         aggs: Json = {"all": {"filter": {"match_all": {}}}}
@@ -126,8 +147,11 @@ def _can_exist(field: Field) -> bool:
     return field.kind is not Kind.JSON or field.mapped_type in ("flat_object", "flattened")
 
 
-def _exists(field: Field) -> Json:
+def _has_value(field: Field, by_range: bool) -> Json:
     exists: Json = {"exists": {"field": field.path}}
+    # The cluster resolves the name in each `exists` against the whole mapping, which adds up to seconds.
+    if by_range and field.searchable and field.mapped_type in _LEAST_VALUES:
+        exists = {"range": {field.path: {"gte": _LEAST_VALUES[field.mapped_type]}}}
     return {"nested": {"path": field.nested_in, "query": exists}} if field.nested_in else exists
 
 

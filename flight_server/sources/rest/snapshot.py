@@ -7,7 +7,7 @@ import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import msgspec
@@ -21,6 +21,7 @@ from flight_server.schema.columns import Column
 from flight_server.schema.kinds import DATES, FLOATS, Kind
 from flight_server.sources.rest import watermark
 from flight_server.sources.rest.hits import choose_fetches, hits_as_batch, request_bodies
+from flight_server.sources.rest.odd_documents import OddDocuments
 from flight_server.sources.rest.paging import Pages, PageSizer, point_in_time_pages, scroll_pages
 from flight_server.sources.rest.watermark import Watermark
 from flight_server.sources.snapshot import Batches, Selection, Top, beside_scores
@@ -44,6 +45,7 @@ class RestAccess:
     fetchers: Workers
     # The server's own, which sees an index's UUID where the caller who searches may not.
     account: Connection
+    odd_documents: OddDocuments = field(default_factory=OddDocuments)
 
 
 class RestPlace(msgspec.Struct, frozen=True):
@@ -101,7 +103,7 @@ class RestSnapshot:
         with closing(self._access.fetchers.ahead(self._pages(selection, bodies, sizer, ids))) as pages:
             for page in pages:
                 yield self._access.workers.run(
-                    hits_as_batch, fetches, bodies, page, partial(self._id_of, page[0])
+                    hits_as_batch, fetches, bodies, page, partial(self._odd_id, page[0])
                 )
 
     def count(self, selection: Selection) -> int:
@@ -264,6 +266,12 @@ class RestSnapshot:
             bound = {"range": {field.path: {inside: edge, **options}}}
             filters = [{"range": {field.path: {beyond: value, **options}}}]
         return [bound] if bound else []
+
+    def _odd_id(self, hits: Sequence[Hit], row: int) -> str:
+        """The `_id` of a document that the planned columns cannot hold."""
+        found = self._id_of(hits, row)
+        self._access.odd_documents.note(self._place.index.name, found)
+        return found
 
     def _id_of(self, hits: Sequence[Hit], row: int) -> str:
         if (known := hits[row].id) is not None or self._point is None:
