@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 import shapely
 
-from benchmarks import datasets
+from benchmarks import datasets, web_logs
 from benchmarks.ceiling import ceiling
 from benchmarks.contenders import helpers_scan
 from benchmarks.harness import Bench, WrongResult, check_rows
@@ -65,7 +65,7 @@ def test_the_demos_scroll_reads_its_sample(node3, make_index3):
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    "shape", [datasets.LOGS, datasets.DYNAMIC, datasets.MESSY], ids=lambda each: each.name
+    "shape", [datasets.LOGS, datasets.DYNAMIC, datasets.MESSY, web_logs.ORDERS], ids=lambda each: each.name
 )
 def test_tuned_rest_returns_the_loaded_documents(bench, load, shape):
     dataset = load(shape)

@@ -102,7 +102,7 @@ def test_columns_that_go_by_position_do_not_depend_on_which_are_empty(client, ma
 
 
 def test_a_misspelled_field_to_keep_is_refused(server, wide):
-    with pytest.raises(InvalidRequest, match="no column 'gonne' to keep.*gone"):
+    with pytest.raises(InvalidRequest, match=r"no column 'gonne' to keep.*gone"):
         read(server, wide, keep_fields=["gonne"])
 
 

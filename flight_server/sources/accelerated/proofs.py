@@ -147,7 +147,9 @@ def _is_indexed(field: Field, written: pa.Array, doc_values: pa.Array) -> bool:
     if field.kind not in TEXTS:
         return bool(expected["row"].equals(found["row"]))
     if field.ignore_above is not None:
-        fits = pc.less_equal(pc.utf8_length(expected["value"]), field.ignore_above)
+        # The limit counts UTF-16 units.
+        pairs = pc.count_substring_regex(expected["value"], r"[\x{10000}-\x{10FFFF}]")
+        fits = pc.less_equal(pc.add(pc.utf8_length(expected["value"]), pairs), field.ignore_above)
         # The index would not tell of such a row that it lacks one of its values.
         if pc.any(pc.is_in(expected["row"].filter(pc.invert(fits)), found["row"].combine_chunks())).as_py():
             return False
