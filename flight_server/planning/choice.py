@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 
 from flight_server.cluster.topology import Engine
 from flight_server.planning.external.table import FilesMapping
@@ -12,7 +12,7 @@ from flight_server.planning.wildcards import outermost_matches
 from flight_server.schema.binding import Binder, Lists
 from flight_server.schema.columns import METADATA_KINDS, UNMAPPED, Column
 from flight_server.schema.empty_fields import dropped_check, empty_fields, leaf_count
-from flight_server.schema.kinds import Kind
+from flight_server.schema.kinds import TEXTS, Kind, widen
 from flight_server.schema.mapping import OBJECT_TYPES, IndexMapping, ancestors
 from flight_server.schema.saved import check_fit, declared_lists, saved_shapes
 from flight_server.sources.lists import Census
@@ -139,7 +139,7 @@ class ColumnChoice:
     def added(self, found: Lists) -> list[str]:
         """The columns that `*` gives beside the mapped fields."""
         is_needed = found.has_unmapped or UNMAPPED in self._request.keep_fields
-        is_needed = is_needed or (self._is_whole and any(each.allows_unmapped for each in self._mappings))
+        is_needed = is_needed or (self._is_whole and self._foresees_unmapped())
         is_free = self._is_whole and not self._saved and UNMAPPED not in self.outputs
         return [UNMAPPED] if is_free and is_needed else []
 
@@ -222,6 +222,16 @@ class ColumnChoice:
         outputs = [name for name in order if name not in self._left_out]
         outputs = [n for n in outputs if n in self._named or self._left_out.isdisjoint(ancestors(n))]
         return outputs, [name for name in outputs if name in matched]
+
+    def _foresees_unmapped(self) -> bool:
+        """Whether a mapping leaves room for more than its fields, or a field is text only to merge them."""
+        kinds: dict[str, set[Kind]] = {}
+        for mapping in self._mappings:
+            for path, field in mapping.by_path.items():
+                kinds.setdefault(path, set()).add(field.kind)
+        mixed = (each for path, each in kinds.items() if not each <= TEXTS and path not in self._types)
+        is_printed = any(reduce(widen, each) is Kind.STRING for each in mixed)
+        return is_printed or any(each.allows_unmapped for each in self._mappings)
 
     def _aliases(self) -> set[str]:
         """The paths that are an alias wherever they are mapped. No document can be written with one."""

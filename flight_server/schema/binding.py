@@ -129,7 +129,14 @@ class Binder:
             shape = (
                 None if path in self._left_out else self._shape(own, path, prefix[:-1] or None, shallow=True)
             )
-            if shape is None or (field.children and shape.kind is not Kind.OBJECT):
+            if (
+                shape is not None
+                and shape.kind is Kind.STRING
+                and not shape.given_type
+                and field.kind not in TEXTS
+            ):
+                columns.append(Column(own, path, Kind.STRING))  # text, since another index has another kind
+            elif shape is None or (field.children and shape.kind is not Kind.OBJECT):
                 columns.append(Column(own, path, Kind.JSON))
             elif shape.kind is not Kind.OBJECT:
                 columns.append(self._converted(shape, _bare(field)))

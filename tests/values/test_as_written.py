@@ -29,6 +29,16 @@ def test_integers_and_floats_merge_to_doubles(server, client, make_index):
     assert column(server, pattern, "price", types={"price": "DECIMAL(20, 1)"})[2:] == [20.5, 2**53 + 1]
 
 
+def test_a_transfer_keeps_the_kind_of_a_value_that_is_merged_as_text(server, make_index):
+    prefix = unique_name()
+    make_index(documents={1: {"p": 10, "o": {"x": 1}}}, name=f"{prefix}-a")
+    make_index({"p": "keyword", "o": "keyword"}, {2: {"p": "10", "o": "y"}}, name=f"{prefix}-b")
+    table = read_both(server, f"{prefix}-*", values="source")
+    assert table["p"].to_pylist() == ["10", "10"]
+    rests = [each and json.loads(each) for each in table["_unmapped"].to_pylist()]
+    assert rests == [{"p": 10, "o": {"x": 1}}, None]
+
+
 def explain_filters(client, index, where):
     return [each["verdict"] for each in client.scan(index, where=where).explain()["filters"]]
 

@@ -57,7 +57,9 @@ def _rest(column: Column, cells: Cells, size: int) -> pa.Array:
         items = flattened(cells)
         is_whole[items.owners[items.starting("n")]] = True
     cells = cells.where(~cells.starting("n") | is_whole[cells.owners])
-    if column.kind is not Kind.OBJECT and column.field is not None:
+    if column.kind is Kind.STRING and column.field is None:
+        is_whole[cells.owners] = True  # the text does not tell what kind of value it stands for
+    elif column.kind is not Kind.OBJECT and column.field is not None:
         is_whole[_changed(column, cells)] = True
     elif column.kind is Kind.OBJECT:
         items = spelled_out(column.mapped.mapped_type, flattened(cells))
