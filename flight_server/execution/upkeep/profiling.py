@@ -23,7 +23,7 @@ from flight_server.sources.accelerated.parts import distinct_paths, is_presence
 from flight_server.sources.accelerated.proofs import PROOF, can_be_proved, conclude
 from flight_server.sources.accelerated.segments import Segment
 from flight_server.sources.accelerated.store import PROFILES, NoRoom
-from flight_server.sources.accelerated.usage import FEWEST_PROFILED_ROWS, Usage
+from flight_server.sources.accelerated.usage import Usage, fewest_profiled_rows
 from flight_server.sources.lucene.snapshot import LuceneSnapshot
 from flight_server.telemetry import metrics
 from flight_server.telemetry.logs import fields
@@ -74,8 +74,9 @@ class Profiler:
             with closing(
                 shop.holder.latest(usage.folder, usage.index, usage.shard, usage.definition)
             ) as shard:
+                fewest = fewest_profiled_rows(shard.segments())
                 for segment in sorted(shard.segments(), key=lambda each: -len(each.rows)):
-                    if len(segment.rows) >= FEWEST_PROFILED_ROWS:
+                    if len(segment.rows) >= fewest:
                         self._complete(shard, segment, kind, _lacking(shard, segment, kind, wanted), build)
 
     def _complete(

@@ -10,16 +10,24 @@ from dataclasses import dataclass
 
 from flight_server.cluster.topology import Definition
 from flight_server.schema.columns import Column
+from flight_server.sources.accelerated.segments import Segment
 from flight_server.telemetry import metrics
 
-# A smaller segment is read from _source as quickly as from files of its own.
-FEWEST_PROFILED_ROWS = 512
+# A shard with no larger segment is read quickly enough from _source.
+_FEWEST_PROFILED_ROWS = 512
+# Converting has a fixed cost, which shows beside this many profiled rows even if one document needs it.
+_LARGE_SHARD_ROWS = 32_768
 # A profile reads every row, so it waits until reads have asked for this share of them.
 _WORTHWHILE_SHARE = 0.25
 _KEPT_SECONDS = 3600.0
 _MOST_COLUMNS = 2048
 _MOST_ODD_DOCUMENTS = 64
 _COURTESY_SECONDS = 2.0
+
+
+def fewest_profiled_rows(segments: Iterable[Segment]) -> int:
+    """The size from which a segment of this shard gets a profile."""
+    return 1 if sum(len(each.rows) for each in segments) >= _LARGE_SHARD_ROWS else _FEWEST_PROFILED_ROWS
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from flight_server.cluster.topology import Definition
@@ -15,6 +16,7 @@ def derives_source(definition: Definition) -> bool:
     return b'"index.derived_source.enabled":"true"' in definition.settings
 
 
+@lru_cache(maxsize=64)  # each segment of a scan asks, and a mapping may be large
 def _reprints_source(definition: Definition) -> bool:
     """Filtering _source, or taking vectors out of it, turns a keyword that was written as 1.50 into 1.5."""
     return derives_source(definition) or any(

@@ -25,7 +25,7 @@ from flight_server.sources.accelerated.parts import parts_by_path
 from flight_server.sources.accelerated.proofs import Trial
 from flight_server.sources.accelerated.segments import Finish, Piece, Segment
 from flight_server.sources.accelerated.skipping import BLOCK, SKIPPING
-from flight_server.sources.accelerated.usage import FEWEST_PROFILED_ROWS
+from flight_server.sources.accelerated.usage import fewest_profiled_rows
 from flight_server.sources.lucene.jvm import KernelError, java_errors
 from flight_server.sources.lucene.origins import Origins, derives_source
 from flight_server.sources.lucene.readers import Reader, Readers
@@ -195,6 +195,7 @@ class LuceneSnapshot:
                 pieces = self._pieces(BatchSizer(columns, selection.enough), self._fail)
                 origins = self._origins(columns)
                 missed: dict[str, list[Column]] = {}
+                fewest = fewest_profiled_rows(self.segments()) if parts else 0
                 for segment in self._numbers(selection):
                     own = aids.get(segment, Aids())
                     if (scan := self._scan(selected, segment, own)) is None:
@@ -205,7 +206,7 @@ class LuceneSnapshot:
                         yield from self.files.read(columns, own, read)
                     else:
                         yield from _finishing(pieces.of(scan, origins.of(segment)))
-                    if parts and len(self.segments()[segment].rows) >= FEWEST_PROFILED_ROWS:
+                    if parts and len(self.segments()[segment].rows) >= fewest:
                         stored = parts.keys() - {column.path for column in origins.of(segment).doc_values}
                         missed |= {
                             path: parts[path] for path in stored - own.parts.keys() - own.covered.keys()
