@@ -27,6 +27,15 @@ def pytest_configure(config):
     config.stash[_SERVERS] = []
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """To stay quick, `make test` runs these folders on the latest version alone."""
+    for item in items:
+        version = getattr(item, "callspec", None) and item.callspec.params.get("node")
+        if version and version != LATEST and item.path.parent.name in ("values", "write"):
+            item.add_marker(pytest.mark.full)
+
+
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if os.environ.get("CI") == "true" and reporter and reporter.stats.get("skipped"):

@@ -128,7 +128,12 @@ class ColumnChoice:
         if found.filled is None or mode == "keep":
             return []
         # A schema that stands for `*` has every field that was filled then, so one that is now must fail.
-        filled = () if self._saved and self._has_star else found.filled
+        # If it lacks only a few, none was dropped: they are new, and only a transfer must have them.
+        is_strict = self._saved and self._has_star
+        is_strict = is_strict and (
+            self._is_whole or leaf_count(self._mappings, self._counted) > MOST_EMPTY_FIELDS
+        )
+        filled = () if is_strict else found.filled
         empty = empty_fields(self._mappings, self._counted, filled, self._kept, self._left_out)
         if self._saved:
             return empty

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cluster.helpers import plan, redeem
+from tests.cluster.helpers import plan, redeem, release
 from tests.support.damage import flipped, shard_folders
 from tests.support.reading import explain, read
 
@@ -14,7 +14,7 @@ SCRIPT = {"script": {"script": "true"}}
 def test_another_copy_is_read(cluster, make_cluster_index, first_use):
     index = make_cluster_index({"team": "keyword"}, replicas=1)
     index.wait_green()
-    index.add([{"team": "billing"}] * 5)
+    index.add([{"team": "billing"}])  # one document, and so one segment
     index.flush()
     server, names = cluster.servers[0], cluster.nodes[0].call("GET", "/_nodes")["nodes"]
     node, folder = next(iter(shard_folders(index).items()))
@@ -25,8 +25,9 @@ def test_another_copy_is_read(cluster, make_cluster_index, first_use):
     [path] = folder.glob("*.cfs")
     with flipped(path, path.read_bytes().index(b"billing", path.read_bytes().index(b"DocValuesData"))):
         table = redeem(server, *info.endpoints) if first_use == "a ticket" else read(server, index, **request)
-        assert table["team"].to_pylist() == ["billing"] * 5
+        assert table["team"].to_pylist() == ["billing"]
         for query, way in ((None, "local"), (SCRIPT, "rest")):
             [partition] = explain(server, index, query=query, **request)["partitions"]
             assert (partition["path"], partition["node"] == damaged) == (way, False)
-            assert read(server, index, query=query, **request)["team"].to_pylist() == ["billing"] * 5
+            assert read(server, index, query=query, **request)["team"].to_pylist() == ["billing"]
+    release(server, info)

@@ -34,6 +34,8 @@ class Duel:
         """Where DuckDB fails on some row, a read that skips the row need not."""
         if self.values == "indexed" and "taker" in sql:
             return  # what is copied into a field makes it a list in the index
+        if self.values == "source" and "lenient" in sql:
+            return  # without `_unmapped`, a malformed value fails the read
         try:
             relation = self.world.oracle(self.target, self.values).sql(sql)
             expected = rows(relation.to_arrow_table())
