@@ -60,7 +60,7 @@ def test_only_plain_fields_can_be_summarised(define, make_index3, path):
 @pytest.mark.parametrize("summary", ["min_max", "value_set", "bloom"])
 def test_no_block_is_skipped_in_which_duckdb_finds_a_row(world, tmp_path, summary):
     """With blocks of one to three rows, so that most can be skipped."""
-    paths = [*random_sql.SORTABLE, *LISTS]
+    paths = [*random_sql.SORTABLE, *LISTS, "ip"]
     table = world.client.scan(world.all, columns=paths).to_table().combine_chunks()
     sizes = np.diff(np.unique([0, len(table), *np.random.default_rng(1).integers(0, len(table), 1200)]))
     words = np.zeros((len(sizes), BLOCK // 64), np.uint64)

@@ -27,6 +27,7 @@ def with_rows_sent(server, scan):
         ("i8 IN (1, 1000, '300')", "exact"),
         ("u64 >= 9223372036854775808", "exact"),
         ("millis < '1969-12-31 23:59:59.9995'", "exact"),
+        ("millis IN ('2024-02-29T12:30:00+02:00', DATE '1999-01-01')", "exact"),
         ("nanos >= '2024-02-29'", "exact"),
         ("ip = '10.0.0.1'", "exact"),
         ("shop.size BETWEEN 1 AND 3", "exact"),

@@ -113,6 +113,8 @@ def _nearest(constants: tuple[str, ...], kind: Kind) -> Ordinals:
     if not constants:
         return np.empty(0, np.int64)
     one_row = pa.table([pa.nulls(1, LEAF_TYPES[kind])], [""])
-    sql = f"SELECT try(cast_to_type(v, c0)) FROM {TABLE}, (SELECT unnest([{', '.join(constants)}]) AS v)"
+    # The column has a say in their common type: among themselves, a time beside a DATE would become a day.
+    listed = ", ".join(("c0", *constants) if len(constants) > 1 else constants)
+    sql = f"SELECT try(cast_to_type(v, c0)) FROM (SELECT c0, unnest([{listed}]) AS v FROM {TABLE})"
     values = evaluate(sql, one_row).column(0).combine_chunks().drop_null().cast(LEAF_TYPES[kind], safe=False)
     return np.clip(ordinals_of(values, kind), *DOMAINS[kind])
