@@ -54,7 +54,9 @@ class Trial:
     def __init__(self, column: Column, rows: int) -> None:
         self.column = column
         # As a list, since a row may prove to have several doc values.
-        self.twin = column.twin and replace(from_twin(column), path=f"{column.path}\0twin", is_list=True)
+        self.twin: Column | None = None
+        if column.twin is not None:
+            self.twin = replace(from_twin(column), path=f"{column.path}\0twin", is_list=True)
         self.is_refuted = False
         # Whether the index has just the values that today's mapping would give it.
         self.is_verified = column.twin is not None
