@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 
 import pyarrow as pa
+import pytest
 
 import shardflight
 from tests.support.http_proxy import HttpProxy
@@ -46,6 +47,7 @@ def follower(cluster):
     return next(node for node in cluster.nodes[1:] if node.name != manager)
 
 
+@pytest.mark.full
 def test_a_killed_node_costs_no_row_where_there_are_replicas(cluster, make_cluster_index):
     index = make_cluster_index({"n": "long"}, shards=3, replicas=1)
     index.wait_green()
@@ -55,6 +57,7 @@ def test_a_killed_node_costs_no_row_where_there_are_replicas(cluster, make_clust
     assert values(index) == list(range(30_000))
 
 
+@pytest.mark.full
 def test_without_replicas_each_row_is_there_once_or_reported(cluster, make_cluster_index):
     index = make_cluster_index({"n": "long"}, shards=3)
     index.wait_green()
