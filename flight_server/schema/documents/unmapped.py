@@ -20,7 +20,7 @@ from flight_server.schema.documents.values import leaf_values, spelled_out
 from flight_server.schema.kinds import GEOMETRIES, Kind
 
 _FINER_THAN_MILLISECONDS = r"[.,]\d{3}0*[1-9]|^\"?-?\d{11,}\.0*[1-9]"
-# A double prints in at most 17 digits.
+_DIGITS_OF_A_DOUBLE = 17
 _LONGER_THAN_A_DOUBLE = r"^\"?-?[0.]*[1-9](\.?\d){16}[0.]*[1-9]"
 _NUMBER = r"\"?[-+.\deE]+\"?"
 # A height, an envelope, or a member that WKB has no place for.
@@ -30,7 +30,6 @@ _MORE_THAN_WKB = (
 )
 _LOSSES = {
     Kind.DATE: _FINER_THAN_MILLISECONDS,
-    Kind.FLOAT64: _LONGER_THAN_A_DOUBLE,
     **dict.fromkeys(GEOMETRIES, _MORE_THAN_WKB),
 }
 
@@ -95,12 +94,30 @@ def _changed(column: Column, cells: Cells) -> Positions:
     if field.kind is Kind.STRING and not column.verbatim:
         items = flattened(cells)
         return items.owners[items.starting("{")]
-    items, values = leaf_values(column, cells)
-    changed: Mask = as_mask(values.is_null()) & (first_bytes(items.texts) != ord("n"))
-    if pattern := _LOSSES.get(column.kind):
+    changed: Mask
+    if _surely_convert(column, cells):
+        items, changed = cells, np.zeros(len(cells), np.bool_)
+    else:
+        items, values = leaf_values(column, cells)
+        changed = as_mask(values.is_null()) & (first_bytes(items.texts) != ord("n"))
+    if column.kind is Kind.FLOAT64:
+        long = np.flatnonzero(as_mask(pc.greater(pc.binary_length(items.texts), _DIGITS_OF_A_DOUBLE)))
+        changed[long] |= as_mask(pc.match_substring_regex(items.texts.take(long), _LONGER_THAN_A_DOUBLE))
+    elif pattern := _LOSSES.get(column.kind):
         changed |= as_mask(pc.match_substring_regex(items.texts, pattern))
     dotted = cells.owners[cells.fragment] if field.kind not in GEOMETRIES else cells.owners[:0]
     return np.concatenate([items.owners[changed], dotted])
+
+
+def _surely_convert(column: Column, cells: Cells) -> bool:
+    """Whether each cell is one value that the cluster has parsed, which spares converting it twice."""
+    field = column.mapped
+    if field.mapped_type not in ("date", "ip", "geo_point") or column.kind is not field.kind:
+        return False
+    if column.verbatim or field.ignore_malformed or field.may_be_unindexed or cells.fragment.any():
+        return False
+    # Only a longer text cannot be "" or {}.
+    return not cells.starting("[").any() and pc.min(pc.binary_length(cells.texts)).as_py() > len("{}")
 
 
 def _with_nested_lists(cells: Cells) -> Positions:
