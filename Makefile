@@ -14,7 +14,7 @@ FULL_APART := tests/cluster tests/repository tests/external tests/jvm tests/k8s 
 test: lint
 	$(if $(ARGS),$(BIN)/pytest -m "not full" $(ARGS),$(MAKE) -j2 --keep-going quick-1 quick-2)
 
-test-full: spark-jar
+test-full: spark-jar $(VENV)/.installed-examples
 	$(if $(ARGS),$(BIN)/pytest -m full $(ARGS),$(MAKE) -j2 --keep-going full-1 full-2)
 
 quick-1:

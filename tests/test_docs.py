@@ -25,7 +25,7 @@ ROOT = Path(__file__).parents[1]
 TESTED_ELSEWHERE = {"docs/writing.md", "docs/spark.md"}
 PAGES = [
     page
-    for path in sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/*.md")])
+    for path in sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/**/*.md")])
     if (page := path.relative_to(ROOT).as_posix()) not in TESTED_ELSEWHERE
 ]
 # All that a shell example finds on its PATH, so that none installs, builds or deploys anything.
