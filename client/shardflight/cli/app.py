@@ -1,4 +1,7 @@
-"""The commands, and the exit code of each kind of failure."""
+"""The command's entry point, and the exit code of each kind of failure.
+
+Nothing that imports pyarrow may be imported at the top of this module, or `--help` would wait for it.
+"""
 
 import signal
 import sys
@@ -6,52 +9,22 @@ from typing import Annotated
 
 import typer
 
-from shardflight import errors
-from shardflight.cli import copy, definitions, export, inspect, load, mirror, operate
-from shardflight.cli.arguments import with_groups
-from shardflight.cli.terminal import tell
-from shardflight.protocol.operations import installed_version
-
-_EXIT_CODES: tuple[tuple[type[Exception], int], ...] = (
-    (errors.InvalidRequest, 2),
-    (errors.NotFound, 3),
-    (errors.Unauthenticated, 4),
-    (errors.PermissionDenied, 4),
-    (errors.Unavailable, 5),
-    (errors.Cancelled, 5),
-    (errors.DataError, 6),
-    (OSError, 7),
-)
+from shardflight.cli.commands import LazyCommands
 
 app = typer.Typer(
+    cls=LazyCommands,
     help="Read and write OpenSearch indexes as Arrow.",
     no_args_is_help=True,
+    rich_markup_mode=None,  # importing Rich would double the time of --help
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(with_groups(inspect.ls))
-app.command()(with_groups(inspect.snapshots))
-app.command()(with_groups(inspect.schema))
-app.command()(with_groups(export.head))
-app.command()(with_groups(export.export))
-app.command()(with_groups(export.sql))
-app.command()(with_groups(load.load))
-app.command()(with_groups(copy.copy))
-app.command()(with_groups(mirror.mirror))
-app.command()(with_groups(mirror.verify))
-app.command()(with_groups(inspect.explain))
-app.command()(with_groups(definitions.define))
-app.command()(with_groups(definitions.drop))
-app.command()(with_groups(definitions.definitions))
-app.command()(with_groups(inspect.leases))
-app.command()(with_groups(operate.status))
-app.command()(with_groups(operate.ps))
-app.command()(with_groups(operate.kill))
-app.command()(with_groups(inspect.doctor))
 
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from shardflight.protocol.operations import installed_version
+
         print(f"shardflight {installed_version()}")
         raise typer.Exit
 
@@ -70,6 +43,28 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="shardflight")
-    except (errors.ShardflightError, OSError) as error:
+    except Exception as error:
+        from shardflight.cli.terminal import tell
+
+        if (code := _exit_code(error)) is None:
+            raise
         tell(f"error: {error}")
-        sys.exit(next((code for kind, code in _EXIT_CODES if isinstance(error, kind)), 1))
+        sys.exit(code)
+
+
+def _exit_code(error: Exception) -> int | None:
+    """Returns None for an error that is a fault of the program, and deserves its traceback."""
+    from shardflight import errors
+
+    codes: tuple[tuple[type[Exception], int], ...] = (
+        (errors.InvalidRequest, 2),
+        (errors.NotFound, 3),
+        (errors.Unauthenticated, 4),
+        (errors.PermissionDenied, 4),
+        (errors.Unavailable, 5),
+        (errors.Cancelled, 5),
+        (errors.DataError, 6),
+        (OSError, 7),
+        (errors.ShardflightError, 1),
+    )
+    return next((code for kind, code in codes if isinstance(error, kind)), None)

@@ -186,7 +186,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(141)
 
-    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    run.__name__ = command.__name__
     run.__annotations__ = {each.name: each.annotation for each in parameters}
     signature = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])
     run.__signature__ = signature  # type: ignore[attr-defined]

@@ -101,7 +101,6 @@ def copy(
     query: Annotated[str | None, Option("--query", "-q", help="Query DSL as JSON, or @FILE.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Make the checks, and write nothing.")] = False,
 ) -> None:
-    """Copy documents to another index or cluster, with their ids, routing and _source."""
     selection = ScanOptions(where=where, query=None if query is None else _load_query(query))
     choices = deciding.choices()
     with server.connect() as source, destination.connect(source, server.timeout) as client:

@@ -46,7 +46,6 @@ def define(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Define a covering index, a skipping index, a materialized view or an external collection."""
     kind = kind.lower().replace("-", "_")
     keys = {
         "index": index,
@@ -76,13 +75,11 @@ def define(
 
 
 def drop(name: Name, server: ServerFlags) -> None:
-    """Remove a definition, and whatever was built for it."""
     with server.connect() as client:
         client.drop(name)
 
 
 def definitions(server: ServerFlags, as_json: AsJson = False) -> None:
-    """List the definitions, with how far each is built and its size."""
     with server.connect() as client:
         found = client.list_definitions()
     return print_json(found) if as_json else _print(found)

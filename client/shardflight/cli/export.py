@@ -125,7 +125,6 @@ def export(
         bool, Option("--drop-unsaved", help="Leave out the values that --schema has no column for.")
     ] = False,
 ) -> None:
-    """Write an index as Parquet, Arrow, NDJSON or CSV. Run it again to resume a folder."""
     with server.connect() as client:
         scan = selection.scan(client, index, reading.for_transfer())
         documents = selection.reads_documents(client, index)
@@ -154,7 +153,6 @@ def _remedy(error: UnforeseenField, reading: ReadFlags) -> str:
 def head(
     index: Index, selection: SelectionFlags, reading: ReadFlags, server: ServerFlags, as_json: AsJson = False
 ) -> None:
-    """Show some rows: 10, unless -n says otherwise."""
     if selection.limit is None:
         selection = replace(selection, limit=_HEAD_ROWS)
     with server.connect() as client:
@@ -172,7 +170,6 @@ def sql(
     server: ServerFlags,
     destination: Annotated[str | None, Option("--output", "-o", help=_DESTINATION)] = None,
 ) -> None:
-    """Run one SELECT, and show or export its rows."""
     with server.connect() as client:
         scan = client.sql(text, **reading.options())
         if destination is not None:

@@ -25,7 +25,6 @@ def ls(
     pattern: Annotated[str, Argument(help="Such as 'logs-*'.")] = "",
     as_json: AsJson = False,
 ) -> None:
-    """List indexes, aliases and data streams."""
     with server.connect() as client:
         found = client.list(pattern)
     if as_json:
@@ -43,7 +42,6 @@ def schema(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the columns and types that a read would have."""
     with server.connect() as client:
         scan = selection.scan(client, index, reading if save is None else reading.for_transfer())
         if save is not None and selection.reads_documents(client, index):
@@ -64,7 +62,6 @@ def explain(
     server: ServerFlags,
     as_json: AsJson = False,
 ) -> None:
-    """Show how a read would run, and why."""
     is_sql = _SELECT.match(target)
     if is_sql and selection != SelectionFlags():
         raise InvalidRequest("A SELECT takes no options for what to read; say it in the SELECT instead.")
@@ -85,7 +82,6 @@ def explain(
 
 
 def leases(server: ServerFlags, as_json: AsJson = False) -> None:
-    """List the leases that keep data pinned."""
     with server.connect() as client:
         found = client.leases()
     if as_json:
@@ -105,7 +101,6 @@ def snapshots(
     ] = True,
     as_json: AsJson = False,
 ) -> None:
-    """List the snapshots of a repository."""
     with server.connect() as client:
         found = client.snapshots(repository, sizes=sizes)
     if as_json:
@@ -124,7 +119,6 @@ def snapshots(
 
 
 def doctor(server: ServerFlags, as_json: AsJson = False) -> None:
-    """Tell for each node whether it is read from disk and, if not, how to mend that."""
     with server.connect() as client:
         diagnosis = client.doctor()
     if as_json:

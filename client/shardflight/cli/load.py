@@ -94,7 +94,6 @@ def load(
         str | None, Option(metavar="TOKEN", help="Go on where a load of the same files ended.")
     ] = None,
 ) -> None:
-    """Write Parquet, Arrow, JSON, GeoJSON or CSV files into an index."""
     from shardflight.loading.job import LoadJob
 
     definition = None if create is None else _definition(create)

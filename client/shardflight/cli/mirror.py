@@ -91,7 +91,6 @@ def mirror(
     metrics: Annotated[str | None, _repeating("Serve Prometheus metrics here.", metavar="HOST:PORT")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Keep a Delta table, an Iceberg table or another index equal to an index."""
     from shardflight.mirror.job import MirrorJob
 
     seconds = None if every is None else _seconds(every)
@@ -155,7 +154,6 @@ def verify(
     server: ServerFlags,
     as_json: AsJson = False,
 ) -> None:
-    """Compare an index with its mirror or with another index, by content."""
     with server.connect() as source, destination.connect(source, server.timeout) as client:
         to = None if destination.to is None else client
         found = source.verify(index, target, to=to, **rows.options())

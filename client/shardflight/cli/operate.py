@@ -11,7 +11,6 @@ from shardflight.protocol.operations import QueryList, installed_version
 
 
 def status(server: ServerFlags, as_json: AsJson = False) -> None:
-    """Show the versions, the security mode, and each server's health, load and memory."""
     with server.connect() as client:
         found = client.status()
     if as_json:
@@ -42,7 +41,6 @@ def status(server: ServerFlags, as_json: AsJson = False) -> None:
 
 
 def ps(server: ServerFlags, as_json: AsJson = False) -> None:
-    """List the reads of all servers, the oldest first."""
     with server.connect() as client:
         found = client.queries()
     if as_json:
@@ -57,7 +55,6 @@ def ps(server: ServerFlags, as_json: AsJson = False) -> None:
 def kill(
     ids: Annotated[list[str], Argument(help="As `ps` lists them.", metavar="ID...")], server: ServerFlags
 ) -> None:
-    """End reads for good."""
     with server.connect() as client:
         for each in ids:
             client.kill(each)
