@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 from benchmarks import report, suites
+from benchmarks.engines import ENGINES
 from benchmarks.harness import WrongResult, open_bench
-from flight_server.demo.engine import JDK_OF_VERSION, LATEST
+from flight_server.demo.engine import LATEST
 from flight_server.demo.process import LaunchError
 
 _READ_PATH = ["read", "ecs", "shapes", "scaling"]
@@ -34,7 +35,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=2_000_000, help="documents to load; default: %(default)s")
     parser.add_argument("--repeat", type=int, default=3, help="timed runs of each; default: %(default)s")
     parser.add_argument("--data", type=Path, metavar="DIR", help="keep the loaded data here between runs")
-    parser.add_argument("--engine", choices=JDK_OF_VERSION, default=LATEST, help="OpenSearch's version")
+    parser.add_argument("--engine", choices=ENGINES, default=LATEST, help="from 7, Elasticsearch")
     parser.add_argument(
         "--ecs-template",
         type=Path,

@@ -16,8 +16,8 @@ import shapely
 
 import shardflight
 from benchmarks import report
+from benchmarks.engines import installed
 from benchmarks.meter import Usage, metered
-from flight_server.demo.engine import install_engine
 from flight_server.demo.node import LocalNode, running_nodes
 from flight_server.demo.server import Server, running_server
 
@@ -126,12 +126,13 @@ def _warm(contender: Contender) -> bool:
 def open_bench(
     version: str, rows: int, repeat: int, data: Path | None, ecs_template: Path | None
 ) -> Iterator[Bench]:
-    report.progress(f"starting OpenSearch {version}")
+    engine = installed(version)
+    report.progress(f"starting {engine.product} {version}")
     directory = data / version if data else None
-    with running_nodes(install_engine(version), directory=directory) as [node], ExitStack() as stack:
+    with running_nodes(engine, directory=directory) as [node], ExitStack() as stack:
         node.call("GET", "/_cluster/health", wait_for_status="yellow", timeout="120s")
         report.paragraph(
-            f"OpenSearch {version} with its default JVM flags, Python {platform.python_version()}, "
+            f"{engine.product} {version} with its default JVM flags, Python {platform.python_version()}, "
             f"pyarrow {pa.__version__}; {os.cpu_count()} {platform.machine()} cores and "
             f"{psutil.virtual_memory().total / 2**30:.0f} GiB, shared by the node, the server and the client."
         )

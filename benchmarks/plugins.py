@@ -1,4 +1,4 @@
-"""OpenSearch's own plugins, which their makers publish as Maven artifacts."""
+"""Plugins and other files that the engines' makers publish as Maven artifacts."""
 
 import fcntl
 import shutil
@@ -21,27 +21,22 @@ def _mavens_turn() -> Iterator[None]:
 
 
 def plugin_zip(name: str, version: str) -> Path:
-    """Fetched with Maven on first use, and kept beside the engines."""
     kept = cache_directory() / "plugins" / version / f"{name}.zip"
+    return maven_artifact(f"org.opensearch.plugin:{name}:{version}.0:zip", kept)
+
+
+def maven_artifact(artifact: str, kept: Path) -> Path:
+    """Returns `kept`, to which GROUP:NAME:VERSION:TYPE is fetched on first use."""
     if kept.exists():
         return kept
     if shutil.which("mvn") is None:
-        raise LaunchError(f"Fetching the plugin {name} needs Maven: put mvn on the PATH.")
+        raise LaunchError(f"Fetching {artifact} needs Maven: put mvn on the PATH.")
     kept.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=kept.parent) as scratch, _mavens_turn():
-        artifact = f"-Dartifact=org.opensearch.plugin:{name}:{version}.0:zip"
-        command = [
-            "mvn",
-            "--batch-mode",
-            "--quiet",
-            "dependency:copy",
-            artifact,
-            f"-DoutputDirectory={scratch}",
-        ]
+        command = ["mvn", "--batch-mode", "--quiet", "dependency:copy"]
+        command += [f"-Dartifact={artifact}", f"-DoutputDirectory={scratch}"]
         done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
         if done.returncode:
-            raise LaunchError(
-                f"Could not fetch the plugin {name} for OpenSearch {version}: {done.stdout[-1000:]}"
-            )
-        next(Path(scratch).glob("*.zip")).rename(kept)
+            raise LaunchError(f"Could not fetch {artifact}: {done.stdout[-1000:]}")
+        next(Path(scratch).iterdir()).rename(kept)
     return kept

@@ -7,6 +7,7 @@ from functools import cache
 import pytest
 
 import shardflight
+from benchmarks.engines import ENGINES
 from flight_server.demo.engine import LATEST
 from flight_server.demo.server import Server, running_server
 from tests.support.cluster import running_cluster
@@ -50,6 +51,16 @@ _LONG = (
 SERVERS = pytest.StashKey[list]()
 
 
+def pytest_addoption(parser):
+    parser.addoption("--engine", action="append", choices=ENGINES, help="run the `node` fixture on this one")
+
+
+def pytest_generate_tests(metafunc):
+    if "engine_version" in metafunc.fixturenames:
+        versions = metafunc.config.getoption("engine") or VERSIONS
+        metafunc.parametrize("engine_version", versions, indirect=True, scope="session")
+
+
 def pytest_configure(config):
     config.stash[SERVERS] = []
 
@@ -58,7 +69,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """Runs an older engine only where the engine matters, and leaves what is long to `make test-full`."""
     for item in [*items]:
-        version = getattr(item, "callspec", None) and item.callspec.params.get("node")
+        version = getattr(item, "callspec", None) and item.callspec.params.get("engine_version")
         if version and version != LATEST and item.nodeid.startswith(_ANY_ENGINE):
             items.remove(item)
         elif item.nodeid.startswith(_LONG) or (
@@ -130,9 +141,14 @@ def server_of(pytestconfig):
         yield running
 
 
-@pytest.fixture(scope="session", params=VERSIONS)
-def node(request, node_of):
-    return node_of(request.param)
+@pytest.fixture(scope="session")
+def engine_version(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def node(engine_version, node_of):
+    return node_of(engine_version)
 
 
 @pytest.fixture(scope="session")

@@ -18,8 +18,8 @@ from tests.support.waiting import eventually, is_gone
 
 
 def test_node_is_the_asked_version_and_listens_on_loopback_only(node):
-    assert node.call("GET", "/")["version"]["number"].startswith(node.version)
     [info] = node.call("GET", "/_nodes/http,transport")["nodes"].values()
+    assert info["version"] == node.version
     bound = info["http"]["bound_address"] + info["transport"]["bound_address"]
     assert {address.rpartition(":")[0] for address in bound} == {"127.0.0.1"}
 
@@ -32,7 +32,7 @@ def test_index_helper_keeps_literals_and_reports_rejections(make_index):
     assert index.count() == 2
     assert index.node.http.get(f"/{index.name}/_source/a").text == '{"price": 1.50}'
     assert index.call("GET", "/_source/b") == {"price": 3}
-    with pytest.raises(AssertionError, match="mapper_parsing_exception"):
+    with pytest.raises(AssertionError, match="_parsing_exception"):
         index.add([{"price": "dear"}])
 
 

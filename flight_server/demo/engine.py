@@ -25,19 +25,20 @@ class Distribution:
     """An installation, shared by every node of its version and never written to."""
 
     version: str
-    prefix: Path
+    home: Path
+    java_home: Path
 
     @property
     def major(self) -> int:
         return int(self.version.partition(".")[0])
 
     @property
-    def home(self) -> Path:
-        return self.prefix / "libexec" / "opensearch"
+    def elasticsearch(self) -> bool:
+        return self.major >= 7
 
     @property
-    def java_home(self) -> Path:
-        return self.prefix / "lib" / "jvm"
+    def product(self) -> str:
+        return "Elasticsearch" if self.elasticsearch else "OpenSearch"
 
 
 def cache_directory() -> Path:
@@ -63,37 +64,37 @@ def install_engine(version: str = LATEST, tell: Callable[[str], None] = lambda _
         raise LaunchError(f"Cannot install OpenSearch {version}: choose {' or '.join(JDK_OF_VERSION)}.")
     cache = cache_directory()
     name = f"opensearch-{version}-jdk{JDK_OF_VERSION[version]}"
-    engine = Distribution(version, cache / name)
+    prefix = cache / name
     # Packages embed their prefix, so it cannot be filled elsewhere and renamed: a marker tells it is whole.
-    complete = engine.prefix / ".complete-v1"
+    complete = prefix / ".complete-v1"
     with (cache / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not complete.exists():
-            _fetch(engine, cache / f"{name}.log", tell)
+            _fetch(version, prefix, cache / f"{name}.log", tell)
             complete.touch()
-    return engine
+    return Distribution(version, prefix / "libexec" / "opensearch", prefix / "lib" / "jvm")
 
 
-def _fetch(engine: Distribution, log: Path, tell: Callable[[str], None]) -> None:
+def _fetch(version: str, prefix: Path, log: Path, tell: Callable[[str], None]) -> None:
     if importlib.util.find_spec("rattler") is None:
         raise LaunchError(
             "Fetching OpenSearch needs an extra: pip install 'shardflight[demo]', or [snapshots]."
         )
-    shutil.rmtree(engine.prefix, ignore_errors=True)
+    shutil.rmtree(prefix, ignore_errors=True)
     log.unlink(missing_ok=True)
-    specs = [f"opensearch={engine.version}", f"openjdk={JDK_OF_VERSION[engine.version]}"]
+    specs = [f"opensearch={version}", f"openjdk={JDK_OF_VERSION[version]}"]
     # In a child, which has a known umask and which Ctrl-C can end in the middle of a download.
-    child = Child([sys.executable, "-P", "-m", "flight_server.demo.fetch", engine.prefix, *specs], log=log)
-    tell(f"Fetching OpenSearch {engine.version} and a JDK from conda-forge into {engine.prefix}, once.")
+    child = Child([sys.executable, "-P", "-m", "flight_server.demo.fetch", prefix, *specs], log=log)
+    tell(f"Fetching OpenSearch {version} and a JDK from conda-forge into {prefix}, once.")
     try:
         told, size = time.monotonic(), 0
         while child.running:
             time.sleep(0.2)
             if time.monotonic() > told + _PROGRESS_SECONDS:
-                told, size = time.monotonic(), max(size, _size(engine.prefix / ".downloads"))
+                told, size = time.monotonic(), max(size, _size(prefix / ".downloads"))
                 tell(f"Fetching OpenSearch: {size / 1e6:,.0f} MB so far.")
         if child.wait() != 0:
-            raise child.failure(f"Could not fetch OpenSearch {engine.version} from conda-forge")
+            raise child.failure(f"Could not fetch OpenSearch {version} from conda-forge")
     finally:
         child.kill()
 

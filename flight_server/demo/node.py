@@ -1,4 +1,4 @@
-"""Real OpenSearch nodes on free loopback ports."""
+"""Real OpenSearch and Elasticsearch nodes on free loopback ports."""
 
 import json
 import os
@@ -23,12 +23,14 @@ from flight_server.demo.process import (
 )
 
 _WRITABLE_FOLDERS = ("config", "data", "logs", "snapshots", "tmp")
+# Synthetic source and the security of documents need a licence, and a trial is the vendor's own for tests.
+_ELASTICSEARCH_SETTINGS = {"xpack.security.enabled": False, "xpack.license.self_generated.type": "trial"}
 
 
 @dataclass(frozen=True)
 class NodeOptions:
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """Flat keys of opensearch.yml, which override the launcher's."""
+    """Flat keys of opensearch.yml or elasticsearch.yml, which override the launcher's."""
     attributes: Mapping[str, str] = field(default_factory=dict)
     plugins: Sequence[Path] = ()
     """Plugin zip files."""
@@ -70,11 +72,12 @@ class LocalNode(Service):
         return reply.json()
 
     def launch(self) -> None:
+        prefix = "ES" if self.engine.elasticsearch else "OPENSEARCH"
         env = {
             "PATH": os.environ.get("PATH", os.defpath),
             "LANG": "C.UTF-8",
-            "OPENSEARCH_JAVA_HOME": str(self.java_home),
-            "OPENSEARCH_TMPDIR": str(self.home / "tmp"),
+            f"{prefix}_JAVA_HOME": str(self.java_home),
+            f"{prefix}_TMPDIR": str(self.home / "tmp"),
         }
         self._child = Child(
             self._command(),
@@ -87,11 +90,13 @@ class LocalNode(Service):
 
     def wait_ready(self, nodes: int = 1) -> None:
         """Wait until this node is in a cluster of at least `nodes` whose state is recovered."""
-        self.child.wait_until(lambda: self.is_ready(nodes), what=f"OpenSearch {self.version}", timeout=240)
+        what = f"{self.engine.product} {self.version}"
+        self.child.wait_until(lambda: self.is_ready(nodes), what=what, timeout=240)
 
     def is_ready(self, nodes: int = 1) -> bool:
+        timeout = "master_timeout" if self.engine.elasticsearch else "cluster_manager_timeout"
         try:
-            state = self.call("GET", "/_cluster/state/nodes,blocks", cluster_manager_timeout="1s")
+            state = self.call("GET", "/_cluster/state/nodes,blocks", **{timeout: "1s"})
         except httpx.HTTPError:
             return False
         return len(state["nodes"]) >= nodes and "global" not in state["blocks"]
@@ -101,8 +106,9 @@ class LocalNode(Service):
         self.http.close()
 
     def _command(self) -> list[str | Path]:
-        if self._options.jvm_options is None:
-            return [self.home / "bin" / "opensearch"]
+        # From version 8, Elasticsearch starts only as the child of its own launcher.
+        if self._options.jvm_options is None or self.engine.elasticsearch:
+            return [self.home / "bin" / self.engine.product.lower()]
         return [
             self.java_home / "bin" / "java",
             *self._options.jvm_options,
@@ -123,9 +129,10 @@ def create_nodes(engine: Distribution, directory: Path, options: Sequence[NodeOp
     transport_ports = [free_port() for _ in names]
     discovery: dict[str, Any] = {"discovery.type": "single-node"}
     if len(names) > 1:
+        manager = "master" if engine.elasticsearch else "cluster_manager"
         discovery = {
             "discovery.seed_hosts": [f"{LOOPBACK}:{port}" for port in transport_ports],
-            "cluster.initial_cluster_manager_nodes": names,
+            f"cluster.initial_{manager}_nodes": names,
         }
     nodes = []
     for name, transport_port, chosen in zip(names, transport_ports, options, strict=True):
@@ -138,6 +145,7 @@ def create_nodes(engine: Distribution, directory: Path, options: Sequence[NodeOp
             "http.port": node.port,
             "transport.port": transport_port,
             "cluster.routing.allocation.disk.threshold_enabled": False,
+            **(_ELASTICSEARCH_SETTINGS if engine.elasticsearch else {}),
             **discovery,
             **{f"node.attr.{key}": value for key, value in chosen.attributes.items()},
             **chosen.settings,
@@ -189,7 +197,10 @@ def _lay_out(home: Path, engine: Distribution, options: NodeOptions, settings: M
         with zipfile.ZipFile(plugin) as archive:
             archive.extractall(home / "plugins" / plugin.stem)
     # JSON is YAML.
-    for name, text in {"opensearch.yml": json.dumps(settings, indent=1), **options.config_files}.items():
+    files = {f"{engine.product.lower()}.yml": json.dumps(settings, indent=1), **options.config_files}
+    if engine.elasticsearch and options.jvm_options is not None:
+        files["jvm.options"] = "\n".join([*options.jvm_options, "-Djava.io.tmpdir=${ES_TMPDIR}"])
+    for name, text in files.items():
         (home / "config" / name).parent.mkdir(parents=True, exist_ok=True)
         (home / "config" / name).write_text(text, encoding="utf-8")
     if user := unprivileged_user():

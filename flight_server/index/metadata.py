@@ -13,7 +13,8 @@ from shardflight.protocol.writes import IndexDefinition
 
 _READING_SETTINGS = re.compile(
     r"index\.(analysis\.|similarity\.|query|mapping\.|max_|sort\.|version\.created|knn$|derived_source\.|"
-    r"composite_index|append_only|percolator\.|knn\.space_type)"
+    r"composite_index|append_only|percolator\.|knn\.space_type|mode$|routing_path|dimensions|logsdb\.|"
+    r"seq_no\.|disable_sequence_numbers|recovery\.use_synthetic_source|version\.compatibility)"
 )
 # Documents that are pulled from a stream get no sequence number.
 PULLED = "index.ingestion_source.type"

@@ -12,7 +12,6 @@ from tests.repository.writers import (
     Writer,
     check,
     live_through,
-    running_elasticsearch,
     upload,
 )
 from tests.support.indexes import Indexes
@@ -32,8 +31,7 @@ def test_snapshots_in_folders(archive, make_index3):
 @pytest.mark.parametrize("version", [*VERSIONS, ELASTICSEARCH])
 def test_snapshots_of_a_stopped_node_in_a_folder_and_in_s3(version, s3, start_server, tmp_path):
     hashed = {} if version == ELASTICSEARCH else {"shard_path_type": "HASHED_PREFIX", "base_path": "a/b"}
-    with running_elasticsearch() if version == ELASTICSEARCH else own_nodes(version) as started:
-        node = started if version == ELASTICSEARCH else started[0]
+    with own_nodes(version) as [node]:
         writers = [Writer(node, compress=False), Writer(node, compress=True, chunk_size="16kb", **hashed)]
         with closing(Indexes(node)) as make_index, shardflight.connect(node.url) as live:
             index = make_index(FIELDS, shards=2)

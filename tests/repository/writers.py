@@ -2,20 +2,13 @@
 
 import json
 import shutil
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-import httpx
 import pyarrow as pa
 
-from flight_server.demo.engine import Distribution, cache_directory, install_engine
-from flight_server.demo.node import LocalNode, NodeOptions
-from flight_server.demo.process import LOOPBACK, Child, free_port, scratch_directory, unprivileged_user
-from tests.jvm.build import maven
 from tests.support.indexes import unique_name
 
 ELASTICSEARCH = "7.17.28"
@@ -154,65 +147,3 @@ def upload(system, folder, target):
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(put, files))
-
-
-@contextmanager
-def running_elasticsearch():
-    """A real node, from the archive that its makers publish for integration tests."""
-    archive = cache_directory() / "plugins" / f"elasticsearch-{ELASTICSEARCH}.zip"
-    if not archive.exists():
-        archive.parent.mkdir(exist_ok=True)
-        artifact = f"org.elasticsearch.distribution.integ-test-zip:elasticsearch:{ELASTICSEARCH}:zip"
-        maven("dependency:copy", f"-Dartifact={artifact}", "-DoutputDirectory=.", cwd=archive.parent)
-    folder = scratch_directory("elasticsearch")
-    with zipfile.ZipFile(archive) as opened:
-        opened.extractall(folder)
-    home, jdk = folder / f"elasticsearch-{ELASTICSEARCH}", install_engine("2.19.1")
-    node = LocalNode(Distribution(ELASTICSEARCH, jdk.prefix), home, "elastic", free_port(), NodeOptions())
-    settings = {"network.host": LOOPBACK, "http.port": node.port, "transport.port": free_port()}
-    settings |= {
-        "discovery.type": "single-node",
-        "xpack.security.enabled": False,
-        "path.repo": str(node.repository_path),
-    }
-    settings |= {"cluster.routing.allocation.disk.threshold_enabled": False}
-    (home / "config" / "elasticsearch.yml").write_text(json.dumps(settings))
-    for name in ("snapshots", "tmp", "plugins"):
-        (home / name).mkdir(exist_ok=True)
-    if user := unprivileged_user():
-        for path in (home, *home.rglob("*")):
-            shutil.chown(path, user.pw_uid)
-    options = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Djava.security.manager=allow"]
-    options += [
-        "-Djava.locale.providers=SPI,COMPAT",
-        f"-Djava.io.tmpdir={home / 'tmp'}",
-        "-Dlog4j2.disable.jmx=true",
-    ]
-    options += [
-        "--add-opens=java.base/java.io=ALL-UNNAMED",
-        f"-Des.path.home={home}",
-        f"-Des.path.conf={home / 'config'}",
-    ]
-    options += ["-Des.distribution.flavor=default", "-Des.distribution.type=tar", "-Des.bundled_jdk=false"]
-    command = [
-        jdk.java_home / "bin" / "java",
-        *options,
-        "-cp",
-        home / "lib" / "*",
-        "org.elasticsearch.bootstrap.Elasticsearch",
-    ]
-    child = Child(command, log=node.log_path, cwd=home, user=user, env={"LIBFFI_TMPDIR": str(home / "tmp")})
-    try:
-        with closing(node.http):
-            child.wait_until(lambda: _is_up(node), what="Elasticsearch", timeout=240)
-            yield node
-    finally:
-        child.kill()
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def _is_up(node):
-    try:
-        return node.call("GET", "/_cluster/health")["status"] != "red"
-    except httpx.HTTPError:
-        return False

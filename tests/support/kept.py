@@ -1,6 +1,6 @@
 """Nodes that stay up between test runs, recorded in the folder that SHARDFLIGHT_TEST_KEEP names.
 
-`python -m tests.support.kept` stops them.
+`python -m tests.support.kept [VERSION...]` stops them.
 """
 
 import fcntl
@@ -13,10 +13,10 @@ from pathlib import Path
 
 import psutil
 
-from flight_server.demo.engine import install_engine
+from benchmarks.engines import ENGINES, installed
 from flight_server.demo.node import LocalNode, NodeOptions, create_nodes
 from flight_server.demo.process import scratch_directory
-from tests.support.nodes import VERSIONS, quick_options
+from tests.support.nodes import quick_options
 
 VARIABLE = "SHARDFLIGHT_TEST_KEEP"
 
@@ -27,7 +27,7 @@ def keep_directory():
 
 def kept_node(directory, version):
     """The recorded node if it still runs, else a new one."""
-    engine = install_engine(version)
+    engine = installed(version)
     with _locked_record(directory, version) as path:
         if path.exists():
             record = json.loads(path.read_text())
@@ -43,8 +43,8 @@ def kept_node(directory, version):
         return node
 
 
-def stop_kept_nodes(directory):
-    for version in VERSIONS:
+def stop_kept_nodes(directory, versions=ENGINES):
+    for version in versions:
         with _locked_record(directory, version) as path:
             if path.exists():
                 _discard(path)
@@ -62,7 +62,7 @@ def _process(record):
     """The recorded process, unless it is gone or its id has passed to another."""
     with suppress(psutil.Error):
         process = psutil.Process(record["pid"])
-        if f"-Dopensearch.path.home={record['home']}" in process.cmdline():
+        if any(each.endswith(f".path.home={record['home']}") for each in process.cmdline()):
             return process
     return None
 
@@ -70,11 +70,15 @@ def _process(record):
 def _discard(path):
     record = json.loads(path.read_text())
     if process := _process(record):
-        process.kill()
-        psutil.wait_procs([process], timeout=10)
+        family = [process, *process.children(recursive=True)]
+        for each in family:
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+        psutil.wait_procs(family, timeout=10)
     shutil.rmtree(Path(record["home"]).parent, ignore_errors=True)
     path.unlink()
 
 
 if __name__ == "__main__":
-    stop_kept_nodes(keep_directory() or sys.exit(f"Set {VARIABLE} to the folder that the tests were given."))
+    folder = keep_directory() or sys.exit(f"Set {VARIABLE} to the folder that the tests were given.")
+    stop_kept_nodes(folder, sys.argv[1:] or ENGINES)

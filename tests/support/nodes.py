@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from flight_server.demo.engine import LATEST, install_engine
+from benchmarks.engines import installed
+from flight_server.demo.engine import LATEST
 from flight_server.demo.node import NodeOptions, running_nodes
 
 VERSIONS = (LATEST, "2.19.1")
@@ -50,13 +51,16 @@ _SETTINGS = {
     "indices.breaker.total.use_real_memory": False,
     "script.disable_max_compilations_rate": True,
 }
+_ELASTICSEARCH_SETTINGS = {"indices.breaker.total.use_real_memory": False}
 
 
 def quick_options(engine, **options):
     """NodeOptions(**options), with all that makes a node slow to start left out."""
     chosen = NodeOptions(**options)
     # The locale providers are those of each version's start script: they decide how dates parse.
-    if engine.major >= 3:
+    if engine.elasticsearch:
+        versioned = ()
+    elif engine.major >= 3:
         # The node needs the security agent's classes, but not the seconds that its weaving takes.
         [agent] = engine.home.glob("agent/opensearch-agent-bootstrap-*.jar")
         versioned = ("-Djava.locale.providers=SPI,CLDR", f"-Xbootclasspath/a:{agent}")
@@ -64,9 +68,10 @@ def quick_options(engine, **options):
         versioned = ("-Djava.locale.providers=SPI,COMPAT", "-Djava.security.manager=allow")
     # Plugins may extend the gRPC transport, as k-NN does.
     unused = _UNUSED_MODULES if chosen.plugins else (*_UNUSED_MODULES, "transport-grpc")
+    settings = _ELASTICSEARCH_SETTINGS if engine.elasticsearch else _SETTINGS
     return replace(
         chosen,
-        settings=_SETTINGS | dict(chosen.settings),
+        settings=settings | dict(chosen.settings),
         config_files={"log4j2.properties": _LOG_TO_CONSOLE, **chosen.config_files},
         without_modules=options.get("without_modules", unused),
         jvm_options=(*_JVM_OPTIONS, *versioned, *(chosen.jvm_options or ())),
@@ -75,5 +80,5 @@ def quick_options(engine, **options):
 
 def own_nodes(version=LATEST, each=({},)):
     """A context manager for a cluster that no other test sees; `each` holds every node's NodeOptions keys."""
-    engine = install_engine(version)
+    engine = installed(version)
     return running_nodes(engine, [quick_options(engine, **options) for options in each])

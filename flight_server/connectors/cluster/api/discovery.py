@@ -24,6 +24,7 @@ from flight_server.connectors.cluster.api.connection import (
 )
 from flight_server.connectors.cluster.api.pipelines import with_pipeline_filter
 from flight_server.connectors.cluster.api.point_in_time_budget import LIMIT_SETTING
+from flight_server.connectors.cluster.api.product import identify
 from flight_server.connectors.cluster.api.search import MATCH_NONE
 from flight_server.connectors.cluster.api.shared_document import DEFINITIONS_INDEX
 from flight_server.core.http import Json
@@ -104,11 +105,7 @@ class AccountDiscovery(Discovery):
 
     def engine(self) -> Engine:
         if self._engine is None:
-            root = _unless_refused(lambda: self.connection.json("GET", "/")) or {}
-            version = root.get("version", {})
-            major, minor = map(int, str(version.get("number", "3.0")).split(".")[:2])
-            elasticsearch = bool(version) and version.get("distribution") is None and major >= 7
-            self._engine = Engine(elasticsearch, major, minor, str(root.get("cluster_name", "")))
+            self._engine = identify(self.connection)
         return self._engine
 
     def nodes(self, *, anew: bool = False) -> dict[str, Node]:

@@ -1,0 +1,42 @@
+"""Every engine that the tests and benchmarks run on, named by its version.
+
+Those that conda-forge lacks come from the archives that their makers publish for integration tests.
+"""
+
+import fcntl
+import shutil
+import zipfile
+from pathlib import Path
+
+from benchmarks.plugins import maven_artifact
+from flight_server.demo.engine import JDK_OF_VERSION, LATEST, Distribution, cache_directory, install_engine
+
+# The archives have no JDK, so each takes that of an engine from conda-forge.
+_JDK_FROM = {"3.8.0": LATEST, "7.17.28": "2.19.1", "8.19.4": "2.19.1", "9.1.4": "2.19.1"}
+ENGINES = (*JDK_OF_VERSION, *_JDK_FROM)
+
+
+def installed(version: str) -> Distribution:
+    """Installs a version unless the cache has it. Safe to call from several processes at once."""
+    if version not in _JDK_FROM:
+        return install_engine(version)
+    home = cache_directory() / f"archive-{version}"
+    engine = Distribution(version, home, install_engine(_JDK_FROM[version]).java_home)
+    with Path(f"{home}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not home.exists():
+            _unpack(engine)
+    return engine
+
+
+def _unpack(engine: Distribution) -> None:
+    name, scratch = engine.product.lower(), Path(f"{engine.home}.partial")
+    shutil.rmtree(scratch, ignore_errors=True)
+    artifact = f"org.{name}.distribution.integ-test-zip:{name}:{engine.version}:zip"
+    with zipfile.ZipFile(maven_artifact(artifact, scratch / "engine.zip")) as archive:
+        archive.extractall(scratch)
+    unpacked = scratch / f"{name}-{engine.version}"
+    for path in (unpacked, *unpacked.rglob("*")):
+        path.chmod(0o755)
+    unpacked.rename(engine.home)
+    shutil.rmtree(scratch)
