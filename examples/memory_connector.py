@@ -11,6 +11,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import msgspec
 import pyarrow as pa
@@ -75,7 +76,9 @@ class MemoryTable(Table[MemoryScan]):
             Split(next(lease.split_numbers), self._peers.own_uri, TableRef(self._name), RowRange(first))
             for first in range(0, len(self._rows), SPLIT_ROWS)
         )
-        return PinnedScan(scan, [Partition(each, "memory", (self._peers.own_location,)) for each in splits])
+        here = self._peers.own_location
+        hosts = (urlsplit(here).hostname or "",)
+        return PinnedScan(scan, [Partition(each, "memory", (here,), hosts=hosts) for each in splits])
 
 
 class MemoryCatalog(Catalog):

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from shardflight.protocol.definitions import DefinitionState
     from shardflight.protocol.writes import RowError
     from shardflight.scan import Scan
+    from shardflight.shuffle import Shuffle
     from shardflight.writing.results import WriteError, WriteResult
 
 __all__ = [
@@ -47,6 +48,7 @@ __all__ = [
     "RowError",
     "Scan",
     "ShardflightError",
+    "Shuffle",
     "SnapshotLost",
     "TimedOut",
     "Unauthenticated",
@@ -71,6 +73,7 @@ _MODULES = {
     "Plan": "plan",
     "RowError": "protocol.writes",
     "Scan": "scan",
+    "Shuffle": "shuffle",
     "WriteError": "writing.results",
     "WriteResult": "writing.results",
     "connect": "client",

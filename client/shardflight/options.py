@@ -43,6 +43,7 @@ class ScanOptions(ReadOptions, total=False):
     where: str | None
     sort: str | Sequence[str | Mapping[str, str]] | None
     limit: int | None
+    sample: float | Mapping[str, float] | None
     spatial: Mapping[str, Any] | None
     join: Mapping[str, Any] | None
     since: str | None
@@ -58,6 +59,8 @@ def build_request(options: Mapping[str, Any]) -> Request:
             keys[key] = [keys[key]]
     if isinstance(keys.get("sort"), Sequence):
         keys["sort"] = [_sort_key(key) if isinstance(key, str) else key for key in keys["sort"]]
+    if isinstance(keys.get("sample"), int | float):
+        keys["sample"] = {"fraction": keys["sample"]}
     if isinstance(keys.get("schema"), pa.Schema):
         keys["schema"] = encode_schema(keys["schema"])
     if isinstance(keys.get("spatial"), Mapping):

@@ -11,6 +11,7 @@ import pyarrow as pa
 from pyarrow import flight
 
 from shardflight.connection import Connection
+from shardflight.display import counting_rows
 from shardflight.errors import DataError, SnapshotLost, UnforeseenField, UnforeseenList
 from shardflight.lease import LeaseHandle
 from shardflight.parallel import interleave
@@ -101,8 +102,9 @@ def read_batches(plan: Plan) -> Generator[pa.RecordBatch, None, None]:
     return read_each(plan, lambda _, stream: stream.batches())
 
 
-def read_table(plan: Plan) -> pa.Table:
-    parts = dict(read_each(plan, lambda position, stream: [(position, stream.read_all())]))
+def read_table(plan: Plan, progress: bool | None = False) -> pa.Table:
+    with counting_rows(plan.rows, progress) as count:
+        parts = dict(read_each(plan, lambda position, stream: [(position, stream.read_all(count))]))
     return pa.Table.from_batches(
         [batch for position in sorted(parts) for batch in parts[position]], plan.schema
     )

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from html import escape
+from contextlib import closing
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 import pyarrow as pa
+from msgspec.structs import replace
 
+from shardflight.batching import check_count, rebatched
 from shardflight.connection import Connection
+from shardflight.display import schema_html, schema_text
 from shardflight.engines.duckdb import refuse_case_collisions, refusing_far_dates
 from shardflight.engines.source import ScanSource
 from shardflight.errors import InvalidRequest, suggest
 from shardflight.extras import require
 from shardflight.plan import Plan, open_plan, read_batches, read_table, schema_of, with_replanning
-from shardflight.protocol.arrow_types import geometry_columns, type_name
+from shardflight.protocol.arrow_types import geometry_columns
 from shardflight.protocol.request import Request
 from shardflight.spatial import joined, without_rows
 
@@ -24,6 +28,11 @@ if TYPE_CHECKING:
     import pandas
     import polars
     import pyarrow.dataset
+    import ray.data
+
+    from shardflight.shuffle import Shuffle
+
+_SHUFFLED_PARTITIONS = 64
 
 
 class Scan:
@@ -71,10 +80,28 @@ class Scan:
         """Pins the table as it is now, and returns its partitions. Use the result in a `with` block."""
         return open_plan(self._connection, self._request)
 
-    def to_table(self) -> pa.Table:
+    def head(self, rows: int = 10) -> pa.Table:
+        """Returns the first rows, or any so many where there is no order."""
+        check_count("rows", rows, least=0)
+        self._require_rows_alone()
+        request = self._request
+        if request.sql is None and request.since is None:
+            request = replace(request, limit=rows if request.limit is None else min(rows, request.limit))
+
+        def attempt(request: Request) -> pa.Table:
+            with (
+                open_plan(self._connection, request) as plan,
+                closing(rebatched(read_batches(plan), rows or 1)) as batches,
+            ):
+                return pa.Table.from_batches(islice(batches, min(rows, 1)), plan.schema)
+
+        return with_replanning(request, attempt)
+
+    def to_table(self, *, progress: bool | None = None) -> pa.Table:
+        """Reads every row. In a notebook or at a prompt, a long read shows its progress by default."""
         self._require_rows_alone()
         return with_replanning(
-            self._request, lambda request: read_table(open_plan(self._connection, request))
+            self._request, lambda request: read_table(open_plan(self._connection, request), progress)
         )
 
     def to_changes(self) -> tuple[pa.Table, str]:
@@ -89,11 +116,36 @@ class Scan:
 
         return with_replanning(self._request, attempt)
 
-    def to_reader(self) -> pa.RecordBatchReader:
-        """Streams the result in bounded memory. Without `sort`, batches come in no particular order."""
+    def to_reader(self, *, batch_size: int | None = None) -> pa.RecordBatchReader:
+        """Streams the result in bounded memory. Without `sort`, batches come in no particular order.
+
+        With `batch_size`, every batch but the last has that many rows.
+        """
+        if batch_size is not None:
+            check_count("batch_size", batch_size)
         self._require_rows_alone()
         plan = self.partitions()
-        return pa.RecordBatchReader.from_batches(plan.schema, read_batches(plan))
+        batches = read_batches(plan) if batch_size is None else rebatched(read_batches(plan), batch_size)
+        return pa.RecordBatchReader.from_batches(plan.schema, batches)
+
+    def shuffle(self, seed: int = 0, *, batch_size: int = 1024, buffer_rows: int = 65_536) -> Shuffle:
+        """Pins the table as it is now, for epochs in a random order. `buffer_rows` are mixed at a time."""
+        from shardflight.shuffle import Shuffle
+
+        check_count("seed", seed, least=0)
+        check_count("batch_size", batch_size)
+        check_count("buffer_rows", buffer_rows)
+        self._require_rows_alone()
+        request = replace(self._request, partitions=self._request.partitions or _SHUFFLED_PARTITIONS)
+        return Shuffle(open_plan(self._connection, request), seed, batch_size, buffer_rows)
+
+    def to_ray(self) -> ray.data.Dataset:
+        """Pins the table as it is now, as a lazy Ray dataset whose tasks run beside their shards."""
+        require("ray.data", extra="ray")
+        from shardflight.engines.ray import ray_dataset
+
+        self._require_rows_alone()
+        return ray_dataset(self.partitions())
 
     def to_polars(self) -> polars.LazyFrame:
         """A lazy frame that pushes projections, predicates and `head` to the server."""
@@ -152,12 +204,10 @@ class Scan:
         return f"Scan({self._request.index or self._request.sql!r})"
 
     def _repr_html_(self) -> str:
-        rows = "".join(
-            f"<tr><td>{escape(field.name)}</td><td>{escape(type_name(field))}</td></tr>"
-            for field in self.schema
-        )
-        head = f"<caption>{escape(repr(self))}</caption><tr><th>column</th><th>type</th></tr>"
-        return f"<table>{head}{rows}</table>"
+        return schema_html(repr(self), self.schema)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(schema_text(repr(self), self.schema))
 
     def _require_rows_alone(self) -> None:
         if self._request.history == "optional":

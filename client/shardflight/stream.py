@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 
 import msgspec
@@ -46,15 +46,22 @@ class Stream:
         if (call := self._call) is not None:
             call.cancel()
 
-    def read_all(self) -> list[pa.RecordBatch]:
-        """Returns all batches. It starts over where a broken stream cannot be resumed."""
-        for _ in range(_RESTARTS):
+    def read_all(self, count: Callable[[int], None] = lambda rows: None) -> list[pa.RecordBatch]:
+        """Returns all batches, and tells `count` of their rows. It starts over where it cannot resume."""
+        restarts = 0
+        while True:
+            batches = []
             try:
-                return list(self.batches())
+                for batch in self.batches():
+                    batches.append(batch)
+                    count(batch.num_rows)
             except SnapshotLost:
-                if not self._rows:
+                if not self._rows or restarts == _RESTARTS:
                     raise
-        return list(self.batches())
+                restarts += 1
+                count(-self._rows)
+            else:
+                return batches
 
     def batches(self) -> Generator[pa.RecordBatch, None, None]:
         self._rows, self._version = 0, None

@@ -29,6 +29,7 @@ from flight_server.planner.semantics.references import Resolver
 from flight_server.spi.splits import Partition
 from flight_server.spi.table import FirstRows, LateFetch, SpatialScan, ViewMatch
 from flight_server.spi.tasks import ROW_ID, Fragment
+from shardflight.protocol.request import Sample
 
 _SORTABLE = (
     TEXTS | MARKED_DATES | INTEGERS | FLOATS | DATES | {Kind.BOOL, Kind.BINARY, Kind.ANY_INTEGER, Kind.OTHER}
@@ -37,6 +38,7 @@ _VERDICTS = ("exact", "inexact", "unsupported")
 _USUAL_MAX_CLAUSES = 1024  # the kernel's own limit too
 _MOST_CHEAP_COLUMNS = 16
 _FETCH_BYTES = 64 << 20
+_LARGEST_HINTED_SAMPLE = 0.25
 
 
 class IndexScan(SpatialScan):
@@ -187,7 +189,7 @@ class IndexScan(SpatialScan):
         top = hint and self._top(group, hint)
         enough = hint.count if hint and hint.by is None and self._is_exact(group) else None
         test = self._block_test(group) if checked and self.analysis.request.accelerate else None
-        selection = replace(self._selection(read), top=top, enough=enough, test=test)
+        selection = replace(self._selection(read), top=top, enough=enough, test=test, sample=self._sample)
         branches = tuple(
             Branch(
                 replace(selection, query=self.analysis.query(group, case.query)),
@@ -207,6 +209,13 @@ class IndexScan(SpatialScan):
         branch, checks = Branch(replace(self._selection(names), query=query)), self._checks_for(group, names)
         read = IndexRead((*self._bound(group, names), *checks), (branch,))
         return Fragment(read, (Keep(tuple(names)),) if checks else ())
+
+    @property
+    def _sample(self) -> Sample | None:
+        """The hint of a sample, if it rules out enough documents to pay for a look at every id."""
+        request = self.analysis.request
+        pays = request.sample and request.sample.fraction <= _LARGEST_HINTED_SAMPLE and request.accelerate
+        return request.sample if pays else None
 
     def _is_exact(self, group: int) -> bool:
         return all(case.recheck is None and not case.spatial_filters for case in self.pushdowns[group].cases)

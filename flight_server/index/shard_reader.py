@@ -10,6 +10,7 @@ import msgspec
 from flight_server.core.batches import Batches
 from flight_server.index.columns import Column
 from flight_server.index.mapping import Field
+from shardflight.protocol.request import Sample
 
 
 class Top(msgspec.Struct, frozen=True):
@@ -69,6 +70,7 @@ class Selection(msgspec.Struct, frozen=True, omit_defaults=True):
     profiled: bool = False
     # Only rows that pass it matter. A source may leave out any others.
     test: BlockTest | None = None
+    sample: Sample | None = None  # a hint too: only its rows matter
     segments: tuple[int, ...] | None = None  # of a pin on disk
     guards: QueryGuards | None = None  # checked when a shard is pinned
     pins_all: bool = False  # a shard is pinned even if no row can match

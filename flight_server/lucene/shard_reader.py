@@ -65,7 +65,8 @@ class LuceneShardReader:
 
     def scan(self, columns: Sequence[Column], selection: Selection) -> Batches:
         batches = self._pipelined(columns, selection)
-        is_selective = selection.query or selection.top or selection.seq_nos or selection.test
+        hint = selection.top or selection.test or selection.sample
+        is_selective = selection.query or selection.seq_nos or hint
         return _joined(batches) if is_selective and columns and selection.enough is None else batches
 
     def scan_in_step(self, columns: Sequence[Column], selection: Selection) -> Batches:
@@ -319,6 +320,8 @@ class LuceneShardReader:
             selected.seqNosIn(
                 jpype.JArray.of(np.frombuffer(selection.seq_nos, np.int64)) if selection.seq_nos else []
             )
+        if selection.sample is not None:
+            selected.sampled(selection.sample.salt, selection.sample.bound)
         if selection.top is not None:
             selected.nearEnd(selection.top.field.path, selection.top.descending, selection.top.count)
         return selected

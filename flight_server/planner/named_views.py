@@ -22,7 +22,7 @@ from shardflight.protocol.request import Request
 
 def as_sql(request: Request, name: str, columns: Sequence[str], now: int) -> str:
     """Returns the SQL that means the same as a request whose `index` is this view."""
-    for key in ("query", "spatial", "join"):
+    for key in ("query", "sample", "spatial", "join"):
         if getattr(request, key) is not None:
             raise InvalidRequest(f"{name!r} is a view, which takes no {key!r}; use 'where' or 'sql'.")
     asked = list(dict.fromkeys(["*"] if request.columns is None else request.columns))

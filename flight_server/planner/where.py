@@ -23,6 +23,7 @@ from flight_server.planner.syntax.search import is_search, search_query, searche
 from flight_server.spi.namespace import Namespace
 from flight_server.spi.table import ScanRequest
 from shardflight.errors import InvalidRequest, suggest
+from shardflight.protocol.request import Sample
 
 _ORDERED = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.In, exp.Between)
 
@@ -95,7 +96,20 @@ def where_of(wanted: ScanRequest, namespace: Namespace) -> Where:
         arguments = [exp.column(spatial.field, quoted=True), exp.Literal.string(text)]
         relation = exp.Anonymous(this=RELATIONS[spatial.relation].function, expressions=arguments)
         condition = exp.and_(condition, relation)
+    if request.sample is not None:
+        condition = exp.and_(condition, _in_sample(request.sample, namespace, wanted.now))
     return Where(condition)
+
+
+def _in_sample(sample: Sample, namespace: Namespace, now: int) -> Node:
+    """Returns a test of the id, which alone is the same on every path, in every copy and after an update."""
+    if "_id" not in namespace.paths:
+        raise InvalidRequest(
+            "'sample' chooses rows by their '_id', and this table has none; use a key in 'where', as in "
+            "hash(key) % 100 < 10."
+        )
+    text = f"md5(concat('{sample.salt}', _id)) < '{sample.bound}'"
+    return Resolver(namespace).resolved(parse(text, "'sample'", now))
 
 
 def check_geometry_field(path: str, namespace: Namespace) -> None:

@@ -43,6 +43,21 @@ class Prefer(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     attributes: dict[str, str] = {}
 
 
+class Sample(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The documents for which the MD5 of `salt` and their id, in hexadecimal, sorts before `bound`."""
+
+    fraction: Annotated[float, msgspec.Meta(ge=0, le=1)]
+    seed: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] = 0
+
+    @property
+    def salt(self) -> str:
+        return f"{self.seed}:"
+
+    @property
+    def bound(self) -> str:
+        return f"{int(self.fraction * 2**64):016x}" if self.fraction < 1 else "g"
+
+
 class Spatial(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     field: str
     relation: Relation = "intersects"
@@ -96,6 +111,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     where: str | None = None
     sort: list[SortKey] = []
     limit: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None = None
+    sample: Sample | None = None
     spatial: Spatial | None = None
     join: Join | None = None
     sql: str | None = None
@@ -126,7 +142,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
             if not (self.index or "").strip():
                 raise InvalidRequest("The request needs 'index' (an index, alias or pattern) or 'sql'.")
             return
-        for key in ("index", "columns", "query", "where", "sort", "limit", "spatial", "join"):
+        for key in ("index", "columns", "query", "where", "sort", "limit", "sample", "spatial", "join"):
             if getattr(self, key) not in (None, []):
                 raise InvalidRequest(f"'sql' stands in place of {key!r}; say it in the SELECT instead.")
 

@@ -57,7 +57,7 @@ def first_cursor(analysis: IndexAnalysis) -> Cursor:
     # A repository's name and its snapshot's come before a slash, and may change from read to read.
     names = [it.strip() for it in analysis.target.expression.split(",")]
     table = [name if name.startswith("<") else name.rpartition("/")[2] for name in names]
-    return Cursor(fingerprint(table), fingerprint(*parts, values))
+    return Cursor(fingerprint(table), fingerprint(*parts, values, *filter(None, [request.sample])))
 
 
 def _depends_on_time(analysis: IndexAnalysis) -> bool:

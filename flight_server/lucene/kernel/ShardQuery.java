@@ -19,12 +19,16 @@ import org.apache.lucene.util.FixedBitSet;
 
 /** A query for the rows of one commit. Conditions are added first; the first use fixes them. */
 public final class ShardQuery {
+    // About so many ids are tested in the time that it takes to open one document.
+    private static final int IDS_A_DOCUMENT = 16;
+
     private final ShardCommit commit;
     private final boolean scored;
     private final List<Query> filters = new ArrayList<>();
     private StatisticsSearcher searcher;
     private Query query;
     private Weight weight;
+    private SampledRows sample;
 
     public ShardQuery(ShardCommit commit, boolean scored) {
         this.commit = commit;
@@ -53,6 +57,11 @@ public final class ShardQuery {
 
     public void seqNosIn(long[] seqNos) {
         filters.add(LongPoint.newSetQuery(ShardCommit.SEQ_NO, seqNos));
+    }
+
+    /** Lets `scan` leave out rows that are not in a sample. */
+    public void sampled(String salt, String bound) {
+        sample = new SampledRows(salt, bound);
     }
 
     /** Leaves out rows that cannot be among the first `count` by a field that has points. */
@@ -115,11 +124,15 @@ public final class ShardQuery {
         if (scorer == null && !selectsAll()) {
             return null;
         }
-        return new SegmentScan(commit.leaf(segment), commit.docBase(segment), commit.rows(segment), scorer, scored);
+        FixedBitSet rows = commit.rows(segment);
+        if (sample != null && scorer.iterator().cost() * IDS_A_DOCUMENT > rows.length()) {
+            rows = sample.among(commit.leaf(segment), rows);
+        }
+        return new SegmentScan(commit.leaf(segment), commit.docBase(segment), rows, scorer, scored);
     }
 
     private boolean selectsAll() {
-        return query == null && filters.isEmpty() && !scored;
+        return query == null && filters.isEmpty() && !scored && sample == null;
     }
 
     private Weight weight() throws IOException {

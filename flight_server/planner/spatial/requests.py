@@ -34,7 +34,7 @@ class JoinRequest:
         sides = [replace(request, join=None, schema=None, sort=[])]
         if join.index is not None:
             own = {"index": join.index, "columns": join.columns, "query": join.query, "where": join.where}
-            sides.append(replace(sides[0], spatial=None, limit=None, partitions=None, **own))
+            sides.append(replace(sides[0], sample=None, spatial=None, limit=None, partitions=None, **own))
         tables = [find(side.index or "") for side in sides]
         namespaces = [table.namespace() for table in tables]
         for side, table, namespace in zip(sides, tables, namespaces, strict=True):

@@ -1,0 +1,48 @@
+"""Runs the Ray example of the docs on two Ray nodes, of which one is on the server's host."""
+
+import os
+import sys
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from flight_server.demo.server import Server, running_server
+from tests.support.examples import examples_of
+
+ROOT = Path(__file__).parents[2]
+PAGE = "docs/guides/train.md"
+
+
+def main(folder):
+    os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "HOME": str(folder)}
+    import ray
+    from ray.cluster_utils import Cluster
+
+    pq.write_table(pa.table({"service": ["a", "b"] * 1000, "bytes": range(2000)}), folder / "logs.parquet")
+    server = Server(None, state_dir=folder / "state", flags=["--advertise", "grpc://127.0.0.3:8815"])
+    server.program = [ROOT / "examples" / "memory_connector.py", folder]
+    small = {"object_store_memory": 100 << 20, "include_dashboard": False}
+    cluster = Cluster(
+        initialize_head=True, head_node_args={"num_cpus": 2, "node_ip_address": "127.0.0.2", **small}
+    )
+    near = cluster.add_node(num_cpus=1, node_ip_address="127.0.0.3", **small)
+    ray.init(address=cluster.address, _node_ip_address="127.0.0.2")
+
+    with running_server(server):
+        example = examples_of(PAGE, (ROOT / PAGE).read_text().replace("python norun", "python"))[-1]
+        names = {}
+        with redirect_stdout(StringIO()) as output:
+            exec(example.pointed_at({"8815": f"127.0.0.1:{server.port}"}), names)
+        assert set(example.promised) <= set(output.getvalue().splitlines()), output.getvalue()
+        read = names["dataset"].materialize()
+        assert sorted(row["bytes"] for row in read.take_all()) == [*range(2000)]
+        blocks = [block for bundle in read.iter_internal_ref_bundles() for block in bundle.metadata]
+        assert {block.exec_stats.node_id for block in blocks} == {near.node_id}
+        print("every row was read on the server's host")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
