@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
+from sqlglot import exp
 
+from flight_server.planner.exploring.descriptions import Describe, Summarize
+from flight_server.planner.exploring.information_schema import InformationSchema
+from flight_server.planner.listing import Listing
 from flight_server.planner.lookup import Lookup
 from flight_server.planner.named_views import OverViews, as_sql, without_columns
 from flight_server.planner.results import Result, changes_of, rows_of
-from flight_server.planner.select.tables import Read
+from flight_server.planner.select.tables import KEEPS_CASE, Read, index_name, written_name
 from flight_server.planner.select.view_matching import View
 from flight_server.planner.spatial.requests import JoinRequest
 from flight_server.planner.statement import ParsedSql, Select
@@ -39,7 +43,8 @@ class Analysis:
 class Analyzer:
     """Analyses one request."""
 
-    def __init__(self, lookup: Lookup, request: Request, now: int) -> None:
+    def __init__(self, lookup: Lookup, request: Request, now: int, listing: Listing) -> None:
+        self._listing = listing
         self._lookup = lookup
         self._request = request
         self._now = now
@@ -58,8 +63,11 @@ class Analyzer:
                 has_seen_all = True
         raise Unavailable("A table's columns keep changing; try again.")
 
-    def namespaces(self, names: Iterable[str]) -> dict[str, Namespace]:
-        """Returns the columns of each of these names that is no view."""
+    def namespaces(self, tables: Sequence[exp.Table]) -> dict[str, Namespace]:
+        """Settles the case of these tables' names, and returns the columns of each that is no view."""
+        for table in tables:
+            table.meta[KEEPS_CASE] = self._lookup.keeps_case(written_name(table))
+        names = dict.fromkeys(map(index_name, tables))
         return {name: self._namespace(name) for name in names if isinstance(self._lookup.find(name), Table)}
 
     def _analysed(self, parameters: Sequence[Node]) -> Analysis:
@@ -92,12 +100,20 @@ class Analyzer:
         return analysis
 
     def _statement(self, parsed: ParsedSql) -> Analysis:
-        namespaces = self.namespaces(parsed.indexes)
-        for path in self._request.types:
-            check_column(path, [each for own in namespaces.values() for each in own.paths], " to give a type")
-        has_views = len(namespaces) < len(parsed.indexes)
-        select = OverViews(parsed, namespaces, self._view_select) if has_views else self._divided(parsed)
+        select = self._select(parsed)
         return Analysis([self._scan(self._scan_request(read)) for read in select.reads], select.result)
+
+    def _select(self, parsed: ParsedSql) -> Select:
+        namespaces = self.namespaces(parsed.tables)
+        for path in () if parsed.commands else self._request.types:
+            check_column(path, [each for own in namespaces.values() for each in own.paths], " to give a type")
+        named = (table for table in parsed.tables if index_name(table) not in namespaces)
+        views = [(table, self._view_select(index_name(table))) for table in named]
+        views += [(table, InformationSchema(table, self._listing)) for table in parsed.catalog_tables]
+        for table, command, query in parsed.commands:
+            kind = Describe if isinstance(command, exp.Describe) else Summarize
+            views.append((table, kind(self._select(query))))
+        return OverViews(parsed.tree, namespaces, views) if views else self._divided(parsed)
 
     def _view_select(self, name: str) -> Select:
         view = self._lookup.find(name)

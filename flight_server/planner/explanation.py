@@ -1,11 +1,13 @@
-"""The result of the action `explain`."""
+"""The result of the action `explain`, and of EXPLAIN."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 
 from flight_server.core.http import Json
 from flight_server.planner.results import Result
@@ -39,6 +41,26 @@ def explanation(
         "warnings": [warning for each in told for warning in each.warnings],
         **sections,
     }
+
+
+def explanation_rows(told: Json) -> pa.Table:
+    """Returns an explanation as the rows of EXPLAIN, which has DuckDB's two columns."""
+    ways = Counter((each["index"], each["path"], each["reason"]) for each in told["partitions"])
+    lines = {
+        "step": told["steps"],
+        "read": [
+            f"{index}: {count:,} {'partition' if count == 1 else 'partitions'}, {path}"
+            + (f" ({reason})" if reason else "")
+            for (index, path, reason), count in ways.items()
+        ],
+        "filter": [f"{each['condition'] or 'a view'}: {each['verdict']}" for each in told["filters"]],
+        "column": [f"{each['name']}: {each['origin']}" for each in told["columns"]],
+        "structure": [" ".join(filter(None, (each["kind"], each["name"]))) for each in told["structures"]],
+        "note": told["notes"],
+        "warning": told["warnings"],
+    }
+    rows = [{"explain_key": key, "explain_value": text} for key, texts in lines.items() for text in texts]
+    return pa.Table.from_pylist(rows, pa.schema({"explain_key": pa.string(), "explain_value": pa.string()}))
 
 
 def _described(partition: Partition) -> Json:

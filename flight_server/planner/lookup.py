@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from flight_server.spi.caller import Caller
 from flight_server.spi.connector import Catalog
 from flight_server.spi.table import Table
-from shardflight.errors import NotFound
+from shardflight.errors import NotFound, PermissionDenied
 from shardflight.protocol.definitions import Defined, MaterializedView
 
 
@@ -17,6 +17,8 @@ class DefinitionReader(Protocol):
     """The stored definitions, as the planner needs them."""
 
     def get(self, name: str) -> Defined | None: ...
+
+    def all(self) -> dict[str, Defined]: ...
 
     def recent(self) -> dict[str, Defined]: ...
 
@@ -26,8 +28,8 @@ class Lookup:
 
     def __init__(self, catalogs: Sequence[Catalog], definitions: DefinitionReader, caller: Caller) -> None:
         self.definitions = definitions
-        self._catalogs = catalogs
-        self._caller = caller
+        self.catalogs = catalogs
+        self.caller = caller
         self._found: dict[str, Table[Any] | MaterializedView] = {}
 
     def find(self, name: str) -> Table[Any] | MaterializedView:
@@ -45,6 +47,17 @@ class Lookup:
             raise NotFound(f"{name!r} is a view, which no 'join' and no other view can read; use 'sql'.")
         return found
 
+    def keeps_case(self, name: str) -> bool:
+        """Returns whether a name in SQL means a table by its very capitals, as an alias may have them."""
+        if name == name.lower() or ("*" in name and self._is_table(name.lower())):
+            return False
+        return self._is_table(name)
+
+    def _is_table(self, name: str) -> bool:
+        with suppress(NotFound, PermissionDenied):
+            return isinstance(self.find(name), Table)
+        return False
+
     def discover_columns(self) -> bool:
         """Has every table look for more columns. Returns whether any has found some."""
         found = [each.discover_columns() for each in self._found.values() if isinstance(each, Table)]
@@ -52,9 +65,9 @@ class Lookup:
 
     def _in_catalogs(self, name: str) -> Table[Any]:
         missing = NotFound(f"There is no table {name[:200]!r}; `shardflight ls` lists them.")
-        for catalog in self._catalogs:
+        for catalog in self.catalogs:
             try:
-                if (table := catalog.find(name, self._caller)) is not None:
+                if (table := catalog.find(name, self.caller)) is not None:
                     return table
             except NotFound as error:
                 missing = error
@@ -63,7 +76,7 @@ class Lookup:
     def _view(self, name: str, defined: Defined) -> MaterializedView:
         if not isinstance(defined, MaterializedView):
             raise NotFound(f"{name!r} is a {defined.kind}; read its index, which uses it.") from None
-        if self._caller.name and name != defined.name:
+        if self.caller.name and name != defined.name:
             with suppress(NotFound):  # the right goes by its own letter case
                 self._in_catalogs(defined.name)
         return defined

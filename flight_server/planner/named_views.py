@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
 import pyarrow as pa
@@ -10,9 +10,9 @@ from sqlglot import exp
 
 from flight_server.planner.results import Result, single
 from flight_server.planner.select.general import GeneralSelect
-from flight_server.planner.select.tables import index_name, statement_task
+from flight_server.planner.select.tables import statement_task
 from flight_server.planner.sources import Statement
-from flight_server.planner.statement import ParsedSql, Select
+from flight_server.planner.statement import Select, index_tables
 from flight_server.planner.syntax.parsing import Node, parse, render
 from flight_server.spi.namespace import Namespace
 from flight_server.spi.table import PinnedScan
@@ -50,21 +50,18 @@ def as_sql(request: Request, name: str, columns: Sequence[str], now: int) -> str
 
 
 class OverViews:
-    """The plan of a statement over views. `select_of` plans each table that `namespaces` lacks."""
+    """The plan of a statement over `views`: those of its tables that have a plan of their own."""
 
     def __init__(
-        self,
-        parsed: ParsedSql,
-        namespaces: Mapping[str, Namespace],
-        select_of: Callable[[str], Select],
+        self, tree: Node, namespaces: Mapping[str, Namespace], views: Sequence[tuple[exp.Table, Select]]
     ) -> None:
-        self._views: dict[str, Select] = {}
-        self._is_whole_view = _is_bare_select(parsed)
-        indexes = [table for table in parsed.tables if index_name(table) in namespaces]
-        for table in [each for each in parsed.tables if index_name(each) not in namespaces]:
-            self._views[name := f"view {len(self._views)}"] = select_of(index_name(table))
+        self._is_whole_view = _is_bare_select(tree, views[0][0])
+        self._views = {f"view {number}": select for number, (_, select) in enumerate(views)}
+        planned = {id(table) for table, _ in views}
+        indexes = [table for table in index_tables(tree) if id(table) not in planned]
+        for name, (table, _) in zip(self._views, views, strict=True):
             GeneralSelect.rename(table, name)
-        self._outer = GeneralSelect(parsed.tree, indexes, namespaces)
+        self._outer = GeneralSelect(tree, indexes, namespaces)
         self.reads = [read for select in (*self._views.values(), self._outer) for read in select.reads]
 
     def result(self, pinned: Sequence[PinnedScan]) -> Result:
@@ -77,9 +74,8 @@ class OverViews:
         return result
 
 
-def _is_bare_select(parsed: ParsedSql) -> bool:
-    table = parsed.tables[0]
-    return parsed.tree == exp.select("*").from_(exp.Table(this=table.this.copy()))
+def _is_bare_select(tree: Node, table: exp.Table) -> bool:
+    return tree == exp.select("*").from_(exp.Table(this=table.this.copy()))
 
 
 def without_columns(result: Result) -> Result:

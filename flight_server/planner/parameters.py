@@ -10,9 +10,10 @@ from sqlglot import exp
 
 from flight_server.operators.duck import TABLE, evaluate
 from flight_server.operators.slicing import empty_table
-from flight_server.planner.select.tables import index_name
+from flight_server.planner.select.tables import index_name, is_information_schema
 from flight_server.planner.semantics.references import Resolver, internal_sql, paths_in
 from flight_server.planner.statement import index_tables
+from flight_server.planner.syntax.commands import as_query
 from flight_server.planner.syntax.parsing import Node, function_name, parse_unbound
 from flight_server.planner.syntax.search import is_search
 from flight_server.spi.namespace import Namespace, SchemaNamespace
@@ -27,9 +28,8 @@ _ALIKE_OPERANDS = (exp.Binary, exp.In, exp.Between, exp.Coalesce, exp.Greatest, 
 
 class Parameters:
     def __init__(self, sql: str) -> None:
-        tree = parse_unbound(sql, "The SQL")
-        self._tables = index_tables(tree)
-        self.indexes = list(dict.fromkeys(map(index_name, self._tables)))
+        tree = parse_unbound(as_query(sql), "The SQL")
+        self.tables = [table for table in index_tables(tree) if not is_information_schema(table)]
         self._marks: dict[int, Node] = {}
         for mark in tree.find_all(exp.Placeholder):
             if not mark.name.isdecimal() or len(mark.name) > 5 or not 1 <= int(mark.name) <= MAX_PARAMETERS:
@@ -54,7 +54,7 @@ class Parameters:
 
     def _type_of(self, model: Node, namespaces: Mapping[str, Namespace]) -> pa.DataType:
         """Returns the type of an expression in the first table that has its columns, or else text."""
-        for table in [*self._tables, None]:
+        for table in [*self.tables, None]:
             own = namespaces.get(index_name(table), _NO_TABLE) if table else _NO_TABLE
             with suppress(InvalidRequest):
                 resolved = Resolver(own, table.alias_or_name if table else "").resolved(model)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from flight_server.operators.steps import AddressKeys, Keep, Limit, Order, PartialTopN, Step
-from flight_server.planner.sources import Concat, Fetch, Inputs, Interleave, Merge
+from flight_server.planner.sources import Concat, Fetch, InlineTable, Inputs, Interleave, Merge
 from flight_server.spi.namespace import Namespace
 from flight_server.spi.splits import Partition
 from flight_server.spi.table import FirstRows, PinnedChanges, PinnedScan
@@ -46,14 +46,19 @@ def single(task: Task, rows: int | None, steps: list[str]) -> Result:
     return Result(task.schema, [(task, None)], rows, steps)
 
 
+def inline(table: pa.Table, step: str) -> Result:
+    """Returns rows that planning has made."""
+    return single(Task.of(table.schema, Fragment(InlineTable.of(table))), table.num_rows, [step])
+
+
 def gathered(pinned: PinnedScan, schema: pa.Schema, fragment: Callable[[int], Fragment]) -> Task:
     """Returns the task that gives the rows of every partition's fragment in one stream."""
     return _task(pinned, schema, Fragment(Interleave(_inputs(pinned, schema, fragment))))
 
 
 def in_one_stream(result: Result) -> Result:
-    """Returns the same rows as one endpoint."""
-    if len(result.endpoints) == 1:
+    """Returns the same rows as one endpoint, whose task gathers."""
+    if len(result.endpoints) == 1 and result.endpoints[0][1] is None:
         return result
     tasks = {id(task): task for task, _ in result.endpoints}
     positions = {key: position for position, key in enumerate(tasks)}

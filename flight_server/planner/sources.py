@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import msgspec
+import pyarrow as pa
 
 from flight_server.operators.spatial.joined_rows import Output
 from flight_server.spi.splits import Split
@@ -55,9 +56,16 @@ class Statement(Source, msgspec.Struct, frozen=True, tag=True):
 
 
 class InlineTable(Source, msgspec.Struct, frozen=True, tag=True):
-    """Gives the rows that a client has sent."""
+    """Gives the rows that a client has sent, or that planning has made."""
 
     arrow_stream: bytes
+
+    @classmethod
+    def of(cls, table: pa.Table) -> InlineTable:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+        return cls(bytes(sink.getvalue()))
 
 
 class SpatialJoin(Source, msgspec.Struct, frozen=True, tag=True):

@@ -18,11 +18,13 @@ from flight_server.core.batches import saved_schema
 from flight_server.core.cancellation import current_cancellation
 from flight_server.core.http import Json
 from flight_server.planner.analyzer import Analyzer
-from flight_server.planner.explanation import explanation
+from flight_server.planner.explanation import explanation, explanation_rows
+from flight_server.planner.listing import Listing
 from flight_server.planner.lookup import Lookup
-from flight_server.planner.results import Result
+from flight_server.planner.results import Result, inline
 from flight_server.planner.sources import table_reads
 from flight_server.planner.syntax.budgets import planning_turn
+from flight_server.planner.syntax.commands import explained_statement
 from flight_server.planner.syntax.parsing import Node
 from flight_server.runtime.runtime import Runtime
 from flight_server.runtime.work import current_work
@@ -58,7 +60,17 @@ class Coordinator:
     caller: Caller
 
     def analyzer(self, request: Request, now: int) -> Analyzer:
-        return Analyzer(Lookup(self.runtime.catalogs, self.runtime.definitions, self.caller), request, now)
+        return Analyzer(self._lookup(), request, now, self.listing())
+
+    def listing(self) -> Listing:
+        return Listing(self._lookup(), self._unpinned_schema, lambda name: self.schema(Request(index=name)))
+
+    def _lookup(self) -> Lookup:
+        return Lookup(self.runtime.catalogs, self.runtime.definitions, self.caller)
+
+    def _unpinned_schema(self, name: str) -> pa.Schema:
+        analysis = self.analyzer(Request(index=name), 0).run()
+        return analysis.result([PinnedScan(scan, []) for _, scan in analysis.scans]).schema
 
     def plan(self, request: Request, parameters: Sequence[Node] = ()) -> Plan:
         with self._leased(request) as lease:
@@ -98,6 +110,9 @@ class Coordinator:
     def _plan(self, request: Request, parameters: Sequence[Node], lease: Lease) -> Plan:
         began = time.monotonic()
         now = time.time_ns() // 1_000_000 if request.now is None else request.now
+        if (statement := explained_statement(request.sql or "")) is not None:
+            told = self.explain(msgspec.structs.replace(request, sql=statement, schema=None), parameters)
+            return Plan(request, now, lease, [], inline(explanation_rows(told), "No row is read."))
         with planning_turn(request):
             analysis = self.analyzer(request, now).run(parameters)
             reads = []
@@ -125,8 +140,8 @@ class Coordinator:
         with self.trying(request, parameters, will_be_read=False) as plan:
             return plan.result.schema
 
-    def explain(self, request: Request) -> Json:
-        with self.trying(request, will_be_read=False) as plan:
+    def explain(self, request: Request, parameters: Sequence[Node] = ()) -> Json:
+        with self.trying(request, parameters, will_be_read=False) as plan:
             told = explanation(request, plan.now, plan.reads, plan.result)
             reads = [
                 read

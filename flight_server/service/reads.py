@@ -48,15 +48,18 @@ def flight_info(
     partitioned: bool = True,
 ) -> flight.FlightInfo:
     plan = Coordinator(runtime, caller).plan(request, parameters)
-    if not partitioned:
+    if not partitioned and len(plan.result.endpoints) != 1:
         plan = replace(plan, result=in_one_stream(plan.result))
     lease, result = plan.lease.info, plan.result
     expires = expiration(plan.lease.expires)
+    # Drivers dial any location that is named, though a proxy or a forwarded port may be their only way in.
     locations: dict[str, flight.Location] = {}
     endpoints = [
         flight.FlightEndpoint(
             each.ticket,
-            [locations.get(uri) or locations.setdefault(uri, flight.Location(uri)) for uri in each.locations],
+            [locations.get(uri) or locations.setdefault(uri, flight.Location(uri)) for uri in each.locations]
+            if partitioned
+            else [],
             expires,
             each.metadata,
         )

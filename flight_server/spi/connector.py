@@ -64,7 +64,7 @@ class Catalog(ABC):
     def find(self, name: str, caller: Caller) -> Table[Any] | None:
         """Returns the table of this name. After None or NotFound, the next catalog is tried.
 
-        SQL gives every name in lower case.
+        SQL gives a name as it is written, and then in lower case.
         """
 
     @abstractmethod

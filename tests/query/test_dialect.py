@@ -63,7 +63,12 @@ def test_a_field_may_be_named_like_a_keyword():
         ("SELECT a FROM t WHERE @timestamp > now()", 'write "@timestamp"'),
         ("SELECT * FROM (PIVOT t ON a USING count(*))", "known at planning"),
         ("PIVOT t ON a USING count(*)", "known at planning"),
-        ("DESCRIBE t", "for tables and columns"),
+        ("SHOW timezone", "SHOW takes TABLES"),
+        ("EXPLAIN ANALYZE FROM t", "leave out ANALYZE"),
+        ("EXPLAIN\n SELECT a,, b FROM t", "line 2, column 11"),
+        ("DESCRIBE logs-*", "needs double quotes"),
+        ("SUMMARIZE 'a.csv'", "before a SELECT or a table"),
+        ("WITH w AS (SELECT 1) FROM (DESCRIBE w)", "write the WITH after DESCRIBE"),
     ],
 )
 def test_a_slip_is_refused_with_its_cause(sql, cause):

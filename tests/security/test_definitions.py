@@ -132,3 +132,15 @@ def test_the_secret_is_rotated_with_no_call_failing(world, defined, tmp_path):
         servers[1].kill()
         change(0, old, new, secrets.token_hex(32))  # gives the definitions back to the session's servers
         servers[0].kill()
+
+
+def test_sql_explores_only_what_the_caller_may_read(world, defined):
+    world.add_user("explorer", [reads("sites")])
+    with world.client("explorer") as client:
+        for sql in ("SHOW TABLES", "SELECT DISTINCT table_name FROM information_schema.columns"):
+            assert client.sql(sql).to_table().column(0).to_pylist() == ["sites"]
+        for word in ("DESCRIBE", "SUMMARIZE", "EXPLAIN"):
+            assert client.sql(f"{word} FROM sites").to_table().num_rows
+            for name in ("staff-1", "Private_totals"):
+                with pytest.raises(shardflight.PermissionDenied):
+                    client.sql(f'{word} FROM "{name}"').to_table()

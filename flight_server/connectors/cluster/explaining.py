@@ -6,7 +6,8 @@ import re
 from functools import cache
 
 from flight_server.core.http import Json
-from flight_server.planner.statement import ParsedSql
+from flight_server.planner.parameters import Parameters
+from flight_server.planner.select.tables import index_name
 from flight_server.runtime.definitions import Definitions
 from flight_server.spi.caller import DEFINE_ROLE, LIST_DEFINITIONS_ROLE, Caller
 from shardflight.protocol.definitions import MaterializedView
@@ -28,7 +29,7 @@ def as_shown_to(caller: Caller, explained: Json, definitions: Definitions) -> Js
         return _VIEW_IN_STEP.sub(lambda found: found[0] if is_listed_view(found[1]) else "A view", text)
 
     request = explained["request"]
-    names = ParsedSql(request["sql"], explained["now"]).indexes if request.get("sql") else [request["index"]]
+    names = map(index_name, Parameters(request["sql"]).tables) if request.get("sql") else [request["index"]]
     reads_view = any(isinstance(definitions.last_known(name), MaterializedView) for name in names)
     return explained | {
         "filters": [each | {"condition": None} if reads_view else each for each in explained["filters"]],

@@ -10,10 +10,10 @@ from sqlglot import exp
 from flight_server.operators.addresses import ADDRESS_KEY
 from flight_server.operators.database import SqlError
 from flight_server.operators.duck import TABLE, ask_binder, internal_name, remembered
-from flight_server.operators.introspection import lossless_schema, result_types
+from flight_server.operators.introspection import lossless_schema
 from flight_server.operators.steps import Aggregate
 from flight_server.planner.results import Result, gathered, single
-from flight_server.planner.select.tables import named, schema_of, statement_task
+from flight_server.planner.select.tables import named, schema_of, sql_types, statement_task
 from flight_server.planner.select.view_matching import View, best_match
 from flight_server.planner.semantics.addresses import is_address
 from flight_server.planner.semantics.queries import rewritten, rewritten_query
@@ -83,12 +83,7 @@ def _typed(scan: Scan, expression: Node) -> tuple[str, ValueType]:
 
 def _types(expressions: Sequence[Node], grouped: int, paths: Sequence[str], inputs: pa.Schema) -> list[str]:
     columns = ", ".join(internal_sql(each, paths) for each in expressions)
-    return [*_sql_types(f"SELECT {columns} FROM {TABLE}{_by_positions(grouped)}", {TABLE: inputs})]
-
-
-@remembered
-def _sql_types(sql: str, tables: Mapping[str, pa.Schema]) -> tuple[str, ...]:
-    return ask_binder(result_types, sql, tables)
+    return [*sql_types(f"SELECT {columns} FROM {TABLE}{_by_positions(grouped)}", {TABLE: inputs})]
 
 
 @remembered

@@ -115,7 +115,7 @@ class GeneralSelect:
         if (
             not isinstance(select, exp.Select)
             or not select.args.get("where")
-            or not _may_filter_early(table, select)
+            or not may_filter_early(table, select)
         ):
             return None
         taken, left = [], []
@@ -205,7 +205,7 @@ def _rows(pinned: PinnedScan, columns: Sequence[str]) -> Task:
     return gathered(pinned, pinned.scan.schema(columns), lambda group: pinned.scan.fragment(group, columns))
 
 
-def _may_filter_early(table: exp.Table, select: exp.Select) -> bool:
+def may_filter_early(table: exp.Table | exp.Subquery, select: exp.Select) -> bool:
     """Returns False where a join would put nulls or other rows in place of those that a filter drops."""
     if select.args.get("sample") or select.args.get("laterals") or table.alias_column_names:
         return False

@@ -9,7 +9,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from flight_server.operators.duck import ask_binder, remembered
-from flight_server.operators.introspection import result_schema
+from flight_server.operators.introspection import result_schema, result_types
 from flight_server.operators.spatial.inputs import with_crs84
 from flight_server.planner.sources import Statement
 from flight_server.planner.syntax.parsing import Node
@@ -18,6 +18,9 @@ from flight_server.spi.tasks import Fragment, Task
 # What Flight SQL's metadata calls the one catalog and schema.
 CATALOG = "shardflight"
 SCHEMA = "main"
+INFORMATION_SCHEMA = "information_schema"
+# In a table's meta: a catalog has its name with the very capitals that the statement has.
+KEEPS_CASE = "keeps case"
 
 
 @dataclass(frozen=True)
@@ -59,13 +62,23 @@ def _recurs(definition: Node, table: exp.Table) -> bool:
     )
 
 
-def index_name(table: exp.Table) -> str:
+def is_information_schema(table: exp.Table) -> bool:
+    qualifiers = [part.name.lower() for part in table.parts[:-1]]
+    return qualifiers in ([INFORMATION_SCHEMA], [CATALOG, INFORMATION_SCHEMA])
+
+
+def written_name(table: exp.Table) -> str:
+    """Returns a table's name as the statement spells it, without the catalog and the schema."""
     parts = [part.name for part in table.parts]
     for qualifier in (CATALOG, SCHEMA):
         if len(parts) > 1 and parts[0].lower() == qualifier:
             del parts[0]
-    name = ".".join(parts)
-    return name if name.startswith("<") else name.lower()  # no index has a capital
+    return ".".join(parts)
+
+
+def index_name(table: exp.Table) -> str:
+    name = written_name(table)
+    return name if name.startswith("<") or table.meta_get(KEEPS_CASE) else name.lower()
 
 
 @remembered
@@ -73,6 +86,12 @@ def schema_of(sql: str, tables: Mapping[str, pa.Schema]) -> pa.Schema:
     """Returns the schema of a statement, or refuses one that DuckDB cannot bind."""
     types, names = ask_binder(result_schema, sql, tables)
     return named(pa.schema([*map(with_crs84, types)]), names)
+
+
+@remembered
+def sql_types(sql: str, tables: Mapping[str, pa.Schema]) -> tuple[str, ...]:
+    """Returns the SQL type of each of a statement's columns."""
+    return ask_binder(result_types, sql, tables)
 
 
 def named(schema: pa.Schema, names: Sequence[str]) -> pa.Schema:

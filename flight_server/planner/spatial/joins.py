@@ -85,7 +85,7 @@ class _JoinedScan(Scan):
         right, field = self._plan.right, self._plan.right_field
         if not isinstance(right, PinnedScan):
             table = right.select([*names, KEY])
-            return Task.of(table.schema, Fragment(InlineTable(_serialized(table))))
+            return Task.of(table.schema, Fragment(InlineTable.of(table)))
         scan = spatial_side(right)
         return gathered(right, _keyed_schema(scan, names, field), lambda n: scan.keyed(n, names, field))
 
@@ -105,10 +105,3 @@ def spatial_side(side: PinnedScan) -> SpatialScan:
 
 def _keyed_schema(scan: Scan, names: Sequence[str], field: str) -> pa.Schema:
     return scan.schema(names).append(scan.schema([field]).field(0).with_name(KEY))
-
-
-def _serialized(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return bytes(sink.getvalue())

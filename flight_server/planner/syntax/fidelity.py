@@ -50,14 +50,15 @@ def unmask(tree: exp.Expr) -> None:
 
 def syntax_fault(text: str, tree: exp.Expr) -> int | None:
     """Returns where DuckDB's parser stops in a query or a condition, allowing keywords as field names."""
-    if not isinstance(tree, exp.Query | exp.Condition):
+    is_statement = isinstance(tree, exp.Query | exp.Describe | exp.Summarize)
+    if not (is_statement or isinstance(tree, exp.Condition)):
         return None
     letters = list(text)
     for name in tree.find_all(exp.Identifier):
         if not name.quoted and "start" in name.meta:
             start, end = name.meta["start"], name.meta["end"] + 1
             letters[start:end] = "x" * (end - start)
-    prefix = "" if isinstance(tree, exp.Query) else "SELECT "
+    prefix = "" if is_statement else "SELECT "
     sql = (prefix + "".join(letters)).replace("\0", " ")
     if (answer := ask_parser(syntax_error, sql)) is None:
         return None

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from flight_server.planner.listing import is_view
 from flight_server.planner.select.tables import CATALOG, SCHEMA
+from flight_server.runtime.coordinator import Coordinator
 from flight_server.runtime.runtime import Runtime
 from flight_server.service.flight_sql import abilities
 from flight_server.service.flight_sql.messages import Message
-from flight_server.service.listing import list_tables
 from flight_server.spi.caller import Caller
 
 _Rows = Sequence[Sequence[object]]
@@ -60,14 +61,16 @@ def _tables_schema(command: Message) -> pa.Schema:
 
 
 def _tables(runtime: Runtime, caller: Caller, command: Message) -> pa.Table:
-    datasets = list_tables(runtime, caller, "") if _schemas(command) else {}
+    listing = Coordinator(runtime, caller).listing()
+    tables = listing.tables() if _schemas(command) else {}
+    kinds = {name: "VIEW" if is_view(entry) else "TABLE" for name, entry in tables.items()}
+    names = _like([*tables], command, "table_name_filter_pattern")
+    names = [name for name in names if not command.table_types or kinds[name] in command.table_types]
+    schemas = listing.schemas({name: tables[name] for name in names}) if command.include_schema else {}
     rows = []
-    for name in _like([*datasets], command, "table_name_filter_pattern"):
-        kind = "VIEW" if datasets[name].kind in ("alias", "materialized_view") else "TABLE"
-        if not command.table_types or kind in command.table_types:
-            columns = datasets[name].schema() if command.include_schema else ()
-            schema = pa.schema([_with_type_name(field) for field in columns])
-            rows.append((CATALOG, SCHEMA, name, kind, schema.serialize().to_pybytes()))
+    for name in names:
+        schema = pa.schema([_with_type_name(field) for field in schemas.get(name, ())])
+        rows.append((CATALOG, SCHEMA, name, kinds[name], schema.serialize().to_pybytes()))
     return _table(_tables_schema(command), rows)
 
 

@@ -89,7 +89,7 @@ class PreparedStatement(msgspec.Struct, frozen=True, array_like=True):
             Parameters(self.sql),
             Coordinator(runtime, caller).analyzer(Request(sql=self.sql), 0),
         )
-        namespaces = analyzer.namespaces(parameters.indexes if parameters.count else ())
+        namespaces = analyzer.namespaces(parameters.tables if parameters.count else ())
         return parameters.expected(namespaces)
 
     def _planned(self, runtime: Runtime, caller: Caller, constants: list[Node]) -> pa.Schema:

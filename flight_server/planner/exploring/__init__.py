@@ -1,0 +1,1 @@
+"""The statements that tell what there is: DESCRIBE, SUMMARIZE, EXPLAIN and information_schema."""
