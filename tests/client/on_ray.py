@@ -1,5 +1,6 @@
 """Runs the Ray example of the docs on two Ray nodes, of which one is on the server's host."""
 
+import gc
 import os
 import sys
 from contextlib import redirect_stdout
@@ -21,8 +22,12 @@ def main(folder):
     import ray
     from ray.cluster_utils import Cluster
 
+    from shardflight.engines import ray as engine
+
     pq.write_table(pa.table({"service": ["a", "b"] * 1000, "bytes": range(2000)}), folder / "logs.parquet")
-    server = Server(None, state_dir=folder / "state", flags=["--advertise", "grpc://127.0.0.3:8815"])
+    server = Server(
+        None, state_dir=folder / "state", flags=["--advertise", "grpc://127.0.0.3:8815", "--lease-ttl", "3"]
+    )
     server.program = [ROOT / "examples" / "memory_connector.py", folder]
     small = {"object_store_memory": 100 << 20, "include_dashboard": False}
     cluster = Cluster(
@@ -31,17 +36,24 @@ def main(folder):
     near = cluster.add_node(num_cpus=1, node_ip_address="127.0.0.3", **small)
     ray.init(address=cluster.address, _node_ip_address="127.0.0.2")
 
+    def placed_blocks(partition):
+        (folder / f"read-on-{ray.get_runtime_context().get_node_id()}").touch()
+        return blocks(partition)
+
+    blocks, engine._blocks = engine._blocks, placed_blocks
     with running_server(server):
         example = examples_of(PAGE, (ROOT / PAGE).read_text().replace("python norun", "python"))[-1]
         names = {}
         with redirect_stdout(StringIO()) as output:
             exec(example.pointed_at({"8815": f"127.0.0.1:{server.port}"}), names)
         assert set(example.promised) <= set(output.getvalue().splitlines()), output.getvalue()
-        read = names["dataset"].materialize()
-        assert sorted(row["bytes"] for row in read.take_all()) == [*range(2000)]
-        blocks = [block for bundle in read.iter_internal_ref_bundles() for block in bundle.metadata]
-        assert {block.exec_stats.node_id for block in blocks} == {near.node_id}
+        assert sorted(row["bytes"] for row in names["dataset"].take_all()) == [*range(2000)]
+        assert [each.name for each in folder.glob("read-on-*")] == [f"read-on-{near.node_id}"]
+        gc.collect()
+        assert names["client"].leases(), "the dataset does not keep its lease"
         print("every row was read on the server's host")
+    ray.shutdown()
+    cluster.shutdown()
 
 
 if __name__ == "__main__":
