@@ -15,10 +15,30 @@ from pathlib import Path
 
 from shardflight.errors import InvalidRequest
 
+OPENSEARCH, ELASTICSEARCH = "OpenSearch", "Elasticsearch"
+
 _SOURCES = Path(__file__).parent / "kernel"
-_QUERY_MODULES = ("analysis-common", "geo", "mapper-extras", "parent-join")
+_QUERY_MODULES = ("analysis-common", "geo", "legacy-geo", "mapper-extras", "parent-join")
+# Elasticsearch's, of which only the field types are taken.
+_MAPPER_MODULES = (
+    "constant-keyword",
+    "mapper-constant-keyword",
+    "mapper-unsigned-long",
+    "mapper-version",
+    "spatial",
+    "unsigned-long",
+    "wildcard",
+    "x-pack-aggregate-metric",
+)
+_OLDEST = {OPENSEARCH: (2, 10), ELASTICSEARCH: (7, 17)}
+_OLDEST_JDK = 17
+_VARIABLES = {OPENSEARCH: "OPENSEARCH", ELASTICSEARCH: "ES"}
 _QUERY_PLUGINS = ("analysis-", "mapper-")
 _CODEC_SERVICE = "META-INF/services/org.apache.lucene.codecs.Codec"
+
+
+class UnsupportedEngine(InvalidRequest):
+    """The kernel does not compile against this version of the engine."""
 
 
 @dataclass(frozen=True)
@@ -27,22 +47,25 @@ class Installation:
 
     home: Path
     java_home: Path
+    distribution: str
     version: str
     lucene_major: int
 
     @classmethod
     def find(cls, home: Path, java_home: Path | None) -> Installation:
         names = " ".join(jar.name for jar in (home / "lib").glob("*.jar"))
-        engine = re.search(r"\bopensearch-(\d+\.\d+\.\d+)", names)
+        engine = re.search(r"\b(opensearch|elasticsearch)-(\d+\.\d+\.\d+)", names)
         lucene = re.search(r"\blucene-core-(\d+)\.", names)
         if engine is None or lucene is None:
             raise InvalidRequest(
-                f"--engine-home {home} holds no OpenSearch; name the folder that has lib/opensearch-*.jar."
+                f"--engine-home {home} holds no OpenSearch or Elasticsearch; name the folder that has "
+                "lib/opensearch-*.jar or lib/elasticsearch-*.jar."
             )
-        jdk = java_home or next((each for each in _likely_jdks(home) if _is_jdk(each)), home / "jdk")
+        distribution = OPENSEARCH if engine[1] == "opensearch" else ELASTICSEARCH
+        jdk = java_home or next(filter(_is_jdk, _likely_jdks(home, distribution)), home / "jdk")
         if not _is_jdk(jdk):
             raise InvalidRequest(f"{jdk} holds no JDK; name the node's own with --java-home.")
-        return cls(home.resolve(), jdk.resolve(), engine[1], int(lucene[1]))
+        return cls(home.resolve(), jdk.resolve(), distribution, engine[2], int(lucene[1]))
 
     @property
     def jvm_library(self) -> Path:
@@ -50,12 +73,23 @@ class Installation:
 
     @property
     def config(self) -> Path:
-        return Path(os.environ.get("OPENSEARCH_PATH_CONF", self.home / "config"))
+        return Path(os.environ.get(f"{_VARIABLES[self.distribution]}_PATH_CONF", self.home / "config"))
 
     @property
-    def locale_providers(self) -> str:
-        """The providers that the node's launcher sets; month names differ between the two."""
-        return "SPI,COMPAT" if self.lucene_major < 10 else "SPI,CLDR"
+    def has_node_folder(self) -> bool:
+        """Whether the indexes lie below nodes/0, and not right in the data path."""
+        return self.distribution == OPENSEARCH or self.lucene_major < 9
+
+    @property
+    def jvm_options(self) -> list[str]:
+        """What the node's launcher sets. Month names differ between the providers of locales."""
+        if self.distribution == OPENSEARCH:
+            return [f"-Djava.locale.providers=SPI,{'COMPAT' if self.lucene_major < 10 else 'CLDR'}"]
+        has_old_locales = self.lucene_major < 10 and self._jdk_major < 23
+        return [
+            f"-Djava.locale.providers=SPI,{'COMPAT' if has_old_locales else 'CLDR'}",
+            f"-Des.path.home={self.home}",  # where it looks for libzstd
+        ]
 
     @cached_property
     def query_plugins(self) -> list[Path]:
@@ -64,16 +98,24 @@ class Installation:
         return [folder for folder in modules + plugins if folder.is_dir()]
 
     @cached_property
+    def mapper_plugins(self) -> list[Path]:
+        """The modules and plugins of which only the field types are taken."""
+        if self.distribution == OPENSEARCH:
+            return [folder for folder in self.codec_plugins if "knn" in folder.name]
+        return [folder for name in _MAPPER_MODULES if (folder := self.home / "modules" / name).is_dir()]
+
+    @cached_property
     def codec_plugins(self) -> list[Path]:
         return [each for each in self._plugins() if any(map(_brings_codec, each.glob("*.jar")))]
 
     def class_path(self) -> list[Path]:
-        folders = [self.home / "lib", *self.query_plugins, *self.codec_plugins]
+        extending = [*self.codec_plugins, *self.mapper_plugins]
+        folders = [self.home / "lib", *self.query_plugins, *extending]
         # A plugin's classes refer to those of the modules that it extends.
-        for plugin in self.codec_plugins:
+        for plugin in extending:
             extended = _described(plugin, "extended.plugins").split(",")
             folders += [self.home / "modules" / name.partition(";")[0] for name in extended if name]
-        return [jar for folder in folders for jar in sorted(folder.glob("*.jar"))]
+        return [jar for folder in dict.fromkeys(folders) for jar in sorted(folder.glob("*.jar"))]
 
     def javac_command(self, output: Path) -> list[str]:
         options = [
@@ -91,6 +133,11 @@ class Installation:
 
         The JVM holds a jar open, so it can load classes from it after the folder has been cleaned.
         """
+        if tuple(map(int, self.version.split("."))) < (oldest := _OLDEST[self.distribution]):
+            raise UnsupportedEngine(
+                f"the kernel needs {self.distribution} {oldest[0]}.{oldest[1]} or later, "
+                f"and --engine-home is {self.version}"
+            )
         digest = hashlib.sha256(b"".join(path.read_bytes() for path in self._sources()))
         digest.update((self.java_home / "release").read_bytes())
         jar = state_dir / "kernel" / f"{self.version}-{digest.hexdigest()[:16]}.jar"
@@ -106,13 +153,7 @@ class Installation:
         try:
             done = subprocess.run(self.javac_command(scratch), capture_output=True, text=True, check=False)
             if done.returncode:
-                cause = next(
-                    (line for line in done.stderr.splitlines() if "error" in line), done.stderr[:300]
-                )
-                raise InvalidRequest(
-                    f"The kernel does not compile against OpenSearch {self.version} with the JDK at "
-                    f"{self.java_home} ({cause.strip()}); name the node's own JDK with --java-home."
-                )
+                raise self._compile_error(done.stderr)
             with zipfile.ZipFile(scratch / jar.name, "w") as archive:
                 for path in scratch.rglob("*.class"):
                     archive.write(path, path.relative_to(scratch))
@@ -121,8 +162,27 @@ class Installation:
             shutil.rmtree(scratch, ignore_errors=True)
         return jar
 
+    def _compile_error(self, messages: str) -> InvalidRequest:
+        first = next((line for line in messages.splitlines() if "error" in line), messages[:300])
+        cause, engine = first.strip().removeprefix(f"{_SOURCES}/"), f"{self.distribution} {self.version}"
+        if self._jdk_major < _OLDEST_JDK or "class file has wrong version" in messages:
+            return InvalidRequest(
+                f"The JDK at {self.java_home} is too old to compile the kernel against {engine} ({cause}); "
+                f"name the node's own JDK, or another from {_OLDEST_JDK} on, with --java-home."
+            )
+        return UnsupportedEngine(f"the kernel does not compile against {engine} ({cause})")
+
+    @property
+    def _jdk_major(self) -> int:
+        found = re.search(r'JAVA_VERSION="(\d+)', (self.java_home / "release").read_text())
+        return int(found[1]) if found else 0
+
     def _sources(self) -> list[Path]:
-        folders = (".", "opensearch", f"lucene{min(self.lucene_major, 10)}")
+        is_lucene_8 = self.lucene_major < 9
+        folders = [".", self.distribution.lower(), f"lucene{min(self.lucene_major, 10)}"]
+        folders += [] if is_lucene_8 else ["lucene9-10"]
+        if self.distribution == ELASTICSEARCH:
+            folders.append("elasticsearch7" if is_lucene_8 else "elasticsearch8-9")
         return sorted(path for folder in folders for path in (_SOURCES / folder).glob("*.java"))
 
     def _plugins(self) -> list[Path]:
@@ -138,9 +198,9 @@ def _described(folder: Path, key: str) -> str:
     return found[1] if found else ""
 
 
-def _likely_jdks(home: Path) -> list[Path]:
+def _likely_jdks(home: Path, distribution: str) -> list[Path]:
     named = [
-        os.environ.get("OPENSEARCH_JAVA_HOME"),
+        os.environ.get(f"{_VARIABLES[distribution]}_JAVA_HOME"),
         home / "jdk",
         home / "../../lib/jvm",
         os.environ.get("JAVA_HOME"),

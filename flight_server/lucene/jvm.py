@@ -65,7 +65,7 @@ class Kernel:
             *_HUGE_PAGES,
             f"-XX:ErrorFile={state_dir}/jvm-crash-%p.log",
             "--enable-native-access=ALL-UNNAMED",
-            f"-Djava.locale.providers={installation.locale_providers}",
+            *installation.jvm_options,
             "-Djava.util.logging.config.class=java.lang.Object",  # no handler, so Lucene's notices stay out
             "-Dlog4j2.level=OFF",
             "-Dlog4j2.disable.jmx=true",
@@ -80,6 +80,7 @@ class Kernel:
         self.ShardQuery = jpype.JClass("shardflight.ShardQuery")
         self.BatchBuilder = jpype.JClass("shardflight.BatchBuilder")
         self.Projection = jpype.JClass("shardflight.Projection")
+        jpype.JClass("shardflight.Engine")  # first, as it sets up what the engine's codecs need
         jpype.JClass("org.apache.lucene.codecs.Codec").availableCodecs()
         runtime = jpype.JClass("java.lang.Runtime").getRuntime()
         metrics.JVM_HEAP.labels("used").set_function(
@@ -112,7 +113,7 @@ class Kernel:
                     str(installed.home),
                     str(installed.config),
                     [plugin_class(folder) for folder in installed.query_plugins],
-                    [plugin_class(folder) for folder in installed.codec_plugins if "knn" in folder.name],
+                    [plugin_class(folder) for folder in installed.mapper_plugins],
                 )
                 self._engine = engine
         one_shard = {"index.number_of_shards": 1, "index.number_of_replicas": 0}

@@ -2,24 +2,42 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
+
+import msgspec
 
 from flight_server.index.columns import Column, Origin, separate_reads
 from flight_server.index.fetches import Fetches
 from flight_server.index.kinds import TEXTS, Kind
 from flight_server.index.topology import IndexMetadata
 
+_SYNTHETIC = ("synthetic", "logsdb", "logs")
+# The numbers of its index versions. OpenSearch's are far higher.
+_ELASTICSEARCH_9 = range(9_000_000, 100_000_000)
+_VECTOR_TYPES = re.compile(rb'"(dense_vector|sparse_vector|rank_vectors)"')
 
-def derives_source(definition: IndexMetadata) -> bool:
-    return b'"index.derived_source.enabled":"true"' in definition.settings
+
+@lru_cache(maxsize=64)
+def may_be_derived(definition: IndexMetadata) -> bool:
+    """Whether the node may rebuild a part of its documents. The engine's own code then tells which."""
+    settings = msgspec.json.decode(definition.settings)
+    keeps_vectors_apart = int(settings.get("index.version.created", 0)) in _ELASTICSEARCH_9
+    return (
+        settings.get("index.derived_source.enabled") == "true"
+        or settings.get("index.mode") == "time_series"
+        or settings.get("index.mapping.source.mode", settings.get("index.mode", "")).lower() in _SYNTHETIC
+        or b'"mode":"synthetic"' in definition.mapping
+        or (keeps_vectors_apart and _VECTOR_TYPES.search(definition.mapping) is not None)
+    )
 
 
 @lru_cache(maxsize=64)  # each segment of a scan asks, and a mapping may be large
 def _reprints_source(definition: IndexMetadata) -> bool:
     """Whether the engine rewrites _source, which turns a keyword that was written as 1.50 into 1.5."""
-    return derives_source(definition) or any(
+    return may_be_derived(definition) or any(
         key in definition.mapping for key in (b'"_source":', b'"knn_vector"')
     )
 

@@ -61,9 +61,9 @@ class SegmentBatcher:
         kernel: Kernel,
         sizer: BatchSizer,
         report: Report,
-        deriver: Callable[[], Any] | None,
+        deriver: Callable[[], Any],
     ) -> None:
-        """`deriver` gives the index's model, if _source must be rebuilt."""
+        """`deriver` gives the index's model, if _source or _id may have to be rebuilt, and else None."""
         self._kernel = kernel
         self._builder = kernel.BatchBuilder()
         self._sizer = sizer
@@ -78,8 +78,8 @@ class SegmentBatcher:
         if fetches != self._fetches:
             yield from self.rest()
             self._fetches, self._projection = fetches, _projection(self._kernel, fetches)
-            if self._deriver is not None and fetches.needs_source:
-                self._projection.deriveSource(self._deriver())
+            if (fetches.needs_source or "_id" in fetches.metadata) and (model := self._deriver()) is not None:
+                self._projection.derive(model)
         scan.project(self._projection)
         while self._builder.add(scan, self._sizer.rows, self._sizer.read_bytes):
             yield from self.rest()

@@ -31,7 +31,7 @@ from flight_server.lucene.acceleration.skipping import BLOCK, SKIPPING
 from flight_server.lucene.acceleration.usage import fewest_profiled_rows
 from flight_server.lucene.errors import KernelError, java_errors
 from flight_server.lucene.history import CommitHistory
-from flight_server.lucene.origins import OriginChooser, derives_source
+from flight_server.lucene.origins import OriginChooser, may_be_derived
 from flight_server.lucene.readers import CommitPool, OpenCommit
 from flight_server.lucene.scan import BatchSizer, Report, SegmentBatcher
 from flight_server.telemetry import metrics
@@ -39,6 +39,7 @@ from flight_server.telemetry import metrics
 _T = TypeVar("_T")
 
 _SOURCE = Column("_source", "_source", Kind.JSON, origin=Origin.METADATA)
+_NO_SEQ_NOS = b'"index.disable_sequence_numbers":"true"'
 _SPLIT_SAMPLE = 4096
 _SMALL_BATCH_BYTES = 256 << 10
 
@@ -162,6 +163,15 @@ class LuceneShardReader:
 
         return self._kernel.call(work)
 
+    def try_documents(self) -> None:
+        """Raises if only the node can give this index's documents."""
+        if _NO_SEQ_NOS in self.definition.settings:
+            raise KernelError("the index keeps no sequence numbers")
+        if may_be_derived(self.definition):
+            self._kernel.call(
+                lambda: self._kernel.Projection(True, True, False).derive(self._deriving_model())
+            )
+
     def try_query(self, selection: Selection) -> tuple[bool, str]:
         """Whether any row can match, and the statistics for scoring. Raises if the node is needed."""
 
@@ -284,8 +294,10 @@ class LuceneShardReader:
         return scan
 
     def _pieces(self, sizer: BatchSizer, report: Report) -> SegmentBatcher:
-        model = partial(self._kernel.model, self.definition)
-        return SegmentBatcher(self._kernel, sizer, report, model if derives_source(self.definition) else None)
+        return SegmentBatcher(self._kernel, sizer, report, self._deriving_model)
+
+    def _deriving_model(self) -> Any:
+        return self._kernel.model(self.definition) if may_be_derived(self.definition) else None
 
     def _of_segment(
         self, scan: Any, segment: int, pieces: SegmentBatcher, columns: Sequence[Column]
@@ -300,7 +312,8 @@ class LuceneShardReader:
 
     def _fail(self, unforeseen: Unforeseen, documents: Positions) -> None:
         self._note_odd(unforeseen, documents)
-        raise unforeseen.error(self._index, lambda row: str(self.reader.java.idOf(int(documents[row]))))
+        java, model = self.reader.java, self._deriving_model
+        raise unforeseen.error(self._index, lambda row: str(java.idOf(int(documents[row]), model())))
 
     def _note_odd(self, unforeseen: Unforeseen, documents: Positions) -> None:
         rows = set(unforeseen.rows().values())

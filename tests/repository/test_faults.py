@@ -107,7 +107,7 @@ def test_an_address_beside_the_repository(tmp_path, folder, words):
     (tmp_path / "prod/indices/id").mkdir(parents=True)
     (tmp_path / "prod/index-3").touch()
     with pytest.raises(shardflight.NotFound, match=words):
-        Repository("", str(tmp_path / folder), BlobCache(tmp_path / "cache", 1), bytes).latest()
+        Repository("", str(tmp_path / folder), BlobCache(tmp_path / "cache", 1), bytes, "OpenSearch").latest()
 
 
 def test_a_snapshot_that_is_deleted_after_planning(archive, make_index3):

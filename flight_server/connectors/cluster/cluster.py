@@ -18,7 +18,7 @@ from flight_server.connectors.cluster.rest.shard_reader import RestAccess, RestS
 from flight_server.core.workers import Workers
 from flight_server.index.changes.tracker import ChangeTracker
 from flight_server.index.shard_store import ShardPin, ShardStore
-from flight_server.lucene.installation import Installation
+from flight_server.lucene.installation import Installation, UnsupportedEngine
 from flight_server.runtime.runtime import Runtime
 from flight_server.spi.caller import Caller
 
@@ -29,7 +29,9 @@ _REST_FETCHERS = 32
 class Cluster:
     """The parts that all of the connector's calls share."""
 
-    def __init__(self, runtime: Runtime, connection: Connection, installation: Installation | None) -> None:
+    def __init__(
+        self, runtime: Runtime, connection: Connection, installation: Installation | UnsupportedEngine | None
+    ) -> None:
         self.runtime = runtime
         self.connection = connection
         self.discovery = AccountDiscovery(connection)

@@ -26,21 +26,25 @@ from flight_server.connectors.cluster.pins.local_store import LocalShardStore
 from flight_server.connectors.cluster.pins.node_guard import NodeGuard
 from flight_server.connectors.cluster.split_reader import ClusterSplitReader
 from flight_server.lucene.engine import LuceneEngine
+from flight_server.lucene.installation import UnsupportedEngine
 from flight_server.runtime.runtime import Runtime, keep_running
 from flight_server.spi.connector import Connector
 
 _DISK_CHECK_SECONDS = 2.0
 
 
-def cluster_connector(runtime: Runtime, connection: Connection, engine: LuceneEngine | None) -> Connector:
+def cluster_connector(
+    runtime: Runtime, connection: Connection, engine: LuceneEngine | UnsupportedEngine | None
+) -> Connector:
     """Returns the connector, which reads the node beside this server from disk if it has an `engine`."""
-    cluster, peers = Cluster(runtime, connection, engine.installation if engine else None), runtime.peers
+    installation = engine.installation if isinstance(engine, LuceneEngine) else engine
+    cluster, peers = Cluster(runtime, connection, installation), runtime.peers
     peers.membership = cluster.neighbours
     peers.handle(Examine, lambda question: Finding(*cluster.disk.examine(question.node)))
     peers.handle(Consult, partial(consult, runtime.leases))
     guard = NodeGuard(runtime, cluster.discovery, cluster.disk)
     runtime.lease_manager.listeners.append(guard)
-    if engine is not None:
+    if isinstance(engine, LuceneEngine):
         _serve_disk(cluster, engine)
         unpin = partial(unpin_all_deleted, connection, runtime.leases)
         keep_running(guard.end_leases_on_full_disks, unpin, every=_DISK_CHECK_SECONDS)

@@ -39,9 +39,10 @@ _SWEEP_SECONDS = 60.0
 def repository_connector(runtime: Runtime, engine: LuceneEngine) -> Connector:
     settings, peers = runtime.settings, runtime.peers
     cache = BlobCache(settings.state_dir / "repositories", settings.repository_cache_bytes)
-    as_json = engine.readers.kernel.as_json
+    as_json, distribution = engine.readers.kernel.as_json, engine.installation.distribution
     repositories = {
-        name: Repository(name, uri, cache, as_json) for name, uri in settings.repositories.items()
+        name: Repository(name, uri, cache, as_json, distribution)
+        for name, uri in settings.repositories.items()
     }
     opener = ShardOpener(engine, repositories, settings.threads, settings.repository_checksums)
     peers.handle(InspectShards, ShardInspector(runtime, opener).inspect)

@@ -12,10 +12,15 @@ from flight_server.connectors.repository.format import OPENSEARCH_VERSION_BIT, S
 from flight_server.core.http import Json
 from flight_server.index.metadata import reading_metadata
 from flight_server.index.topology import IndexMetadata
+from flight_server.lucene.installation import ELASTICSEARCH, OPENSEARCH
+from flight_server.lucene.origins import may_be_derived
 
 _CREATED = "index.version.created"
 # OpenSearch 1.0 indexes as Elasticsearch 7 does, whose numbers OpenSearch 3 no longer takes.
 _OPENSEARCH_1 = OPENSEARCH_VERSION_BIT | 1_000_099
+# Like Elasticsearch 8, it marks nested documents in another field than its forerunner.
+_OPENSEARCH_2 = OPENSEARCH_VERSION_BIT | 2_000_099
+_ELASTICSEARCH_8 = 8_000_000
 # Both engines have types of these names, and index them differently.
 _FOREIGN_TYPES = ("unsigned_long", "wildcard", "version", "match_only_text")
 _FOREIGN_KEYS = ("time_series_dimension", "time_series_metric")
@@ -33,24 +38,34 @@ class SnapshotIndexMetadata:
     is_hidden: bool
     # The aliases that were rolled over from it.
     rolled_over: frozenset[str]
+    # The engine whose --engine-home it takes, if the server has the other.
+    needed_engine: str = ""
 
     @classmethod
-    def of(cls, stored: StoredIndex, as_json: Callable[[bytes], bytes]) -> SnapshotIndexMetadata:
+    def of(
+        cls, stored: StoredIndex, as_json: Callable[[bytes], bytes], distribution: str
+    ) -> SnapshotIndexMetadata:
+        """`distribution` is the engine whose jars will read it."""
         mapping: Json = {}
         for each in stored.mappings:
             [mapping] = (
                 msgspec.json.decode(as_json(each)) if isinstance(each, bytes) else each
             ).values() or [{}]
         given, settings = _shared(msgspec.json.encode(mapping)), stored.settings
-        if not int(settings.get(_CREATED, 0)) & OPENSEARCH_VERSION_BIT:
-            settings = settings | {_CREATED: str(_OPENSEARCH_1)}
+        created, needed = int(settings.get(_CREATED, 0)), ""
+        if created & OPENSEARCH_VERSION_BIT:
+            needed = OPENSEARCH if distribution == ELASTICSEARCH else ""
+        elif distribution == OPENSEARCH:
+            needed = ELASTICSEARCH if may_be_derived(reading_metadata(given, settings, None)) else ""
+            settings = settings | {
+                _CREATED: str(_OPENSEARCH_1 if created < _ELASTICSEARCH_8 else _OPENSEARCH_2)
+            }
             mapping.pop("runtime", None)
             _mark_foreign(mapping)
         definition = reading_metadata(_shared(msgspec.json.encode(mapping)), settings, stored.mapping_version)
         is_hidden = stored.system or settings.get("index.hidden") == "true"
-        return cls(
-            definition, given, stored.settings, stored.aliases, is_hidden, frozenset(stored.rollover_info)
-        )
+        rolled_over = frozenset(stored.rollover_info)
+        return cls(definition, given, stored.settings, stored.aliases, is_hidden, rolled_over, needed)
 
     @property
     def shards(self) -> int:
@@ -69,6 +84,10 @@ class SnapshotIndexMetadata:
             return "it is a searchable snapshot, with no files; read the snapshot that it was mounted from"
         if self.settings.get("index.pluggable.dataformat.enabled") == "true":
             return "it has a pluggable data format, whose values are not in Lucene's files; restore it"
+        if self.settings.get("index.disable_sequence_numbers") == "true":
+            return "it keeps no sequence numbers; restore it"
+        if self.needed_engine:
+            return f"only {self.needed_engine}'s own code can read it; give the server its --engine-home"
         return ""
 
 

@@ -71,11 +71,14 @@ class Generation:
 class Repository:
     """Reads a repository's metadata, and never writes to it. `as_json` converts SMILE, compressed or not."""
 
-    def __init__(self, name: str, uri: str, cache: BlobCache, as_json: Callable[[bytes], bytes]) -> None:
+    def __init__(
+        self, name: str, uri: str, cache: BlobCache, as_json: Callable[[bytes], bytes], distribution: str
+    ) -> None:
         self.name = name
         self.cache = cache
         self._uri = uri
         self._as_json = as_json
+        self._distribution = distribution
         self._generation: tuple[object, Generation] | None = None
         # These blobs are named by a UUID, and never change.
         self.snapshot = lru_cache(65_536)(self._snapshot)
@@ -186,7 +189,7 @@ class Repository:
     def _read_metadata(self, index_id: str, metadata_id: str) -> SnapshotIndexMetadata:
         path = f"{self.blobs.path}/indices/{index_id}/meta-{metadata_id}.dat"
         [stored] = self._read(path, dict[str, StoredIndex]).values()
-        return SnapshotIndexMetadata.of(stored, self._as_json)
+        return SnapshotIndexMetadata.of(stored, self._as_json, self._distribution)
 
     def _shard(self, index: SnapshotIndex, shard: int) -> ShardSnapshot:
         with self.reading(index):

@@ -263,8 +263,8 @@ class AccelerationStore:
             self._checked_size(part, name)
 
     def _lies_in_data_of(self, folder: str) -> bool:
-        data, found, _ = folder.rpartition("/nodes/0/")
-        return self.root.is_relative_to(Path(data if found else folder).resolve())
+        data, found, _ = folder.rpartition("/indices/")
+        return self.root.is_relative_to(Path(data.removesuffix("/nodes/0") if found else folder).resolve())
 
 
 def _names_in(folder: Path) -> list[str]:

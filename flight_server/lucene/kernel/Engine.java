@@ -2,6 +2,7 @@ package shardflight;
 
 import java.io.IOException;
 import java.net.InetAddress;
+import org.apache.lucene.codecs.StoredFieldsReader;
 import org.apache.lucene.index.DirectoryReader;
 import org.apache.lucene.index.LeafReader;
 import org.apache.lucene.search.IndexSearcher;
@@ -9,7 +10,7 @@ import org.apache.lucene.search.Query;
 
 /** All that the kernel needs of a search engine. The rest of it knows only Lucene. */
 public interface Engine {
-    Engine INSTALLED = new OpenSearchEngine();
+    Engine INSTALLED = Installed.engine();
 
     String decodeId(byte[] stored);
 
@@ -17,6 +18,11 @@ public interface Engine {
 
     /** Returns a stored _source or a snapshot's metadata, in any of the engine's formats and compressions, as JSON. */
     byte[] asJson(byte[] stored) throws IOException;
+
+    /** Whether a document that begins with this byte is in none of SMILE, CBOR and YAML. */
+    static boolean isJson(byte first) {
+        return first != ':' && (first & 0xE0) != 0xA0 && first != (byte) 0xD9 && first != '-';
+    }
 
     /** Sets up parsers and analyzers, once, before the first model. Of `mapperPlugins`, only field types are taken. */
     void start(String home, String config, String[] plugins, String[] mapperPlugins) throws IOException, ReflectiveOperationException;
@@ -31,7 +37,23 @@ public interface Engine {
         /** Returns the query that a node would build, and throws for what needs a cluster: scripts, lookups, stored shapes. */
         Query toQuery(IndexSearcher searcher, String index, int shard, String dsl, long now, boolean allowExpensive) throws IOException;
 
-        /** Rebuilds a document of an index that stores no _source. */
-        byte[] deriveSource(LeafReader leaf, int doc) throws IOException;
+        /** Throws if the kernel cannot rebuild this index's documents as a node does. */
+        Deriver deriver();
+    }
+
+    /** Rebuilds what an index does not store. Each method is for some rising documents, and gives null if they have it stored. */
+    interface Deriver {
+        Deriver NONE = (leaf, stored, docs) -> null;
+
+        Derived<byte[]> sources(LeafReader leaf, StoredFieldsReader stored, int[] docs) throws IOException;
+
+        default Derived<String> ids(LeafReader leaf, int[] docs) throws IOException {
+            return null;
+        }
+    }
+
+    /** It is asked for each of its documents in turn. */
+    interface Derived<T> {
+        T of(int doc) throws IOException;
     }
 }

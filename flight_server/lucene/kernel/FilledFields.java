@@ -7,10 +7,6 @@ import org.apache.lucene.index.FieldInfo;
 import org.apache.lucene.index.LeafReader;
 import org.apache.lucene.index.Term;
 import org.apache.lucene.search.DocIdSetIterator;
-import org.apache.lucene.search.FieldExistsQuery;
-import org.apache.lucene.search.IndexSearcher;
-import org.apache.lucene.search.ScoreMode;
-import org.apache.lucene.search.Scorer;
 import org.apache.lucene.util.Bits;
 
 /** Finds the documents that have a value in a field, as the node's `exists` query does. */
@@ -38,10 +34,8 @@ final class FilledFields {
     static DocIdSetIterator documentsWith(LeafReader leaf, String name) throws IOException {
         FieldInfo field = leaf.getFieldInfos().fieldInfo(name);
         DocIdSetIterator docs;
-        if (field.hasNorms() || field.hasVectorValues() || field.getDocValuesType() != DocValuesType.NONE) {
-            Scorer scorer = new FieldExistsQuery(name)
-                    .createWeight(new IndexSearcher(leaf), ScoreMode.COMPLETE_NO_SCORES, 1f).scorer(leaf.getContext());
-            docs = scorer == null ? null : scorer.iterator();
+        if (field.hasNorms() || Lucene.hasVectors(field) || field.getDocValuesType() != DocValuesType.NONE) {
+            docs = Lucene.documentsWith(leaf, field);
         } else {
             docs = leaf.postings(new Term("_field_names", name));
         }

@@ -1,6 +1,6 @@
 package shardflight;
 
-import static org.apache.lucene.util.BitUtil.VH_LE_LONG;
+import static shardflight.Bytes.VH_LE_LONG;
 
 /** Finds the ends of JSON's strings, eight bytes at a time. */
 final class JsonWords {

@@ -5,7 +5,6 @@ import org.apache.lucene.codecs.StoredFieldsReader;
 import org.apache.lucene.codecs.compressing.Decompressor;
 import org.apache.lucene.store.DataInput;
 import org.apache.lucene.store.IndexInput;
-import org.apache.lucene.util.ArrayUtil;
 import org.apache.lucene.util.BytesRef;
 
 /**
@@ -14,10 +13,6 @@ import org.apache.lucene.util.BytesRef;
  * a block anew for each document; this keeps its place, so that rising documents never cost a byte twice.
  */
 final class Lz4Chunks extends Decompressor {
-    private static final String STOOD_IN_FOR =
-            "org.apache.lucene.codecs.lucene90.LZ4WithPresetDictCompressionMode$LZ4WithPresetDictDecompressor";
-    private static final int KNOWN_VERSION = 1;
-
     private final Decompressor lucene;
     private final Lz4Window window = new Lz4Window();
     private boolean checked;
@@ -38,7 +33,8 @@ final class Lz4Chunks extends Decompressor {
     static boolean install(StoredFieldsReader reader) {
         try {
             Object lucene = PrivateFields.get(reader, "decompressor");
-            if (!lucene.getClass().getName().equals(STOOD_IN_FOR) || (int) PrivateFields.get(reader, "version") != KNOWN_VERSION) {
+            if (!lucene.getClass().getName().equals(Lucene.LZ4_DECOMPRESSOR)
+                    || (int) PrivateFields.get(reader, "version") != Lucene.STORED_FIELDS_VERSION) {
                 return false;
             }
             PrivateFields.set(reader, "decompressor", new Lz4Chunks((Decompressor) lucene));
@@ -87,7 +83,7 @@ final class Lz4Chunks extends Decompressor {
         }
         int packedPreamble = file.readVInt();
         blocks = (chunkSize - preamble - 1) / blockSize + 1;
-        bounds = ArrayUtil.growNoCopy(bounds, blocks + 1);
+        bounds = Bytes.growNoCopy(bounds, blocks + 1);
         for (int block = 1; block <= blocks; block++) {
             bounds[block] = file.readVInt();
         }
@@ -117,7 +113,7 @@ final class Lz4Chunks extends Decompressor {
     }
 
     private void join(IndexInput file, int chunkSize, int offset, int length) throws IOException {
-        joined = ArrayUtil.growNoCopy(joined, length);
+        joined = Bytes.growNoCopy(joined, length);
         for (int done = 0; done < length; ) {
             int start = reach(file, chunkSize, offset + done, length - done);
             int taken = Math.min(length - done, window.end() - start);

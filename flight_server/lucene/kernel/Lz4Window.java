@@ -1,11 +1,10 @@
 package shardflight;
 
-import static org.apache.lucene.util.BitUtil.VH_LE_LONG;
-import static org.apache.lucene.util.BitUtil.VH_LE_SHORT;
+import static shardflight.Bytes.VH_LE_LONG;
+import static shardflight.Bytes.VH_LE_SHORT;
 
 import java.io.IOException;
 import org.apache.lucene.store.DataInput;
-import org.apache.lucene.util.ArrayUtil;
 
 /**
  * Decodes one LZ4 block, no further than it is asked to, after whatever the window already holds. JSON's runs are a
@@ -34,14 +33,14 @@ final class Lz4Window {
 
     /** What the window held is lost. */
     void makeRoom(int size) {
-        bytes = ArrayUtil.growNoCopy(bytes, size + SLACK);
+        bytes = Bytes.growNoCopy(bytes, size + SLACK);
     }
 
     void open(DataInput file, int packedSize, int from, int to) throws IOException {
         if (packedSize < 1 || packedSize > 2 * (to - from) + SLACK) {
             throw damaged();
         }
-        packed = ArrayUtil.growNoCopy(packed, packedSize + SLACK);
+        packed = Bytes.growNoCopy(packed, packedSize + SLACK);
         file.readBytes(packed, 0, packedSize);
         read = 0;
         packedEnd = packedSize;

@@ -2,6 +2,7 @@ package shardflight;
 
 import static shardflight.PrivateFields.get;
 
+import java.io.IOException;
 import java.util.Map;
 import org.apache.lucene.index.FieldInfo;
 import org.apache.lucene.index.LeafReader;
@@ -28,14 +29,22 @@ record PackedLayout(
     static final long EVERY_DOCUMENT = -1;
     private static final long NO_DOCUMENT = -2;
     private static final String PRODUCER = "org.apache.lucene.codecs.lucene90.Lucene90DocValuesProducer";
-    private static final int KNOWN_VERSION = 0;
+    /** Versions 1 and 2, of Lucene 10.5, changed only the skip index. */
+    private static final int LAST_KNOWN_VERSION = 2;
+
+    /** The documents that have a value, and the place of each among them. */
+    interface Presence {
+        boolean advanceExact(int doc) throws IOException;
+
+        int index();
+    }
 
     /** Null for any other format, and for a field with several values in some document. */
     static PackedLayout of(LeafReader leaf, String name) {
         FieldInfo field = leaf.getFieldInfos().fieldInfo(name);
         try {
             Object producer = field == null ? null : producerOf(ShardCommit.segmentOf(leaf).getDocValuesReader(), field);
-            Object entry = producer == null || (int) get(producer, "version") != KNOWN_VERSION
+            Object entry = producer == null || (int) get(producer, "version") > LAST_KNOWN_VERSION
                     ? null : singleValuedEntry(producer, field);
             return entry == null || (long) get(entry, "docsWithFieldOffset") == NO_DOCUMENT ? null : from(producer, entry);
         } catch (ReflectiveOperationException | RuntimeException unexpected) {

@@ -8,14 +8,13 @@ import java.util.List;
 import org.apache.lucene.index.IndexReader;
 import org.apache.lucene.index.LeafReaderContext;
 import org.apache.lucene.index.PointValues;
-import org.apache.lucene.index.PointValues.PointTree;
 import org.apache.lucene.search.PointRangeQuery;
 import org.apache.lucene.search.Query;
 
 /** Finds the highest or lowest values of a field from the BKD tree's inner nodes, reading no document. */
 final class PointEnds {
-    /** A leaf of the tree: its bound on the far side from the wanted end, and its number of points. */
-    private record Cell(byte[] bound, long size) {}
+    /** A part of the tree: its bound on the far side from the wanted end, and its number of points. */
+    record Cell(byte[] bound, long size) {}
 
     private PointEnds() {}
 
@@ -25,7 +24,7 @@ final class PointEnds {
         for (LeafReaderContext leaf : reader.leaves()) {
             PointValues values = leaf.reader().getPointValues(field);
             if (values != null) {
-                collect(values.getPointTree(), highest, points, cells);
+                PointCells.collect(values, highest, points, cells);
             }
         }
         Comparator<Cell> ascending = (left, right) -> Arrays.compareUnsigned(left.bound, right.bound);
@@ -41,20 +40,6 @@ final class PointEnds {
             }
         }
         return null;
-    }
-
-    /** Adds the leaves nearest the end until they hold `points`, and returns how many they do hold. */
-    private static long collect(PointTree node, boolean highest, long points, List<Cell> cells) throws IOException {
-        PointTree left = node.clone();
-        if (!left.moveToChild()) {
-            cells.add(new Cell((highest ? node.getMinPackedValue() : node.getMaxPackedValue()).clone(), node.size()));
-            return node.size();
-        }
-        PointTree right = node.clone();
-        right.moveToChild();
-        right.moveToSibling();
-        long found = collect(highest ? right : left, highest, points, cells);
-        return found >= points ? found : found + collect(highest ? left : right, highest, points - found, cells);
     }
 
     /** The index puts -0.0 (7F FF...) just before 0.0 (80 00...), but to a sort they are a tie. */

@@ -21,8 +21,7 @@ public final class Projection {
     final List<Opener> columns = new ArrayList<>();
     /** If set, the column of _source has only the documents that it leaves alone. */
     MemberPicker picker;
-    /** If set, it rebuilds the _source of an index that stores none. */
-    Engine.Model deriver;
+    Engine.Deriver deriver = Engine.Deriver.NONE;
 
     public Projection(boolean source, boolean id, boolean routing) {
         this.source = source;
@@ -50,7 +49,7 @@ public final class Projection {
         picker = new MemberPicker(paths, watched, closed);
     }
 
-    public void deriveSource(Engine.Model model) {
-        deriver = model;
+    public void derive(Engine.Model model) {
+        deriver = model.deriver();
     }
 }

@@ -1,6 +1,7 @@
 package shardflight;
 
 import java.io.IOException;
+import java.lang.reflect.Method;
 import java.nio.file.NoSuchFileException;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -9,6 +10,7 @@ import java.util.HashSet;
 import java.util.HexFormat;
 import java.util.List;
 import java.util.Set;
+import java.util.stream.Stream;
 import org.apache.lucene.index.CodecReader;
 import org.apache.lucene.index.DirectoryReader;
 import org.apache.lucene.index.DocValues;
@@ -49,7 +51,7 @@ public class ShardCommit {
     ShardCommit(VerifyingDirectory directory, SegmentInfos commit, List<LeafReader> shared) throws IOException {
         this.directory = directory;
         this.commit = commit;
-        DirectoryReader opened = VerifyingDirectory.opening(() -> StandardDirectoryReader.open(directory, commit, shared, null));
+        DirectoryReader opened = VerifyingDirectory.opening(() -> open(directory, commit, shared));
         try {
             // Without the wrapper, old versions and tombstones look live.
             reader = new SoftDeletesDirectoryReaderWrapper(opened, "__soft_deletes");
@@ -62,6 +64,18 @@ public class ShardCommit {
         // Asked now: nothing later may look at the folder, from which the node deletes merged segments.
         for (int segment = 0; segment < rows.length; segment++) {
             smallDocuments[segment] = hasSmallDocuments(leaf(segment));
+        }
+    }
+
+    /** By reflection, since Lucene adds optional parameters in minor versions: a sorter, then an executor. */
+    private static DirectoryReader open(VerifyingDirectory directory, SegmentInfos commit, List<LeafReader> shared) throws IOException {
+        Method open = Stream.of(StandardDirectoryReader.class.getMethods())
+                .filter(each -> each.getName().equals("open") && List.of(each.getParameterTypes()).contains(SegmentInfos.class))
+                .findAny().orElseThrow();
+        try {
+            return (DirectoryReader) open.invoke(null, Arrays.copyOf(new Object[] {directory, commit, shared}, open.getParameterCount()));
+        } catch (ReflectiveOperationException failure) {
+            throw IOUtils.rethrowAlways(failure.getCause() == null ? failure : failure.getCause());
         }
     }
 
@@ -104,8 +118,13 @@ public class ShardCommit {
         return info.name + " " + HexFormat.of().formatHex(info.getId());
     }
 
-    public String idOf(int doc) throws IOException {
-        return Engine.INSTALLED.decodeId(reader.storedFields().document(doc, Set.of("_id")).getBinaryValue("_id").bytes);
+    /** `model` is null unless the index's documents may have to be rebuilt. */
+    public String idOf(int doc, Engine.Model model) throws IOException {
+        LeafReaderContext context = reader.leaves().get(ReaderUtil.subIndex(doc, reader.leaves()));
+        int own = doc - context.docBase;
+        Engine.Derived<String> derived = model == null ? null : model.deriver().ids(context.reader(), new int[] {own});
+        return derived != null
+                ? derived.of(own) : Engine.INSTALLED.decodeId(StoredReader.storedId(segmentOf(context.reader()).getFieldsReader(), own).bytes);
     }
 
     public long[] rowWords(int segment) throws IOException {
@@ -222,7 +241,7 @@ public class ShardCommit {
         } else if (type == DocValuesType.SORTED_SET) {
             SortedSetDocValues values = leaf.getSortedSetDocValues(field);
             while (DocValues.unwrapSingleton(values) == null && values.nextDoc() != END) {
-                if (values.docValueCount() > 1 && (live == null || live.get(values.docID()))) {
+                if (Lucene.hasSeveral(values) && (live == null || live.get(values.docID()))) {
                     return values.docID();
                 }
             }
@@ -243,7 +262,7 @@ public class ShardCommit {
     public boolean hasFloatVectors(int segment, String field, boolean inEveryRow) throws IOException {
         LeafReader leaf = leaf(segment);
         FieldInfo info = leaf.getFieldInfos().fieldInfo(field);
-        if (info == null || !info.hasVectorValues() || info.getVectorEncoding().byteSize != Float.BYTES) {
+        if (info == null || Lucene.floatDimension(info) == 0) {
             return false;
         }
         if (!inEveryRow) {

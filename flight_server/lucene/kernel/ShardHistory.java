@@ -5,7 +5,6 @@ import java.io.IOException;
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
 import java.util.List;
-import java.util.Set;
 import org.apache.lucene.codecs.StoredFieldsReader;
 import org.apache.lucene.document.LongPoint;
 import org.apache.lucene.index.DirectoryReader;
@@ -31,7 +30,6 @@ import org.apache.lucene.util.FixedBitSet;
 /** The operations that a commit still holds after a sequence number, with those that it hides from searches. */
 public final class ShardHistory {
     private static final int END = DocIdSetIterator.NO_MORE_DOCS;
-    private static final Set<String> ID = Set.of("_id");
 
     /** Some deleted documents. Each has the _seq_no of a tombstone, and that of the live document with its id or -1. */
     public record Deletes(byte[] ids, int[] offsets, long[] seqNos, long[] successors) {}
@@ -70,7 +68,7 @@ public final class ShardHistory {
         FixedBitSet found = new FixedBitSet((int) (last - after));
         IndexSearcher searcher = new IndexSearcher(whole);
         searcher.setQueryCache(null);
-        Query range = LongPoint.newRangeQuery(ShardCommit.SEQ_NO, after + 1, last);
+        Query range = SeqNos.between(whole, after + 1, last);
         Weight weight = searcher.createWeight(searcher.rewrite(range), ScoreMode.COMPLETE_NO_SCORES, 1f);
         for (LeafReaderContext leaf : whole.leaves()) {
             Cancellation.check();
@@ -95,7 +93,7 @@ public final class ShardHistory {
         int size = 0;
         while (size < most && nextTombstone()) {
             // A merge drops the postings of a tombstone's id. One that stands for a failed write has no id at all.
-            BytesRef id = stored.document(tombstones.docID(), ID).getBinaryValue("_id");
+            BytesRef id = StoredReader.storedId(stored, tombstones.docID());
             if (id != null && given.add(id) >= 0) {
                 ids.writeBytes(Engine.INSTALLED.decodeId(BytesRef.deepCopyOf(id).bytes).getBytes(StandardCharsets.UTF_8));
                 seqNos[size] = tombstoneSeqNos.longValue();

@@ -3,7 +3,6 @@ package shardflight;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
-import org.apache.lucene.document.LongPoint;
 import org.apache.lucene.index.DirectoryReader;
 import org.apache.lucene.index.ExitableDirectoryReader;
 import org.apache.lucene.index.LeafReaderContext;
@@ -52,11 +51,11 @@ public final class ShardQuery {
     }
 
     public void seqNosBetween(long first, long last) {
-        filters.add(LongPoint.newRangeQuery(ShardCommit.SEQ_NO, first, last));
+        filters.add(SeqNos.between(commit.reader, first, last));
     }
 
     public void seqNosIn(long[] seqNos) {
-        filters.add(LongPoint.newSetQuery(ShardCommit.SEQ_NO, seqNos));
+        filters.add(SeqNos.in(commit.reader, seqNos));
     }
 
     /** Lets `scan` leave out rows that are not in a sample. */
@@ -135,6 +134,7 @@ public final class ShardQuery {
         return query == null && filters.isEmpty() && !scored && sample == null;
     }
 
+    @SuppressWarnings("deprecation") // MatchAllDocsQuery has a shared instance only in the latest Lucene
     private Weight weight() throws IOException {
         if (weight == null) {
             BooleanQuery.Builder all = new BooleanQuery.Builder();

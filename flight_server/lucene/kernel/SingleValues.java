@@ -1,10 +1,9 @@
 package shardflight;
 
-import static org.apache.lucene.util.BitUtil.VH_LE_LONG;
+import static shardflight.Bytes.VH_LE_LONG;
 
 import java.io.IOException;
 import java.util.Arrays;
-import org.apache.lucene.codecs.lucene90.IndexedDISI;
 import org.apache.lucene.index.LeafReader;
 import org.apache.lucene.store.IndexInput;
 import org.apache.lucene.util.ArrayUtil;
@@ -88,8 +87,8 @@ final class SingleValues {
 
     /** Each value's place among those that the field has. */
     private int findPlaces(int[] docs, int rows, Values out) throws IOException {
-        IndexedDISI present = presence();
-        IndexedDISI scout = presence();
+        PackedLayout.Presence present = Lucene.presence(layout);
+        PackedLayout.Presence scout = Lucene.presence(layout);
         int[] places = out.places = ArrayUtil.grow(out.places, rows);
         int[] rowEnds = out.rowEnds;
         int count = 0;
@@ -112,11 +111,6 @@ final class SingleValues {
             }
         }
         return count;
-    }
-
-    private IndexedDISI presence() throws IOException {
-        return new IndexedDISI(layout.data(), layout.presenceOffset(), layout.presenceLength(),
-                layout.presenceJumps(), layout.presenceRankPower(), layout.count());
     }
 
     /** The places lie in one block. A block has its own width and base, unless the whole field is one. */

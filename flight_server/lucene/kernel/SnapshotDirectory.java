@@ -7,7 +7,6 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
-import org.apache.lucene.index.SegmentInfos;
 import org.apache.lucene.store.ByteBuffersDirectory;
 import org.apache.lucene.store.FilterDirectory;
 import org.apache.lucene.store.IOContext;
@@ -19,9 +18,6 @@ import org.apache.lucene.util.IOSupplier;
 
 /** One shard of a snapshot, under Lucene's own file names. Each file is held inline, mapped or fetched. */
 public final class SnapshotDirectory extends FilterDirectory {
-    /** Older ones are in formats that no supported Lucene has. */
-    private static final int OLDEST_MAJOR = 7;
-
     /** Gives the extents of one file, or null where that fails. */
     @FunctionalInterface
     public interface Fetcher {
@@ -73,7 +69,7 @@ public final class SnapshotDirectory extends FilterDirectory {
                 return entry(name).checked.get();
             }
         };
-        return new ShardCommit(verifying, SegmentInfos.readCommit(verifying, commitFile, OLDEST_MAJOR), List.of());
+        return new ShardCommit(verifying, Lucene.readCommit(verifying, commitFile), List.of());
     }
 
     @Override

@@ -2,25 +2,28 @@ package shardflight;
 
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
+import java.util.Arrays;
 import java.util.Base64;
 import java.util.HexFormat;
 import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.StringJoiner;
 import org.apache.lucene.codecs.StoredFieldsReader;
+import org.apache.lucene.document.DocumentStoredFieldVisitor;
 import org.apache.lucene.index.FieldInfo;
 import org.apache.lucene.index.LeafReader;
-import org.apache.lucene.index.StoredFieldVisitor;
+import org.apache.lucene.util.BytesRef;
 
 /**
  * Fills four columns from stored fields: _source as JSON, _id, _routing, and the mapping's stored fields as one
  * JSON object of lists. _recovery_source, which holds what the mapping excludes, is never asked for.
  */
-final class StoredReader extends StoredFieldVisitor {
+final class StoredReader extends Lucene.Visitor {
     static final int COLUMNS = 4;
     /** With Lucene's own decompressor, each run of rows is read in sequence if its documents lie closer together than this gap. */
     private static final int RUN = 16;
     private static final int DENSE_GAP = 16;
+    private static final String WHOLE_BLOCK_FORMAT = "org.elasticsearch.index.codec.zstd.";
 
     private final LeafReader leaf;
     private final Projection projection;
@@ -31,12 +34,30 @@ final class StoredReader extends StoredFieldVisitor {
     private Values ids;
     private Values routings;
     private byte[] source;
+    private boolean readsSource;
+    private boolean readsId;
 
     StoredReader(LeafReader leaf, StoredFieldsReader reader, Projection projection) {
         this.leaf = leaf;
         this.projection = projection;
-        random = reader;
-        sequential = Lz4Chunks.install(reader) ? reader : null;
+        sequential = Lz4Chunks.install(reader) ? reader : decodesWholeBlocks(reader) ? reader.getMergeInstance() : null;
+        random = sequential == null ? reader : sequential;
+    }
+
+    /** Elasticsearch's zstd does so even for one document, so keeping the block never costs more. */
+    private static boolean decodesWholeBlocks(StoredFieldsReader reader) {
+        try {
+            return PrivateFields.get(reader, "decompressor").getClass().getName().startsWith(WHOLE_BLOCK_FORMAT);
+        } catch (ReflectiveOperationException otherReader) {
+            return false;
+        }
+    }
+
+    /** Returns a document's _id as it is stored, or null. */
+    static BytesRef storedId(StoredFieldsReader reader, int doc) throws IOException {
+        DocumentStoredFieldVisitor visitor = new DocumentStoredFieldVisitor("_id");
+        Lucene.visit(reader, doc, visitor);
+        return visitor.getDocument().getBinaryValue("_id");
     }
 
     int memberColumns() {
@@ -51,9 +72,14 @@ final class StoredReader extends StoredFieldVisitor {
         for (int i = 0; i < memberColumns(); i++) {
             out[firstMemberColumn + i].reset(0, i % 2 == 1);
         }
-        boolean visits = (projection.source && projection.deriver == null) || projection.id || projection.routing
-                || !projection.storedFields.isEmpty();
-        if (!visits && !projection.source) {
+        int[] batch = projection.deriver == Engine.Deriver.NONE ? null : Arrays.copyOf(docs, rows);
+        Engine.Derived<byte[]> derivedSources = batch != null && projection.source
+                ? projection.deriver.sources(leaf, readerFor(docs, 0, rows - 1), batch) : null;
+        Engine.Derived<String> derivedIds = batch != null && projection.id ? projection.deriver.ids(leaf, batch) : null;
+        readsSource = projection.source && derivedSources == null;
+        readsId = projection.id && derivedIds == null;
+        boolean visits = readsSource || readsId || projection.routing || !projection.storedFields.isEmpty();
+        if (!visits && !projection.source && !projection.id) {
             return rows;
         }
         sources = out[0];
@@ -63,17 +89,20 @@ final class StoredReader extends StoredFieldVisitor {
         long picked = 0;
         for (int row = 0; row < rows; row++) {
             if (row % RUN == 0 && row + RUN < rows) {
-                reader = docs[row + RUN] - docs[row] < RUN * DENSE_GAP ? sequential() : random;
+                reader = readerFor(docs, row, row + RUN);
             }
             if (row % RUN == 0) {
                 Cancellation.check();
             }
             source = null;
             if (visits) {
-                reader.document(docs[row], this);
+                Lucene.visit(reader, docs[row], this);
             }
-            if (projection.source && projection.deriver != null) {
-                source = projection.deriver.deriveSource(leaf, docs[row]);
+            if (derivedSources != null) {
+                source = derivedSources.of(docs[row]);
+            }
+            if (derivedIds != null) {
+                addText(ids, derivedIds.of(docs[row]));
             }
             if (projection.source) {
                 picked += addSource(row, out, firstMemberColumn);
@@ -89,6 +118,10 @@ final class StoredReader extends StoredFieldVisitor {
         return rows;
     }
 
+    private StoredFieldsReader readerFor(int[] docs, int first, int last) {
+        return docs[last] - docs[first] < (long) (last - first) * DENSE_GAP ? sequential() : random;
+    }
+
     /** It decompresses a whole block once; the other reader, a part of one for each document. */
     private StoredFieldsReader sequential() {
         if (sequential == null) {
@@ -100,8 +133,8 @@ final class StoredReader extends StoredFieldVisitor {
     @Override
     public Status needsField(FieldInfo field) {
         boolean wanted = switch (field.name) {
-            case "_source" -> projection.source && projection.deriver == null;
-            case "_id" -> projection.id;
+            case "_source" -> readsSource;
+            case "_id" -> readsId;
             case "_routing" -> projection.routing;
             default -> projection.storedFields.containsKey(field.name);
         };

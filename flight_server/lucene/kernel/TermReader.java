@@ -73,7 +73,7 @@ final class TermReader implements ColumnReader {
 
     /** The ordinals wait in byteEnds, from position 1, until `expand` replaces them. */
     private int readOrdinals(int[] docs, int rows, Values out) throws IOException {
-        long[] numbers = ArrayUtil.growNoCopy(WIDE_ORDINALS.get(), rows);
+        long[] numbers = Bytes.growNoCopy(WIDE_ORDINALS.get(), rows);
         WIDE_ORDINALS.set(numbers);
         single.read(docs, rows, numbers, out);
         int[] ordinals = out.byteEnds = ArrayUtil.grow(out.byteEnds, out.count + 1);
@@ -87,10 +87,7 @@ final class TermReader implements ColumnReader {
             throws IOException {
         for (int row = 0; row < rows; row++) {
             if (values.advanceExact(docs[row])) {
-                out.byteEnds = ArrayUtil.grow(out.byteEnds, out.count + values.docValueCount() + 1);
-                for (int left = values.docValueCount(); left > 0; left--) {
-                    out.byteEnds[++out.count] = Math.toIntExact(values.nextOrd());
-                }
+                Lucene.addOrdinals(values, out);
             }
             out.endRow(row);
             if (row > 0 && out.count > byteLimit / Integer.BYTES) {

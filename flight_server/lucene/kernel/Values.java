@@ -1,6 +1,6 @@
 package shardflight;
 
-import static org.apache.lucene.util.BitUtil.VH_LE_LONG;
+import static shardflight.Bytes.VH_LE_LONG;
 
 import java.nio.ByteBuffer;
 import org.apache.lucene.util.ArrayUtil;

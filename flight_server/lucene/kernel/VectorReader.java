@@ -14,12 +14,12 @@ record VectorReader(LeafReader leaf, String field) implements ColumnReader {
 
     @Override
     public int read(int[] docs, int rows, int byteLimit, Values out) throws IOException {
-        int size = leaf.getFieldInfos().fieldInfo(field).getVectorDimension() * Float.BYTES;
+        int size = Lucene.floatDimension(leaf.getFieldInfos().fieldInfo(field)) * Float.BYTES;
         if (rows > Math.max(1, byteLimit / size)) {
             return Math.max(1, byteLimit / size);
         }
         out.reset(rows, false);
-        Cursor cursor = VectorCursors.open(leaf.getFloatVectorValues(field));
+        Cursor cursor = Lucene.vectors(leaf, field);
         for (int row = 0; row < rows; row++) {
             float[] vector = cursor.at(docs[row]);
             if (vector != null) {

@@ -8,7 +8,7 @@ import org.apache.lucene.store.RandomAccessInput;
  * An input that verifies its file at the first read. Once that is done, its clones and slices are Lucene's own, so that
  * later reads pay nothing. Lucene reads through those, and only keeps what it made while it was opening the segment.
  */
-class VerifyingInput extends IndexInput implements RandomAccessInput {
+class VerifyingInput extends ArrayInput implements RandomAccessInput {
     private final IndexInput in;
     private final CheckedFile.Member member;
     private RandomAccessInput random;
@@ -54,7 +54,8 @@ class VerifyingInput extends IndexInput implements RandomAccessInput {
         return !VerifyingDirectory.isOpening() && member.isKnownIntact() ? own : new VerifyingInput(own, member);
     }
 
-    private IndexInput verified() throws IOException {
+    @Override
+    final IndexInput verified() throws IOException {
         if (!member.isVerified() && !VerifyingDirectory.isOpening()) {
             member.verify();
         }
@@ -125,21 +126,6 @@ class VerifyingInput extends IndexInput implements RandomAccessInput {
     }
 
     @Override
-    public void readInts(int[] target, int offset, int length) throws IOException {
-        verified().readInts(target, offset, length);
-    }
-
-    @Override
-    public void readLongs(long[] target, int offset, int length) throws IOException {
-        verified().readLongs(target, offset, length);
-    }
-
-    @Override
-    public void readFloats(float[] target, int offset, int length) throws IOException {
-        verified().readFloats(target, offset, length);
-    }
-
-    @Override
     public byte readByte(long position) throws IOException {
         return verifiedRandom().readByte(position);
     }
@@ -159,7 +145,7 @@ class VerifyingInput extends IndexInput implements RandomAccessInput {
         return verifiedRandom().readLong(position);
     }
 
-    /** Overrides a method of RandomAccessInput that Lucene 9 lacks, and that would read byte by byte. */
+    /** Overrides a method of RandomAccessInput that Lucene 8 and 9 lack, and that would read byte by byte. */
     public void readBytes(long position, byte[] target, int offset, int length) throws IOException {
         IndexInput own = verified().clone();
         own.seek(position);

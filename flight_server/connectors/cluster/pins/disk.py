@@ -13,7 +13,7 @@ from pathlib import Path
 from flight_server.connectors.cluster.api.allocation import Watermarks
 from flight_server.connectors.cluster.api.discovery import AccountDiscovery
 from flight_server.index.topology import Node
-from flight_server.lucene.installation import Installation
+from flight_server.lucene.installation import Installation, UnsupportedEngine
 from flight_server.runtime.settings import Settings
 from shardflight.errors import ShardflightError
 
@@ -23,14 +23,19 @@ _KEPT_SECONDS = 5.0
 
 class Disk:
     def __init__(
-        self, settings: Settings, discovery: AccountDiscovery, installation: Installation | None
+        self,
+        settings: Settings,
+        discovery: AccountDiscovery,
+        installation: Installation | UnsupportedEngine | None,
     ) -> None:
         self._settings = settings
         self._discovery = discovery
         self._installation = installation
         self._seen = float("-inf")
         self._nodes: dict[str, Node] = {}
-        self.problem = ("its server has no --engine-home", "Give it the node's OpenSearch installation.")
+        self.problem = ("its server has no --engine-home", "Give it the node's installation.")
+        if isinstance(installation, UnsupportedEngine):
+            self.problem = (str(installation), "Read this version over REST, or upgrade.")
 
     def nodes(self) -> dict[str, Node]:
         """Returns the data nodes whose files are read here. If there is none, `problem` says why."""
@@ -45,8 +50,8 @@ class Disk:
     def folder(self, reported: str) -> str:
         """Returns where the folder that the node reports is mounted here."""
         root = self._mounted_root()
-        _, found, below = reported.rpartition(f"/{_NODE_FOLDER}/")
-        return str(root / below) if root is not None and found else reported
+        _, found, below = reported.rpartition("/indices/")
+        return str(root / "indices" / below) if root is not None and found else reported
 
     def commits(self) -> set[Path]:
         """Returns the file of each shard's latest commit, without asking the node."""
@@ -83,7 +88,7 @@ class Disk:
 
     def _look(self) -> None:
         try:
-            if self._installation is not None:
+            if isinstance(self._installation, Installation):
                 self._nodes = self._identify(self._installation)
         except ShardflightError as error:
             self.problem = (f"its server cannot see the cluster ({error})", "Check its --cluster.")
@@ -127,8 +132,12 @@ class Disk:
         if (root := self._mounted_root()) is not None:
             yield root
         else:
-            yield from (Path(path) / _NODE_FOLDER for path in node.data_paths)
+            yield from (self._root(Path(path)) for path in node.data_paths)
 
     def _mounted_root(self) -> Path | None:
         path = self._settings.data_path
-        return path if path is None or path.match(_NODE_FOLDER) else path / _NODE_FOLDER
+        return path if path is None or path.match(_NODE_FOLDER) else self._root(path)
+
+    def _root(self, data_path: Path) -> Path:
+        is_flat = isinstance(self._installation, Installation) and not self._installation.has_node_folder
+        return data_path if is_flat else data_path / _NODE_FOLDER

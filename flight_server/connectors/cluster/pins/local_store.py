@@ -67,6 +67,7 @@ class LocalShardStore:
                 try:
                     pinned = self._opened(shard, group, order)
                     try:
+                        pinned.try_documents()
                         sample = sampled[shard.group] < _SAMPLED_SHARDS
                         lists |= self._inspections.lists(pinned, group.probe, probes[shard.group], sample)
                         reply = self._examined(pinned, shard, group)

@@ -56,13 +56,9 @@ final class OpenSearchEngine implements Engine {
                 source = new BytesArray(plain.readAllBytes());
             }
         }
-        int first = source.get(0) & 0xFF;
-        boolean smile = first == ':';
-        boolean cbor = (first & 0xE0) == 0xA0 || first == 0xD9;
-        boolean yaml = first == '-';
-        return smile || cbor || yaml
-                ? XContentHelper.convertToJson(source, false, MediaTypeRegistry.xContentType(source)).getBytes(StandardCharsets.UTF_8)
-                : BytesReference.toBytes(source);
+        return Engine.isJson(source.get(0))
+                ? BytesReference.toBytes(source)
+                : XContentHelper.convertToJson(source, false, MediaTypeRegistry.xContentType(source)).getBytes(StandardCharsets.UTF_8);
     }
 
     @Override

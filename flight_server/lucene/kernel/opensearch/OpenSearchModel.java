@@ -7,7 +7,7 @@ import org.apache.lucene.index.DirectoryReader;
 import org.apache.lucene.index.LeafReader;
 import org.apache.lucene.search.IndexSearcher;
 import org.apache.lucene.search.Query;
-import org.apache.lucene.util.Accountable;
+import org.apache.lucene.search.join.BitSetProducer;
 import org.opensearch.cluster.metadata.IndexMetadata;
 import org.opensearch.common.lucene.index.OpenSearchDirectoryReader;
 import org.opensearch.common.regex.Regex;
@@ -20,7 +20,6 @@ import org.opensearch.core.xcontent.DeprecationHandler;
 import org.opensearch.core.xcontent.MediaTypeRegistry;
 import org.opensearch.core.xcontent.XContentParser;
 import org.opensearch.index.IndexSettings;
-import org.opensearch.index.cache.bitset.BitsetFilterCache;
 import org.opensearch.index.fielddata.IndexFieldDataCache;
 import org.opensearch.index.query.AbstractQueryBuilder;
 import org.opensearch.index.query.QueryBuilder;
@@ -34,6 +33,7 @@ final class OpenSearchModel implements Engine.Model {
 
     // Building them costs more than translating a query.
     private final Map<String, IndexSettings> settingsOfIndex = new ConcurrentHashMap<>();
+    private final ParentFilters parents = new ParentFilters();
     private final OpenSearchEngine engine;
     private final Settings settings;
     private final SimilarityService similarities;
@@ -66,7 +66,7 @@ final class OpenSearchModel implements Engine.Model {
                 shard,
                 own,
                 BigArrays.NON_RECYCLING_INSTANCE,
-                new BitsetFilterCache(own, new Unaccounted()),
+                null,
                 (type, name, lookup) -> type.fielddataBuilder(name, lookup)
                         .build(new IndexFieldDataCache.None(), new NoneCircuitBreakerService()),
                 mappers,
@@ -80,7 +80,12 @@ final class OpenSearchModel implements Engine.Model {
                 null,
                 pattern -> Regex.simpleMatch(pattern, index),
                 () -> allowExpensive,
-                null);
+                null) {
+            @Override
+            public BitSetProducer bitsetFilter(Query filter) {
+                return parents.of(filter);
+            }
+        };
         try (XContentParser parser = MediaTypeRegistry.JSON.xContent()
                 .createParser(engine.parsers, DeprecationHandler.IGNORE_DEPRECATIONS, dsl)) {
             QueryBuilder builder = AbstractQueryBuilder.parseInnerQueryBuilder(parser);
@@ -89,8 +94,12 @@ final class OpenSearchModel implements Engine.Model {
     }
 
     @Override
-    public byte[] deriveSource(LeafReader leaf, int doc) throws IOException {
+    public Engine.Deriver deriver() {
         mappers.requireAll();
+        return (leaf, stored, docs) -> doc -> deriveSource(leaf, doc);
+    }
+
+    private byte[] deriveSource(LeafReader leaf, int doc) throws IOException {
         Object root = mappers.documentMapper().root();
         try {
             // By reflection, since 2.x has no such method.
@@ -103,13 +112,5 @@ final class OpenSearchModel implements Engine.Model {
 
     private IndexSettings indexSettings(String index) {
         return new IndexSettings(IndexMetadata.builder(index).settings(settings).build(), engine.settings);
-    }
-
-    private static final class Unaccounted implements BitsetFilterCache.Listener {
-        @Override
-        public void onCache(ShardId shard, Accountable bits) {}
-
-        @Override
-        public void onRemoval(ShardId shard, Accountable bits) {}
     }
 }
