@@ -1,10 +1,10 @@
-"""The ceiling: the same columns, already in a server's memory, sent through Flight in a stream a shard."""
+"""The ceiling: the same columns, already in a server's memory, sent as the product sends its batches."""
 
 import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,11 @@ from pyarrow import flight
 from benchmarks.datasets import SHARDS
 from benchmarks.harness import Contender
 from flight_server.demo.process import LOOPBACK, Child, free_port
+from flight_server.service.local_socket import through_flight, through_socket
+from flight_server.service.reads import encoded
+from shardflight.connection import Connection, ConnectionSettings
+from shardflight.protocol.messages import BatchMetadata
+from shardflight.stream import Stream
 
 _BATCH_ROWS = 65_536
 
@@ -23,9 +28,11 @@ class _MemoryServer(flight.FlightServerBase):  # type: ignore[misc]
         self._table = table
         super().__init__(uri)
 
-    def do_get(self, context: Any, ticket: flight.Ticket) -> flight.RecordBatchStream:
+    def do_get(self, context: Any, ticket: flight.Ticket) -> flight.GeneratorStream:
         share = -(-self._table.num_rows // SHARDS)
-        return flight.RecordBatchStream(self._table.slice(int(ticket.ticket) * share, share))
+        batches = (batch for batch in self._table.slice(int(ticket.ticket) * share, share).to_batches())
+        send = through_socket if sys.platform == "linux" else through_flight
+        return flight.GeneratorStream(self._table.schema, encoded(send(batches, BatchMetadata())))
 
 
 @contextmanager
@@ -40,20 +47,16 @@ def ceiling(table: pa.Table) -> Iterator[Contender]:
         server = Child(command, log=log, cwd=Path(__file__).parent.parent)
         stack.callback(server.kill)
         server.wait_until(lambda: uri in log.read_text(), what="The in-memory server", timeout=120)
-        # A connection a stream, so that they share no socket.
-        own_connection = [("grpc.use_local_subchannel_pool", 1)]
-        clients = [
-            stack.enter_context(flight.connect(uri, generic_options=own_connection)) for _ in range(SHARDS)
-        ]
+        connection = stack.enter_context(closing(Connection(ConnectionSettings(uri, None, SHARDS))))
         pool = stack.enter_context(ThreadPoolExecutor(SHARDS))
 
         def read_share(number: int) -> pa.Table:
-            return clients[number].do_get(flight.Ticket(str(number))).read_all()
+            return pa.Table.from_batches(Stream(connection, b"%d" % number, []).read_all(), table.schema)
 
         def read() -> pa.Table:
             return pa.concat_tables(pool.map(read_share, range(SHARDS)))
 
-        yield Contender("the ceiling: from memory through Flight", read, [server.pid])
+        yield Contender("the ceiling: from memory", read, [server.pid])
 
 
 if __name__ == "__main__":

@@ -97,6 +97,9 @@ def serve(
     advertise: Annotated[
         str | None, _flag("advertise", "The address that clients see.", metavar="URI")
     ] = None,
+    local_socket: Annotated[
+        bool, _flag("local_socket", "Send rows through a Unix socket to readers on this host.")
+    ] = True,
     admin: Annotated[
         str, _flag("admin", "Metrics and probes, or 'off'.", metavar="HOST:PORT")
     ] = DEFAULT_ADMIN,
@@ -221,6 +224,7 @@ def serve(
     settings = Settings(
         listen=listen,
         advertise=advertise,
+        local_socket=local_socket,
         state_dir=(state_dir or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "shardflight"))
         .expanduser()
         .absolute(),

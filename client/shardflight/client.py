@@ -7,7 +7,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 from urllib.parse import unquote, urlsplit
 
 import msgspec
@@ -21,6 +21,7 @@ from shardflight.options import ReadOptions, ScanOptions, build_request, encode_
 from shardflight.private_server import PrivateServer
 from shardflight.protocol.definitions import DefinitionList, DefinitionState, DropBody, definition_from
 from shardflight.protocol.messages import (
+    COMPRESSIONS,
     Diagnosis,
     LeaseList,
     LeaseState,
@@ -178,6 +179,7 @@ def connect(
     key: str | os.PathLike[str] | None = None,
     timeout: float | None = DEFAULT_TIMEOUT,
     parallelism: int | None = None,
+    compression: Literal["lz4", "zstd"] | None = None,
 ) -> Client:
     """Connects to a server's `grpc` or `grpc+tls` address, a cluster's `http(s)` one, or a repository.
 
@@ -186,6 +188,7 @@ def connect(
     `ca` is a PEM file, as are `cert` and `key` for mutual TLS.
     `timeout` is the seconds that a server may stay silent, not a cap on a read.
     `parallelism` is how many partitions one read takes at a time.
+    `compression` is of the rows that come from a server on another host, for a slow network.
     """
     repository = uri.strip() if _REPOSITORY.match(uri.strip()) else None
     # A store's address may hold keys, so only its scheme is shown.
@@ -200,6 +203,8 @@ def connect(
         parallelism = min(32, max(8, 2 * (os.cpu_count() or 1)))
     elif parallelism < 1:
         raise InvalidRequest("The parallelism must be 1 or more.")
+    if compression not in (None, *COMPRESSIONS):
+        raise InvalidRequest(f"The compression must be {' or '.join(map(repr, COMPRESSIONS))}, or None.")
     if sum(each is not None for each in (user, token, api_key)) > 1:
         raise InvalidRequest("Give only one of a user, a token and an API key.")
     if (cert is None) != (key is None):
@@ -221,7 +226,7 @@ def connect(
         raise InvalidRequest(f"A {given} was given, but {uri} does not use TLS; write grpc+tls:// instead.")
     header = f"Bearer {token}" if token else f"ApiKey {api_key}" if api_key else None
     settings = ConnectionSettings(
-        uri, timeout, parallelism, user, password, authorities, header, certificate, private_key
+        uri, timeout, parallelism, user, password, authorities, header, certificate, private_key, compression
     )
     return Client(Connection(settings), uri)
 

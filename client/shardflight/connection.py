@@ -55,6 +55,7 @@ class ConnectionSettings:
     authorization: str | None = field(default=None, repr=False)  # a whole header, in place of a user
     certificate: bytes | None = field(default=None, repr=False)
     key: bytes | None = field(default=None, repr=False)
+    compression: str | None = None
 
 
 class Closable(Protocol):

@@ -22,11 +22,15 @@ from shardflight.errors import (
     Unavailable,
     is_transport_failure,
 )
-from shardflight.protocol.messages import RESUME_HEADER, BatchMetadata
+from shardflight.local_socket import LocalSocket
+from shardflight.protocol.local_socket import LOCALITY_HEADER, locality
+from shardflight.protocol.messages import COMPRESSION_HEADER, RESUME_HEADER, BatchMetadata
 
 # Before each round of the locations that brings no rows.
 _PAUSES = (0.0, 0.2, 1.0)
 _RESTARTS = 2
+
+_Chunk = tuple[pa.RecordBatch | None, BatchMetadata]
 
 
 class Stream:
@@ -114,7 +118,7 @@ class Stream:
             if batch is None or not batch.num_rows:
                 continue
             if not checked:
-                version = msgspec.json.decode(metadata, type=BatchMetadata).snapshot if metadata else None
+                version = metadata.snapshot
                 if self._rows and version != self._version:
                     raise SnapshotLost("The data that a broken stream was reading is gone; read again.")
                 self._version, checked = version, True
@@ -160,9 +164,12 @@ class _Call:
         self.stalled = False
         self._connection = connection
         self._ticket = ticket
-        self._headers = headers
+        self._locality = locality(uri)
+        wishes = {LOCALITY_HEADER: self._locality, COMPRESSION_HEADER: connection.settings.compression}
+        self._headers = headers + [(name.encode(), text.encode()) for name, text in wishes.items() if text]
         self._timeout = connection.settings.timeout
         self._reader: flight.FlightStreamReader | None = None
+        self._socket: LocalSocket | None = None
         self._refusal: Exception | None = None
         self._waiting_since: float | None = None
         self._answered = threading.Event()
@@ -173,15 +180,16 @@ class _Call:
     def opened(self) -> bool:
         return self._reader is not None
 
-    def chunks(self) -> Iterator[flight.FlightStreamChunk]:
+    def chunks(self) -> Iterator[_Chunk]:
         self._watcher.start()
         self.stalled = not self._answered.wait(self._timeout)
         if (reader := self._reader) is None or self.stalled:
             raise self._stall() if self.stalled else self._refusal or Cancelled("The read was cancelled.")
+        arriving = self._arriving(reader)
         while True:
             self._waiting_since = time.monotonic()
             try:
-                chunk = reader.read_chunk()
+                chunk = next(arriving)
             except StopIteration:
                 return
             except FLIGHT_ERRORS:
@@ -191,6 +199,18 @@ class _Call:
             self._waiting_since = None
             yield chunk
 
+    def _arriving(self, reader: flight.FlightStreamReader) -> Iterator[_Chunk]:
+        """Yields Flight's batches and those of a local socket. Only Flight tells how the stream has ended."""
+        for batch, text in reader:
+            metadata = msgspec.json.decode(text, type=BatchMetadata) if text else BatchMetadata()
+            if metadata.socket and self._locality:
+                self._socket = LocalSocket.connect(metadata.socket)
+            yield batch, metadata
+            if metadata.moved:
+                if self._socket is None or self._ended.is_set():  # the watcher may have missed it
+                    raise flight.FlightUnavailableError("its socket is not open")
+                yield from ((batch, metadata) for batch in self._socket.batches())
+
     def cancel(self) -> None:
         self._ended.set()
         self._answered.set()
@@ -199,6 +219,8 @@ class _Call:
         self.cancel()
         if self.opened and threading.current_thread() is not self._watcher:
             self._watcher.join()
+        if self._socket is not None:
+            self._socket.close()
 
     def _stall(self) -> TimedOut:
         return TimedOut(
@@ -221,4 +243,7 @@ class _Call:
             if seconds <= 0:
                 self.stalled = True
                 break
+        self._ended.set()
         reader.cancel()
+        if self._socket is not None:
+            self._socket.interrupt()

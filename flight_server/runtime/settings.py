@@ -37,6 +37,7 @@ class Settings:
     max_read_rate: float | None  # bytes a second
     statement_timeout: float = 0.0  # 0 for none
     owner_only: bool = False  # its Unix socket is all that guards its account
+    local_socket: bool = True
     external_roots: tuple[str, ...] = ()
     external_partitions: int | None = None
     repositories: Mapping[str, str] = field(default_factory=dict, repr=False)  # addresses, by name

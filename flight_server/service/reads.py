@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -11,19 +11,28 @@ import msgspec
 import pyarrow as pa
 from pyarrow import flight
 
+from flight_server.core.batches import Batches
 from flight_server.planner.results import in_one_stream
 from flight_server.planner.syntax.parsing import Node
 from flight_server.runtime.coordinator import Coordinator
 from flight_server.runtime.endpoints import endpoints_of
-from flight_server.runtime.forwarding import Opening, Resume
+from flight_server.runtime.forwarding import Opening, Resume, Rows
 from flight_server.runtime.messages import FORWARDED_HEADER, GATHERER_HEADER
 from flight_server.runtime.runtime import Runtime
 from flight_server.runtime.ticket_executor import TicketExecutor
 from flight_server.runtime.tickets import token_of
 from flight_server.service.calls import Call, serving
+from flight_server.service.local_socket import Chunks, through_flight, through_socket
 from flight_server.spi.caller import Caller
 from shardflight.errors import InvalidRequest
-from shardflight.protocol.messages import RESUME_HEADER, BatchMetadata, PlanMetadata
+from shardflight.protocol.local_socket import LOCALITY_HEADER, locality
+from shardflight.protocol.messages import (
+    COMPRESSION_HEADER,
+    COMPRESSIONS,
+    RESUME_HEADER,
+    BatchMetadata,
+    PlanMetadata,
+)
 from shardflight.protocol.request import MAX_REQUEST_BYTES, Request, convert_body, decode_body
 
 
@@ -80,6 +89,8 @@ def stream(
 ) -> flight.GeneratorStream:
     resume = call.header(RESUME_HEADER)
     forwarded = call.header(FORWARDED_HEADER)
+    if (compression := call.header(COMPRESSION_HEADER)) not in (None, *COMPRESSIONS):
+        raise InvalidRequest(f"The header {COMPRESSION_HEADER!r} must be {' or '.join(COMPRESSIONS)}.")
     redeem = partial(
         TicketExecutor(runtime, caller).redeem,
         ticket,
@@ -91,22 +102,28 @@ def stream(
     assert isinstance(opening, Opening)
     # Clients try another location only for an error that comes before the schema.
     first = [next(rows, None)]
-    metadata = msgspec.json.encode(BatchMetadata(opening.version))
-    return flight.GeneratorStream(opening.schema, _sent(first, rows, metadata, call))
+    settings, theirs = runtime.settings, call.header(LOCALITY_HEADER)
+    is_beside = settings.local_socket and theirs is not None and theirs == locality(settings.listen)
+    send = through_socket if is_beside else through_flight
+    chunks = send(_translated(first, rows, call), BatchMetadata(opening.version))
+    options = pa.ipc.IpcWriteOptions(compression=None if is_beside else compression, use_threads=False)
+    return flight.GeneratorStream(opening.schema, encoded(chunks), options)
 
 
-def _sent(
-    first: list[pa.RecordBatch | None],
-    rest: Generator[pa.RecordBatch, None, None],
-    metadata: bytes,
-    call: Call,
-) -> Iterator[tuple[pa.RecordBatch, pa.Buffer]]:
+def _translated(first: list[pa.RecordBatch | None], rest: Rows, call: Call) -> Batches:
     with closing(rest):
         batch = first.pop()
         while batch is not None:
-            yield batch, _aligning(metadata, batch)
+            yield batch
             with serving(call, "DoGet"):
                 batch = next(rest, None)
+
+
+def encoded(chunks: Chunks) -> Iterator[tuple[pa.RecordBatch, pa.Buffer]]:
+    with closing(chunks):
+        for batch, metadata in chunks:
+            yield batch, _aligning(msgspec.json.encode(metadata), batch)
+            del batch
 
 
 def _aligning(metadata: bytes, batch: pa.RecordBatch) -> pa.Buffer:
@@ -115,7 +132,7 @@ def _aligning(metadata: bytes, batch: pa.RecordBatch) -> pa.Buffer:
     Before the body come the IPC header, itself such a multiple, this, three tags and three lengths. Where a
     guess of a length's size is wrong, the client merely aligns the batch itself.
     """
-    tags, header_length, metadata_length = 4, 2, 1
+    tags, header_length, metadata_length = 4, 2, 1 if len(metadata) < 121 else 2
     body_length = -(-batch.nbytes.bit_length() // 7)
     before = tags + header_length + metadata_length + len(metadata) + body_length
     return pa.py_buffer(metadata + b" " * (-before % 8))

@@ -27,6 +27,7 @@ class Fallback(StrEnum):
 ROWS = Counter("shardflight_rows", "Rows that left a partition, by how it was read", ["path"])
 BYTES = Counter("shardflight_bytes", "Arrow bytes that left a partition, by how it was read", ["path"])
 FORWARDED_ROWS = Counter("shardflight_forwarded_rows", "Rows passed on from the server that holds their pin")
+SOCKET_ROWS = Counter("shardflight_socket_rows", "Rows sent through a Unix socket to readers on this host")
 FETCHED_BYTES = Counter(
     "shardflight_repository_fetched_bytes", "Bytes fetched from repositories in object stores"
 )

@@ -12,6 +12,9 @@ import pyarrow as pa
 ALIGNED_READS = pa.ipc.IpcReadOptions(ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False)
 # Sent with DoGet as "<pinned version>:<rows already received>" to go on with a broken stream.
 RESUME_HEADER = "shardflight-resume"
+# Sent with DoGet, with one of `COMPRESSIONS`, to have the batches compressed.
+COMPRESSION_HEADER = "shardflight-compression"
+COMPRESSIONS = ("lz4", "zstd")
 # Sent with DoExchange to get a FlightInfo, whose endpoints can be read in parallel, in place of the rows.
 PLAN_HEADER = "shardflight-plan"
 # The columns that a `live` endpoint may have.
@@ -65,10 +68,20 @@ class EndpointMetadata(msgspec.Struct, omit_defaults=True):
     live: list[str] = []  # with `since`: it gives only these columns, of all of its shard's documents
 
 
+class SocketOffer(msgspec.Struct):
+    """A Unix socket for the rest of one stream, and what its reader must send there first."""
+
+    name: str
+    key: str
+
+
 class BatchMetadata(msgspec.Struct):
     """Each batch's `app_metadata`. `snapshot` names the pinned version, without which nothing can resume."""
 
     snapshot: str | None = None
+    # These two are only for a reader that has sent its locality.
+    socket: SocketOffer | msgspec.UnsetType = msgspec.UNSET
+    moved: bool | msgspec.UnsetType = msgspec.UNSET  # the rows after this batch are on that socket
 
 
 class LeaseBody(msgspec.Struct, forbid_unknown_fields=True):
