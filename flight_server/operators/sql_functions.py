@@ -28,7 +28,7 @@ def _each(rule: Rule, names: str) -> dict[str, Rule]:
 
 
 AGGREGATES = {
-    **_each(NUMBER, "count count_star sum avg mean bool_and bool_or count_if"),
+    **_each(NUMBER, "count count_star sum avg favg mean bool_and bool_or count_if"),
     **_each(NUMBER, "stddev stddev_pop stddev_samp variance var_pop var_samp"),
     **_each(COPY, "min max any_value first last arg_min arg_max"),
 }
@@ -87,3 +87,8 @@ def rule_of(name: str, literal: str | None) -> Rule | None:
     if name in _JSON_PATHS and ".." not in literal and "**" not in literal:
         return Rule(growth=8 if "*" in literal else 2, passes=128)
     return None
+
+
+def is_scalar(name: str) -> bool:
+    """Returns whether a function is known to work on one row."""
+    return name not in AGGREGATES and (name in ("coalesce", "extract") or rule_of(name, "") is not None)

@@ -8,11 +8,12 @@ from itertools import islice
 import pyarrow as pa
 from sqlglot import exp
 
+from flight_server.planner.nested_select import NestedSelect, unnest_queries
 from flight_server.planner.results import Result, single
 from flight_server.planner.select.general import GeneralSelect
-from flight_server.planner.select.tables import statement_task
+from flight_server.planner.select.tables import statement_task, unused_name
 from flight_server.planner.sources import Statement
-from flight_server.planner.statement import Select, index_tables
+from flight_server.planner.statement import Select
 from flight_server.planner.syntax.parsing import Node, parse, render
 from flight_server.spi.namespace import Namespace
 from flight_server.spi.table import PinnedScan
@@ -56,12 +57,13 @@ class OverViews:
         self, tree: Node, namespaces: Mapping[str, Namespace], views: Sequence[tuple[exp.Table, Select]]
     ) -> None:
         self._is_whole_view = _is_bare_select(tree, views[0][0])
-        self._views = {f"view {number}": select for number, (_, select) in enumerate(views)}
-        planned = {id(table) for table, _ in views}
-        indexes = [table for table in index_tables(tree) if id(table) not in planned]
+        self._views = {
+            unused_name(tree, f"view {number}"): select for number, (_, select) in enumerate(views)
+        }
         for name, (table, _) in zip(self._views, views, strict=True):
             GeneralSelect.rename(table, name)
-        self._outer = GeneralSelect(tree, indexes, namespaces)
+        unnest_queries(tree, namespaces)
+        self._outer = NestedSelect(tree, namespaces)
         self.reads = [read for select in (*self._views.values(), self._outer) for read in select.reads]
 
     def result(self, pinned: Sequence[PinnedScan]) -> Result:

@@ -7,8 +7,8 @@ from typing import Protocol
 
 from sqlglot import exp
 
+from flight_server.planner.nested_select import NestedSelect, unnest_queries
 from flight_server.planner.results import Result
-from flight_server.planner.select.general import GeneralSelect
 from flight_server.planner.select.simple import SimpleSelect
 from flight_server.planner.select.tables import Read, index_name, is_index, is_information_schema
 from flight_server.planner.select.view_matching import View
@@ -61,16 +61,22 @@ class ParsedSql:
 
     def divided(self, namespaces: Mapping[str, Namespace], views: Sequence[View] = ()) -> Select:
         """Returns the plan that leaves the most to the splits. `namespaces` has each of `indexes`."""
-        if len(self.tables) == 1:
-            resolver = Resolver(namespaces[self.indexes[0]], self.tables[0].alias_or_name)
-            simple = SimpleSelect.of(self.tree, self.tables[0], resolver)
-            if simple is not None:
-                simple.views = views
-                return simple
-        joined = JoinSelect.of(self.tree, namespaces) or GeneralJoinSelect.of(
-            self.tree, self.tables, namespaces
-        )
-        return joined or GeneralSelect(self.tree, self.tables, namespaces)
+        tree = self.tree
+        own = _as_simple(tree, namespaces, views) or JoinSelect.of(tree, namespaces)
+        if found := own or GeneralJoinSelect.of(tree, self.tables, namespaces):
+            return found
+        unnest_queries(tree, namespaces)
+        return _as_simple(tree, namespaces, views) or NestedSelect(tree, namespaces, views)
+
+
+def _as_simple(tree: Node, namespaces: Mapping[str, Namespace], views: Sequence[View]) -> SimpleSelect | None:
+    tables = [table for table in tree.find_all(exp.Table) if is_index(table)]
+    if len(tables) != 1 or index_name(tables[0]) not in namespaces:
+        return None
+    resolver = Resolver(namespaces[index_name(tables[0])], tables[0].alias_or_name)
+    if (simple := SimpleSelect.of(tree, tables[0], resolver)) is not None:
+        simple.views = views
+    return simple
 
 
 def index_tables(tree: Node) -> list[exp.Table]:

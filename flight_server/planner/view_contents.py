@@ -38,8 +38,8 @@ from shardflight.protocol.definitions import MaterializedView
 
 _SHAPE = (
     "A view is one SELECT from one index or pattern, with no join, subquery or window, that groups or "
-    "aggregates by count, sum, min, max and avg. Each may have DISTINCT or FILTER, but not both, and none "
-    "may have COLLATE."
+    "aggregates by count, sum, min, max, avg, a variance, a standard deviation, arg_min or arg_max. Each may "
+    "have FILTER, the first five may have DISTINCT instead, and none may have COLLATE."
 )
 _TIME = "Group by time, as in date_trunc('hour', timestamp), and filter when you read the view."
 

@@ -1,10 +1,12 @@
 """The catalog of a real cluster has the types that its reads have."""
 
 import pyarrow as pa
+import pytest
 from adbc_driver_flightsql import dbapi
 
 from flight_server.planner.listing import Listing
 from flight_server.spi.connector import TableEntry
+from shardflight.errors import InvalidRequest
 from tests.query.world import rows
 from tests.support.indexes import unique_name
 
@@ -45,3 +47,29 @@ def test_an_alias_is_read_by_its_capitals(client3, server3, make_index3):
         cursor.execute(f'SELECT n FROM "{alias}" WHERE n > ?', [0])
         assert cursor.fetchall() == [(2,)]
     assert rows(client3.sql(f"SHOW TABLES LIKE '{alias}'").to_table()) == [(alias,)]
+
+
+def test_a_wrapper_keeps_searches_addresses_lists_and_empty_fields(client3, make_index3):
+    mapping = {"text": "text", "ip": "ip", "tags": "keyword", "n": "long"}
+    mapping |= {f"empty{number}": "long" for number in range(101)}
+    documents = [
+        {"text": "big data", "ip": "10.0.0.1", "tags": ["a", "b"], "n": 1},
+        {"text": "big", "ip": "9.0.0.1", "tags": [], "n": 2},
+        {"text": "small", "ip": "8.0.0.1", "tags": "b", "n": 3},
+    ]
+    name = make_index3(mapping, documents, shards=2).name
+
+    def answer(sql):
+        return rows(client3.sql(sql.replace("{t}", f'"{name}"')).to_table())
+
+    for inner in ("FROM {t}", "FROM {t} ORDER BY n LIMIT 5"):
+        assert answer(f"SELECT max(ip), count(empty7) FROM ({inner}) WHERE tags = 'b'") == [("10.0.0.1", 0)]
+        assert len(answer(f"FROM ({inner}) q WHERE q.empty7 IS NULL")[0]) == 5
+        with pytest.raises(InvalidRequest, match="'tags' is a list"):
+            answer(f"SELECT length(tags) FROM ({inner})")
+    assert answer("SELECT sum(n) FROM (SELECT text AS t, n FROM {t}) WHERE match(t, 'big')") == [(3,)]
+    joined = "SELECT b.n FROM (FROM {t}) a JOIN {t} b ON b.n = a.n + 1 WHERE match(a.text, 'data')"
+    assert answer(joined) == [(2,)]
+    assert answer("SELECT ip FROM (SELECT DISTINCT ip FROM {t}) ORDER BY ip DESC LIMIT 1") == [("10.0.0.1",)]
+    assert answer("SELECT arg_max(n, ip), arg_min(ip, n) FROM {t}") == [(1, "10.0.0.1")]
+    assert answer("SELECT arg_max(tags, n) FROM {t} WHERE n < 3") == [([],)]

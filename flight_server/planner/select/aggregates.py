@@ -1,4 +1,4 @@
-"""Splits count, sum, min, max, avg and distinct values into what the nodes and the coordinator each do."""
+"""Splits aggregates and distinct values into what the nodes and the coordinator each do."""
 
 from __future__ import annotations
 
@@ -19,12 +19,21 @@ from flight_server.planner.semantics.addresses import is_address
 from flight_server.planner.semantics.queries import rewritten, rewritten_query
 from flight_server.planner.semantics.references import Resolver, internal_sql, paths_in
 from flight_server.planner.semantics.scopes import Relation
-from flight_server.planner.semantics.value_types import ValueType, type_of
+from flight_server.planner.semantics.value_types import Family, ValueType, type_of
 from flight_server.planner.syntax.parsing import Node, function_name, render
 from flight_server.spi.table import PinnedScan, Scan
 from flight_server.spi.tasks import ROW_ID, Fragment
 
-_SPLITTABLE = (exp.Count, exp.Sum, exp.Min, exp.Max, exp.Avg)
+# Each with what its count is reduced by, and whether it is the root of a variance.
+_SPREADS: dict[type[Node], tuple[int, bool]] = {
+    exp.Variance: (1, False),
+    exp.VariancePop: (0, False),
+    exp.Stddev: (1, True),
+    exp.StddevSamp: (1, True),
+    exp.StddevPop: (0, True),
+}
+_PICKS = (exp.ArgMin, exp.ArgMax)
+_SPLITTABLE = (exp.Count, exp.Sum, exp.Min, exp.Max, exp.Avg, *_PICKS, *_SPREADS)
 _ROW_COUNT = "COUNT(*)"
 
 
@@ -103,6 +112,7 @@ class PartialAggregation:
         self.keys = [*self._grouped]
         self.partials: list[Node] = []
         self._calls: list[Node] = []
+        self._windows: list[str] = []  # what the partials get as s0... before they are combined
         self._outer = select.copy()
         self._outer.set("group", None)
         self._outer.set("having", None)
@@ -141,13 +151,15 @@ class PartialAggregation:
                 raise Unsplittable
         types = [*key_types[: len(self._grouped)], *call_types]
         combined = [
-            _of_addresses(sql.format(*key_types)) if is_address(call) else sql.format(*key_types)
-            for sql, call in zip(self._combined, calls, strict=True)
+            _for_types(sql.format(*key_types), _bare(call), read)
+            for sql, call in zip(self._combined, self._calls, strict=True)
         ]
         values = [*(f"k{i}" for i in range(len(self._grouped))), *combined]
         names = [*(f"g{i}" for i in range(len(self._grouped))), *(f"f{i}" for i in range(len(self._calls)))]
         columns = ", ".join(f"CAST({v} AS {t}) AS {n}" for v, t, n in zip(values, types, names, strict=True))
-        inner = f"SELECT {columns} FROM {TABLE}{_by_positions(len(self._grouped))}"
+        shifts = "".join(f", {sql} AS s{i}" for i, sql in enumerate(self._windows))
+        source = f"(SELECT *{shifts} FROM {TABLE})" if shifts else TABLE
+        inner = f"SELECT {columns} FROM {source}{_by_positions(len(self._grouped))}"
         outer: Node = self._outer.copy()
         outer.set("from_", exp.From(this=exp.to_table("combined")))
         outer.set("where", self._having and exp.Where(this=self._having))
@@ -175,8 +187,12 @@ class PartialAggregation:
         call = _bare(whole)
         name, argument = function_name(call), call.this
         more = [key for key, value in call.args.items() if value and key not in ("this", "big_int")]
-        if more or isinstance(argument, exp.Order):
+        if more != ["expression"] * isinstance(call, _PICKS) or call.find(exp.Order):
             raise Unsplittable
+        if isinstance(call, (*_PICKS, *_SPREADS)):
+            if isinstance(argument, exp.Distinct):
+                raise Unsplittable
+            return self._pick(whole) if isinstance(call, _PICKS) else self._spread(whole)
         if isinstance(argument, exp.Distinct):
             if call is not whole or len(argument.expressions) != 1:
                 raise Unsplittable
@@ -189,8 +205,57 @@ class PartialAggregation:
         total, count = (self._partial(_called(whole, kind)) for kind in (exp.Sum, exp.Count))
         return f"CAST(sum({total}) AS DOUBLE) / sum({count})"
 
+    def _pick(self, whole: Node) -> str:
+        """Combines arg_min or arg_max, which passes over the rows where either operand is null."""
+        call = _bare(whole)
+        has_value: Node = exp.not_(exp.Is(this=exp.paren(call.this), expression=exp.Null()))
+        if call is not whole:
+            has_value = exp.and_(whole.expression.this, has_value)
+        rank = (exp.Min if isinstance(call, exp.ArgMin) else exp.Max)(this=call.expression.copy())
+        best = exp.Filter(this=rank, expression=exp.Where(this=has_value))
+        return f"{function_name(call)}({self._partial(whole)}, {self._partial(best)})"
+
+    def _spread(self, whole: Node) -> str:
+        """Combines a variance from each piece's count, mean and variance.
+
+        Sums of squares would cancel where values lie far from zero. So the means are taken as distances from
+        that of the group's largest piece, and equal values give exactly zero.
+        """
+        call = _bare(whole)
+
+        def partial(name: str) -> str:
+            made: Node = exp.Anonymous(this=name, expressions=[exp.cast(call.this.copy(), "DOUBLE")])
+            if call is not whole:
+                made = exp.Filter(this=made, expression=whole.expression.copy())
+            return self._partial(made)
+
+        count, variance = partial("count"), partial("var_pop")
+        mean = f"least(greatest({partial('favg')}, {partial('min')}), {partial('max')})"
+        keys = ", ".join(f"k{i}" for i in range(len(self._grouped)))
+        self._windows.append(f"{mean} - arg_max({mean}, {count}) OVER ({keys and 'PARTITION BY'} {keys})")
+        shift, total = f"s{len(self._windows) - 1}", f"sum({count})"
+        between = (
+            f"sum({count} * {shift} * {shift}) - sum({count} * {shift}) / {total} * sum({count} * {shift})"
+        )
+        lost, is_root = _SPREADS[type(call)]
+        value = f"(sum({count} * {variance}) + greatest({between}, 0)) / ({total} - {lost})"
+        value = f"CASE WHEN {total} > 1 THEN {value} WHEN {total} > {lost} THEN 0 END"
+        return f"sqrt({value})" if is_root else value
+
     def _partial(self, call: Node) -> str:
         return f"p{_position(self.partials, call)}"
+
+
+def _for_types(combination: str, call: Node, read: Relation) -> str:
+    """Returns the SQL that combines an aggregate's partials, as the types of its operands need it."""
+    if not isinstance(call, _PICKS):
+        return _of_addresses(combination) if is_address(rewritten(call, read)) else combination
+    value, rank = (rewritten(each, read) for each in (call.this, call.expression))
+    # IS NULL means more for a list or a member of JSON than it does to the aggregate.
+    if type_of(value).is_list or Family.JSON_MEMBER in (type_of(value).family, type_of(rank).family):
+        raise Unsplittable
+    start, _, best = combination.removesuffix(")").rpartition(" ")
+    return f"{start} {ADDRESS_KEY}({best}))" if is_address(rank) else combination
 
 
 def _of_addresses(extreme: str) -> str:

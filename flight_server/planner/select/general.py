@@ -10,9 +10,10 @@ import pyarrow as pa
 from sqlglot import exp
 
 from flight_server.operators.database import SqlError
+from flight_server.operators.duck import TABLE
 from flight_server.operators.spatial.functions import MEMBERS
 from flight_server.planner.results import Result, gathered, single
-from flight_server.planner.select.tables import Read, index_name, schema_of, statement_task
+from flight_server.planner.select.tables import PlannedSubquery, Read, index_name, schema_of, statement_task
 from flight_server.planner.semantics.members import twins_refusal
 from flight_server.planner.semantics.queries import rewritten_query
 from flight_server.planner.semantics.references import Resolver, name_parts, quoting_hint, unknown_column
@@ -54,8 +55,14 @@ class GeneralSelect:
         table.set("db", None)
         table.set("catalog", None)
 
-    def result(self, pinned: Sequence[PinnedScan], others: Mapping[str, Task] | None = None) -> Result:
-        """Returns the plan. `others` are the views that it names."""
+    def result(
+        self,
+        pinned: Sequence[PinnedScan],
+        others: Mapping[str, Task] | None = None,
+        parts: Mapping[str, PlannedSubquery] | None = None,
+    ) -> Result:
+        """Returns the plan. It names the views in `others`, and the subqueries in `parts`, as tables."""
+        parts = parts or {}
         tables = dict(others or {}) | {
             _table_name(i): _rows(
                 each, read.columns if read.named is None else each.scan.with_wildcards_settled(read.columns)
@@ -64,13 +71,19 @@ class GeneralSelect:
         }
         resolvers = {_table_name(i): each for i, each in enumerate(self._resolvers.values())}
         columns = {name: resolvers.get(name, _NO_TABLE).columns(t.schema) for name, t in tables.items()}
-        tree, outputs = rewritten_query(self._tree, columns)
+        tree, outputs = rewritten_query(
+            self._tree, columns | {name: it.outputs for name, it in parts.items()}
+        )
+        for table in [each for each in tree.find_all(exp.Table) if each.name in parts]:
+            tables[table.name] = parts[table.name].task
+            table.replace(_spliced(table.name, parts[table.name]))
         sql = render(tree)
         try:
             schema = schema_of(sql, {name: task.schema for name, task in tables.items()})
         except SqlError as error:
             raise self._invalid(error) from None
-        steps = ["The nodes filter and project each table; DuckDB does the rest at the coordinator."]
+        at_nodes = "The nodes filter and project each table; " if self.reads else ""
+        steps = [f"{at_nodes}DuckDB does the rest at the coordinator."]
         return single(
             statement_task(sql, tables, with_addresses(schema, outputs.types if outputs.exact else ())),
             None,
@@ -170,7 +183,7 @@ class GeneralSelect:
             or any([*map(str.lower, parts)] == [alias] for parts in dotted)
         ):
             # Which fields are empty must not change the meaning of a position.
-            if not (is_implied or _goes_by_position(self._tree)):
+            if not (is_implied or goes_by_position(self._tree)):
                 # Behind a subquery's alias, any tail of a dotted name may be one of this table's paths.
                 tails = [parts[start:] for parts in dotted for start in range(len(parts))]
                 tails += [[name] for name in using]
@@ -184,7 +197,7 @@ class GeneralSelect:
         return Read(index_name(table), columns or [ROW_ID], condition, named=named)
 
 
-def _goes_by_position(tree: Node) -> bool:
+def goes_by_position(tree: Node) -> bool:
     unions = (each for each in tree.find_all(exp.SetOperation) if not each.args.get("by_name"))
     has_star = (any(side.is_star for side in each.find_all(exp.Select)) for each in unions)
     return any(has_star) or any(each.columns for each in tree.find_all(exp.TableAlias) if _renames_star(each))
@@ -195,6 +208,12 @@ def _renames_star(alias: exp.TableAlias) -> bool:
     return isinstance(named, exp.Table) or bool(
         named and any(each.is_star for each in named.find_all(exp.Select))
     )
+
+
+def _spliced(name: str, part: PlannedSubquery) -> Node:
+    columns = [exp.to_identifier(each.name, quoted=True) for each in part.outputs.columns]
+    sql = exp.Var(this=f'WITH {TABLE} AS NOT MATERIALIZED (FROM "{name}") FROM ({part.sql})')
+    return exp.Subquery(this=sql, alias=exp.TableAlias(this=exp.to_identifier("part"), columns=columns))
 
 
 def _table_name(number: int) -> str:

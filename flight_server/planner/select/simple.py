@@ -12,9 +12,18 @@ from flight_server.operators.database import SqlError
 from flight_server.operators.duck import TABLE, evaluate, internal_name, with_internal_names, with_own_names
 from flight_server.operators.slicing import empty_table
 from flight_server.operators.steps import Project, Skip, Step
-from flight_server.planner.results import Result, gathered, rows_of, single
+from flight_server.planner.results import Result, gathered, in_one_stream, rows_of, single
 from flight_server.planner.select.aggregates import partially_aggregated
-from flight_server.planner.select.tables import Read, index_name, named, schema_of, statement_task
+from flight_server.planner.select.tables import (
+    PlannedSubquery,
+    Read,
+    given_parts,
+    index_name,
+    named,
+    schema_of,
+    statement_task,
+    survives_arrow,
+)
 from flight_server.planner.select.view_matching import View
 from flight_server.planner.semantics.calls import operands_of
 from flight_server.planner.semantics.inference import is_unnest
@@ -28,6 +37,7 @@ from flight_server.planner.semantics.references import (
 )
 from flight_server.planner.semantics.scopes import Relation
 from flight_server.planner.semantics.value_types import with_addresses
+from flight_server.planner.sources import Statement
 from flight_server.planner.syntax.budgets import size_of
 from flight_server.planner.syntax.parsing import Node, default_name, is_volatile, render
 from flight_server.planner.syntax.search import refuse_stray_searches
@@ -56,11 +66,11 @@ class SimpleSelect:
     def of(cls, tree: Node, table: exp.Table, resolver: Resolver) -> SimpleSelect | None:
         if (
             not isinstance(tree, exp.Select)
-            or not _given(tree) <= _CLAUSES
+            or not given_parts(tree) <= _CLAUSES
             or table.parent is not tree.args.get("from_")
         ):
             return None
-        if not _given(table) <= {"this", "db", "catalog", "alias"} or table.alias_column_names:
+        if not given_parts(table) <= {"this", "db", "catalog", "alias"} or table.alias_column_names:
             return None
         if tree.find(*_INTRICATE) or len([*tree.find_all(exp.Query)]) > 1 or is_volatile(tree):
             return None
@@ -75,14 +85,14 @@ class SimpleSelect:
         """`star` is what `*` stands for, once the empty fields are known."""
         self._given = tree, table
         self._star = resolver.names.top_level if star is None else star
-        self._starred: set[int] = set()  # the positions of the items that it gave
+        self.starred: set[int] = set()  # the positions of the items that it gave
         self.views: Sequence[View] = ()  # that may answer it
         self.resolver = resolver
         self._table_alias = table.alias_or_name.lower()
         self._aliases: dict[str, Node] = {}
         self._copies_left = _MOST_COPIES + 2 * (len(self._star) + size_of(tree))
         self.names: list[str] = []
-        self._items: list[Node] = []
+        self.items: list[Node] = []
         for expression in tree.expressions:
             self._add_item(expression)
         where = tree.args.get("where")
@@ -90,7 +100,7 @@ class SimpleSelect:
         self.tree = self._rewritten(tree)
         refuse_stray_searches(self.tree)
         self._paths = list(paths_in(self.tree))
-        any_rows = all(isinstance(item, exp.Column) for item in self._items) and _given(tree).isdisjoint(
+        any_rows = all(isinstance(item, exp.Column) for item in self.items) and given_parts(tree).isdisjoint(
             ("group", "order", "distinct", "offset")
         )
         limit = _count(tree, "limit") if any_rows else None
@@ -98,31 +108,65 @@ class SimpleSelect:
 
     def result(self, pinned: Sequence[PinnedScan]) -> Result:
         (read,) = pinned
-        if self._starred and (read.scan.dropped or read.scan.added):
-            star = read.scan.with_wildcards_settled(self._star)
-            try:
-                settled = SimpleSelect(*self._given, self.resolver, star)
-            except _NotSimple:
-                raise InvalidRequest(f"A position is past the {len(star)} columns that * gives.") from None
-            settled.views = self.views
-            return settled._result(read)
-        return self._result(read)
+        return self._settled(read)._result(read)
+
+    def as_subquery(self, read: PinnedScan) -> PlannedSubquery:
+        settled = self._settled(read)
+        _, outputs = settled.in_duckdb(settled.resolver.columns(read.scan.schema(settled._paths)))
+        result = in_one_stream(settled._result(read, keeps_types=True))
+        [(task, _)] = result.endpoints
+        sql = f"FROM {TABLE}"
+        if isinstance(task.source, Statement):
+            sql, task = task.source.sql, task.source.tables[TABLE]
+        return PlannedSubquery(sql, task, outputs.renamed(settled.names), result.steps)
+
+    def is_row_by_row(self) -> bool:
+        """Returns whether its items and sort keys are functions of one row, by the types known so far."""
+        order = self.tree.args.get("order")
+        values = [*self.items, *(each.this for each in (order.expressions if order else ()))]
+        if not (computed := [each for each in values if not isinstance(each, exp.Column)]):
+            return True
+        used = paths_in(*computed)
+        schema = pa.schema(map(self.resolver.names.field, used or [ROW_ID]))
+        try:
+            made = [rewritten(each, self.resolver.columns(schema), settled=False) for each in computed]
+        except InvalidRequest:
+            return False
+        return _are_scalar([internal_sql(each, used) for each in made], schema)
+
+    def _settled(self, read: PinnedScan) -> SimpleSelect:
+        """Returns the SELECT with its star as the pinned table has it."""
+        if not (self.starred and (read.scan.dropped or read.scan.added)):
+            return self
+        star = read.scan.with_wildcards_settled(self._star)
+        try:
+            settled = SimpleSelect(*self._given, self.resolver, star)
+        except _NotSimple:
+            raise InvalidRequest(f"A position is past the {len(star)} columns that * gives.") from None
+        settled.views = self.views
+        return settled
 
     def _named(self) -> list[str] | None:
-        if not self._starred:
+        if not self.starred:
             return None
-        items = (item for position, item in enumerate(self._items) if position not in self._starred)
+        items = (item for position, item in enumerate(self.items) if position not in self.starred)
         clauses = (self.tree.args.get(key) for key in ("group", "having", "order"))
         return list(paths_in(*items, *filter(None, clauses)))
 
-    def _result(self, read: PinnedScan) -> Result:
+    def _result(self, read: PinnedScan, keeps_types: bool = False) -> Result:
         inputs = read.scan.schema(self._paths or [ROW_ID])
         columns = self.resolver.columns(read.scan.schema(self._paths))
         tree, outputs = self.in_duckdb(columns)
-        if (plain := self._plain(read, inputs, columns)) is not None:
+        plain, is_computed = (
+            self._plain(read, inputs, columns),
+            any(not isinstance(each, exp.Column) for each in self.items),
+        )
+        if plain is not None and not (keeps_types and is_computed):
             return plain
         sql = render(tree)
         renamed = with_internal_names(inputs)
+        if plain is not None and survives_arrow(sql, {TABLE: renamed}):
+            return plain
         try:
             schema = with_addresses(named(schema_of(sql, {TABLE: renamed}), self.names), outputs.types)
         except SqlError as error:
@@ -142,7 +186,7 @@ class SimpleSelect:
     def _plain(self, read: PinnedScan, inputs: pa.Schema, columns: Relation) -> Result | None:
         """Returns a plan with no final SQL, if each output row is a function of one row that is read."""
         select = self.tree
-        if not _given(select).isdisjoint(("group", "having", "distinct")):
+        if not given_parts(select).isdisjoint(("group", "having", "distinct")):
             return None
         limit, offset = _count(select, "limit"), _count(select, "offset")
         if any(
@@ -157,14 +201,14 @@ class SimpleSelect:
             offset and limit is None and not sort
         ):
             return None
-        computed = [rewritten(item, columns) for item in self._items if not isinstance(item, exp.Column)]
+        computed = [rewritten(item, columns) for item in self.items if not isinstance(item, exp.Column)]
         used = paths_in(*computed)
         expressions = tuple(internal_sql(item, used) for item in computed)
-        outputs = [item.name if isinstance(item, exp.Column) else None for item in self._items]
+        outputs = [item.name if isinstance(item, exp.Column) else None for item in self.items]
         project = Project(tuple(zip(self.names, outputs, strict=True)), expressions, used)
         if computed and not _are_scalar(expressions, read.scan.schema(used or [ROW_ID])):
             return None
-        names = paths_in(*self._items)
+        names = paths_in(*self.items)
         empty = empty_batch(inputs)
         steps: list[Step] = [Skip(offset), project] if offset else [project]
         wanted = limit and min(limit + (offset or 0), 2**63 - 1)
@@ -181,12 +225,12 @@ class SimpleSelect:
                 if isinstance(expression, exp.Column)
                 else []
             )
-            if _given(star) or qualifier not in ([], [self._table_alias]):
+            if given_parts(star) or qualifier not in ([], [self._table_alias]):
                 raise _NotSimple
             self._spend(len(self._star))
-            self._starred.update(range(len(self._items), len(self._items) + len(self._star)))
+            self.starred.update(range(len(self.items), len(self.items) + len(self._star)))
             self.names += self._star
-            self._items += [exp.column(name, quoted=True) for name in self._star]
+            self.items += [exp.column(name, quoted=True) for name in self._star]
             return
         item = self._resolved(expression.unalias()).unnest()
         if any(map(self._may_spread, item.find_all(exp.Func))):
@@ -202,7 +246,7 @@ class SimpleSelect:
             self.names.append(name)
         else:
             raise _NotSimple
-        self._items.append(item)
+        self.items.append(item)
 
     def _may_spread(self, call: Node) -> bool:
         """Whether it is an unnest that may give several columns, as that of an object does."""
@@ -216,14 +260,14 @@ class SimpleSelect:
     def _rewritten(self, tree: exp.Select) -> exp.Select:
         """Returns the SELECT with no WHERE, and with no alias or position left to look up."""
         select = tree.copy()
-        select.meta[STARRED] = self._starred
-        select.set("expressions", [item.copy() for item in self._items])
+        select.meta[STARRED] = self.starred
+        select.set("expressions", [item.copy() for item in self.items])
         select.set("from_", exp.From(this=exp.to_table(TABLE)))
         select.set("where", None)
         if (distinct := select.args.get("distinct")) and distinct.args.get("on"):
             raise _NotSimple
         if group := select.args.get("group"):
-            if not _given(group) <= {"expressions", "all"}:
+            if not given_parts(group) <= {"expressions", "all"}:
                 raise _NotSimple
             group.set(
                 "expressions", [self._at_position(each) or self._key(each) for each in group.expressions]
@@ -249,15 +293,15 @@ class SimpleSelect:
     def _at_position(self, key: Node) -> Node | None:
         if not key.is_int:
             return None
-        if not 1 <= key.to_py() <= len(self._items):
+        if not 1 <= key.to_py() <= len(self.items):
             raise _NotSimple
-        return _varying(self._copy(self._items[key.to_py() - 1]))
+        return _varying(self._copy(self.items[key.to_py() - 1]))
 
     def _output(self, key: Node) -> Node | None:
         parts = name_parts(key) or []
         found = [
             item
-            for name, item in zip(self.names, self._items, strict=True)
+            for name, item in zip(self.names, self.items, strict=True)
             if [name.lower()] == [*map(str.lower, parts)]
         ]
         if any(item != found[0] for item in found):
@@ -292,10 +336,6 @@ class SimpleSelect:
         return resolved
 
 
-def _given(node: Node) -> set[str]:
-    return {key for key, value in node.args.items() if value not in (None, [], False)}
-
-
 def _varying(key: Node) -> Node:
     """Returns a key that is no constant, which GROUP BY or ORDER BY would read as a position."""
     if isinstance(key, exp.Literal | exp.Neg) and not key.find(exp.Column):
@@ -306,7 +346,7 @@ def _varying(key: Node) -> Node:
 def _count(select: Node, clause: str) -> int | None:
     """Returns the plain number in LIMIT or OFFSET."""
     node = select.args.get(clause)
-    if node is None or _given(node) != {"expression"} or not node.expression.is_int:
+    if node is None or given_parts(node) != {"expression"} or not node.expression.is_int:
         return None
     count: int = node.expression.to_py()
     return count if 0 <= count < 2**63 else None

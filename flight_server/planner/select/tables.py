@@ -9,8 +9,9 @@ import pyarrow as pa
 from sqlglot import exp
 
 from flight_server.operators.duck import ask_binder, remembered
-from flight_server.operators.introspection import result_schema, result_types
+from flight_server.operators.introspection import lossless_schema, result_schema, result_types
 from flight_server.operators.spatial.inputs import with_crs84
+from flight_server.planner.semantics.scopes import Relation
 from flight_server.planner.sources import Statement
 from flight_server.planner.syntax.parsing import Node
 from flight_server.spi.tasks import Fragment, Task
@@ -36,22 +37,53 @@ class Read:
     named: list[str] | None = None
 
 
+@dataclass(frozen=True)
+class PlannedSubquery:
+    """The rest of a subquery once the splits have done their share: `sql` over the rows of `task` as TABLE.
+
+    It becomes part of the statement around it, so no type of its result is lost on a way through Arrow.
+    """
+
+    sql: str
+    task: Task
+    outputs: Relation
+    steps: Sequence[str]
+
+
+def given_parts(node: Node) -> set[str]:
+    """Returns the names of the clauses or options that a node has."""
+    return {key for key, value in node.args.items() if value not in (None, [], False)}
+
+
 def is_index(table: exp.Table) -> bool:
-    if not isinstance(table.this, exp.Identifier | exp.Dot):
-        return False
-    if len(table.parts) > 1:
-        return True
+    return isinstance(table.this, exp.Identifier | exp.Dot) and definition_of(table) is None
+
+
+def definition_of(table: exp.Table) -> Node | None:
+    """Returns the WITH query that a table's name means."""
+    if not isinstance(table.this, exp.Identifier) or len(table.parts) > 1:
+        return None
     below: Node = table
     while (above := below.parent) is not None:
         own = above.args.get("with_")
-        visible = own.expressions if own is not None and own is not below else []
+        visible: list[Node] = own.expressions if own is not None and own is not below else []
         if isinstance(above, exp.With):
             visible = above.expressions[: (below.index or 0) + (above.recursive and _recurs(below, table))]
         # DuckDB folds only ASCII letters. A name that it does not find here would be one of its own views.
-        if any(each.alias.encode().lower() == table.name.encode().lower() for each in visible):
-            return False
+        for each in visible:
+            if each.alias.encode().lower() == table.name.encode().lower():
+                return each
         below = above
-    return True
+    return None
+
+
+def unused_name(tree: Node, name: str) -> str:
+    """Returns a name for a table that none of the statement's tables and WITH queries has."""
+    taken = {each.name.lower() for each in tree.find_all(exp.Table)}
+    taken |= {each.alias.lower() for each in tree.find_all(exp.CTE)}
+    while name in taken:
+        name += "'"
+    return name
 
 
 def _recurs(definition: Node, table: exp.Table) -> bool:
@@ -92,6 +124,11 @@ def schema_of(sql: str, tables: Mapping[str, pa.Schema]) -> pa.Schema:
 def sql_types(sql: str, tables: Mapping[str, pa.Schema]) -> tuple[str, ...]:
     """Returns the SQL type of each of a statement's columns."""
     return ask_binder(result_types, sql, tables)
+
+
+def survives_arrow(sql: str, tables: Mapping[str, pa.Schema]) -> bool:
+    """Returns whether a statement's columns have the same SQL types after a way through Arrow."""
+    return "HUGEINT" not in sql_types(sql, tables) and ask_binder(lossless_schema, sql, tables) is not None
 
 
 def named(schema: pa.Schema, names: Sequence[str]) -> pa.Schema:

@@ -172,11 +172,16 @@ def _is_spelt_interval(before: Token, token: Token) -> bool:
 
 
 def _name_outputs(tree: Node) -> None:
-    """Names columns after their text now, so that the clock or a bound value cannot change a name."""
+    """Names columns after their text now, so that no clock, bound value or rewrite can change a name."""
     for item in [*tree.selects] if isinstance(tree, exp.Query) else ():
-        varies = any(isinstance(n, exp.Placeholder) or function_name(n) in _CLOCK_TYPES for n in item.walk())
-        if varies and not (isinstance(item, exp.Alias) or item.is_star or item.find(exp.Columns)):
-            item.replace(exp.alias_(item, default_name(item) or render(item), quoted=True))
+        varies = any(
+            isinstance(each, exp.Placeholder | exp.Query) or function_name(each) in _CLOCK_TYPES
+            for each in item.walk()
+        )
+        is_star = item.is_star and not isinstance(item, exp.Query)
+        if varies and not (item.alias or is_star or item.find(exp.Columns)):
+            name = exp.to_identifier(default_name(item) or render(item), quoted=True)
+            item.replace(exp.Alias(this=item.copy(), alias=name))
 
 
 def _bound(node: Node, now: int, parameters: Sequence[Node]) -> Node:
