@@ -68,6 +68,8 @@ def test_a_wrapper_keeps_searches_addresses_lists_and_empty_fields(client3, make
         with pytest.raises(InvalidRequest, match="'tags' is a list"):
             answer(f"SELECT length(tags) FROM ({inner})")
     assert answer("SELECT sum(n) FROM (SELECT text AS t, n FROM {t}) WHERE match(t, 'big')") == [(3,)]
+    with pytest.raises(InvalidRequest, match="only in the WHERE of one index"):
+        answer("FROM (SELECT tags = 'b', count(*) FROM {t} GROUP BY 1) WHERE query_string('text:big')")
     joined = "SELECT b.n FROM (FROM {t}) a JOIN {t} b ON b.n = a.n + 1 WHERE match(a.text, 'data')"
     assert answer(joined) == [(2,)]
     assert answer("SELECT ip FROM (SELECT DISTINCT ip FROM {t}) ORDER BY ip DESC LIMIT 1") == [("10.0.0.1",)]

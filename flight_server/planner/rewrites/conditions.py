@@ -84,7 +84,11 @@ def _inside(
             return None
         node.replace(member(column, keys))
     pushed: Node = holder.this.pop()
-    return pushed if names or (not others and searches_in(pushed)) else None
+    # A search that names no column is about documents, which a group is not.
+    is_of_rows = given_parts(inner).isdisjoint(("group", "having", "distinct")) and not inner.find(
+        exp.AggFunc
+    )
+    return pushed if names or (is_of_rows and not others and searches_in(pushed)) else None
 
 
 def _origin(name: str, select: exp.Select, namespaces: Namespaces) -> Node | None:
