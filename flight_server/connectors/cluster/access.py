@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from flight_server.connectors.cluster.api.callers import Callers, Identity
+from flight_server.connectors.cluster.api.callers import ADMIN_ROLE, Callers, Identity
 from flight_server.connectors.cluster.api.connection import Connection, Forbidden, Missing
 from flight_server.connectors.cluster.api.rights import searchable, survey
 from flight_server.spi.caller import Caller
@@ -21,8 +21,6 @@ from flight_server.telemetry.logs import audit
 from shardflight.errors import PermissionDenied, SnapshotLost
 
 _T = TypeVar("_T")
-
-_ADMIN_ROLE = "all_access"
 
 # A plan must not be made under rights that the servers which redeem it already know to have changed.
 _RECENT_SECONDS = 1.0
@@ -102,7 +100,7 @@ class ClusterCaller(Caller):
         return kept
 
     def has(self, *roles: str) -> bool:
-        return not self.identity.roles.isdisjoint((*roles, _ADMIN_ROLE))
+        return not self.identity.roles.isdisjoint((*roles, ADMIN_ROLE))
 
     def may_search(self, name: str) -> bool:
         return bool(self.allowed([name]))

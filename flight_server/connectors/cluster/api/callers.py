@@ -19,9 +19,12 @@ from flight_server.connectors.cluster.api.connection import (
     Missing,
     Unidentified,
 )
+from flight_server.connectors.cluster.api.elasticsearch_security import User, authenticated_user, index_grants
 from shardflight.errors import Unavailable
 
 _PLUGIN = "/_plugins/_security"
+ADMIN_ROLE = "all_access"
+_UNTOLD = "the cluster does not tell what restricts the caller"
 
 
 class Rule(msgspec.Struct, frozen=True):
@@ -56,7 +59,7 @@ class Identity:
 
 
 class Callers:
-    """Asks the cluster's security plugin who a caller is."""
+    """Asks the cluster's security who a caller is."""
 
     def __init__(self, account: Connection) -> None:
         self._account = account
@@ -69,7 +72,8 @@ class Callers:
         try:
             known = replies.decode(connection.send("GET", f"{_PLUGIN}/authinfo"), _AuthInfo)
         except (BadRequest, Missing, Forbidden):
-            return self._without_plugin(connection)
+            user = authenticated_user(connection)
+            return self._of_elasticsearch(connection, user) if user else self._behind_proxy(connection)
         roles, names = self._current_roles(), sorted(known.roles)
         rules = tuple(
             rule
@@ -103,8 +107,23 @@ class Callers:
                 self._roles, self._roles_seen = replies.decode(reply, dict[str, _Role]), now
             return self._roles
 
-    def _without_plugin(self, connection: Connection) -> Identity:
-        """Identifies a caller to Elasticsearch or a proxy, which only tell that credentials are right."""
+    def _of_elasticsearch(self, connection: Connection, user: User) -> Identity:
+        # A key may do less than its owner, and so must not pass for them.
+        is_key = user.authentication_type == "api_key"
+        name = _name_in(connection.authorization or "") if is_key else user.username
+        roles = frozenset(ADMIN_ROLE if it == "superuser" else it for it in user.roles if it != ADMIN_ROLE)
+        if (grants := index_grants(self._account, connection, user)) is None:
+            return Identity(name, roles, None, _UNTOLD, "")
+        limits = [grant for grant in grants if grant.query or grant.hides_fields]
+        # A query may be a template, which takes values from the user's metadata.
+        facts = [*sorted(map(msgspec.json.encode, limits)), sorted(roles), limits and user.metadata]
+        grant = hashlib.sha256(msgspec.json.encode(facts, order="sorted")).hexdigest()
+        rules = None if any(each.hides_fields for each in limits) else ()
+        restriction = "the caller is under document or field security" if limits else ""
+        return Identity(name, roles, rules, restriction, grant[:16])
+
+    def _behind_proxy(self, connection: Connection) -> Identity:
+        """Identifies a caller to a proxy, which only tells that credentials are right."""
         if not _is_authenticated(connection):
             raise Unidentified("The cluster refused the credentials; check them.", 401, "")
         if _is_authenticated(Connection(connection.transport, "")):
@@ -112,8 +131,7 @@ class Callers:
                 "The server has --auth, but the cluster answers anyone, so it cannot tell who calls; "
                 "turn its security on."
             )
-        restriction = "the cluster does not tell what restricts the caller"
-        return Identity(_name_in(connection.authorization or ""), frozenset(), None, restriction, "")
+        return Identity(_name_in(connection.authorization or ""), frozenset(), None, _UNTOLD, "")
 
 
 def hides_roles(account: Connection) -> bool:
@@ -127,7 +145,7 @@ def hides_roles(account: Connection) -> bool:
 
 def _is_authenticated(connection: Connection) -> bool:
     try:
-        with suppress(Forbidden):
+        with suppress(Forbidden, BadRequest):
             connection.send("GET", "/")
     except Unidentified:
         return False
