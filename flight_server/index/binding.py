@@ -312,7 +312,8 @@ class Binder:
 
 def field_to_count(field: Field, values: Values) -> Field | None:
     """Returns the field whose doc values tell whether a document holds several values of this one."""
-    if field.kind in WHOLE_VALUES or (field.copied_into and field.in_source and values != "indexed"):
+    is_mixed = field.copied_into and field.in_source and values != "indexed"
+    if field.kind in WHOLE_VALUES or field.is_metric or is_mixed:
         return None
     return field.indexed_twin
 

@@ -247,8 +247,8 @@ class ColumnChoice:
             for path in () if self._is_whole or UNMAPPED in self.outputs else mapping.undynamic:
                 place = f"under {path!r}" if path else "at the top level"
                 self._warn(
-                    f"The mapping has dynamic: false {place}, so documents may hold fields that no column "
-                    f"shows; the column {UNMAPPED!r} has them."
+                    f"The mapping leaves new fields out {place}, as dynamic: false does, so documents may "
+                    f"hold fields that no column shows; the column {UNMAPPED!r} has them."
                 )
 
     def _warn(self, warning: str) -> None:

@@ -26,6 +26,7 @@ _RANGE_BOUNDS = ("gt", "gte", "lt", "lte")
 _RANGES = {f"{bound}_range": bound for bound in ("integer", "long", "float", "double", "date", "ip")}
 # Metadata columns whose names a mapping may use too, as where search hits were indexed again.
 _TAKEN_NAMES = ("_score", "_primary_term", "_shard", "_unmapped")
+_LOGSDB_IGNORE_ABOVE = 8191
 
 
 class Field(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -54,6 +55,8 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
     copied_into: bool = False
     has_null_value: bool = False
     coerce: bool = True
+    # A metric of a time series, on which most aggregations are refused.
+    is_metric: bool = False
     ignore_malformed: bool = False
     ignore_z_value: bool = True
     range_bound: bool = False
@@ -153,7 +156,10 @@ def parse_mapping(definition: IndexMetadata, engine: Engine) -> IndexMapping:
     parser = _Parser(mapping, msgspec.json.decode(definition.settings), engine, _names(hints, "order"))
     parser.note_dynamic(mapping, "")
     fields = parser.properties(mapping, _Scope("", ""))
-    fields = _resolve_aliases(fields, dict(_walk(fields, "")))
+    by_path = dict(_walk(fields, ""))
+    if "" not in parser.undynamic and parser.is_full(len(by_path)):
+        parser.undynamic.append("")
+    fields = _resolve_aliases(fields, by_path)
     renamed = {name: _free_name(name, fields) for name in _TAKEN_NAMES if name in fields}
     fields = {renamed.get(name, name): field for name, field in fields.items()}
     return IndexMapping(
@@ -185,17 +191,28 @@ class _Parser:
         # A disabled root keeps the fields that it lists, but indexes and checks none of them.
         self._indexes = _flag(mapping.get("enabled", True))
         self._may_be_unindexed = FIRST_MAPPING not in settings or not self._indexes
-        self._derives_source = _flag(settings.get("index.derived_source.enabled"))
+        self._derives_source = _derives_source(source, settings)
+        # Queries and doc values of such a name give the script's values.
+        self._runtime_fields = mapping.get("runtime", {}).keys()
         self._includes = _wildcards(source.get("includes"))
         self._excludes = _wildcards(source.get("excludes"))
         self._copy_targets = set(copy_targets(mapping))
         self._settings = settings
         self._engine = engine
+        since = (8, 16) if engine.elasticsearch else (3, 0)
+        self._has_old_locale_data = (engine.major, engine.minor) < since
         self._ranks = {path: rank for rank, path in enumerate(order)}
 
     def note_dynamic(self, options: Mapping[str, Any], path: str) -> None:
-        if str(options.get("dynamic")).lower() in ("false", "runtime", "false_allow_templates"):
+        if leaves_unmapped(options):
             self.undynamic.append(path)
+
+    def is_full(self, fields: int) -> bool:
+        """Returns whether Elasticsearch may have stopped mapping new fields, yet takes their documents."""
+        prefix, by_default = "index.mapping.total_fields", self._settings.get("index.mode") == "logsdb"
+        ignores = _flag(self._settings.get(f"{prefix}.ignore_dynamic_beyond_limit", by_default))
+        # A field is left out with its sub-fields and its new parents, which are at most 20 deep.
+        return ignores and fields > int(self._settings.get(f"{prefix}.limit", 1000)) - 25
 
     def properties(self, options: Mapping[str, Any], scope: _Scope) -> dict[str, Field]:
         # A star-tree is listed among the fields, but holds none of a document's values.
@@ -255,8 +272,9 @@ class _Parser:
         rewrites = copied_into or any(
             options.get(key) is not None for key in ("null_value", "normalizer", "script")
         )
-        # Elasticsearch can drop long keywords by an index setting that the mapping does not show.
+        # From version 8, Elasticsearch can drop long keywords by a setting, which may be hidden.
         hidden_limit = self._engine.elasticsearch and self._engine.major >= 8 and mapped_type == "keyword"
+        hidden_limit &= "index.version.created" not in self._settings
         ignore_malformed = self._option(options, "ignore_malformed", default=False)
         # Without ignore_malformed a refused value is never stored, so one in _source had laxer rules then.
         coerce = not ignore_malformed or self._option(options, "coerce", default=kind is not Kind.SHAPE)
@@ -266,6 +284,7 @@ class _Parser:
         in_source = all(map(self._in_source, (written_at, *parts))) and mapped_type != "token_count"
         # The search API takes such a name for a pattern, or for the score.
         addressable = self._indexes and (not in_source or ("*" not in path and path not in _TAKEN_NAMES))
+        addressable &= not (in_source and path in self._runtime_fields)
         can_have_doc_values = addressable and mapped_type in _MAY_HAVE_DOC_VALUES
         doc_values = can_have_doc_values and _flag(options.get("doc_values", mapped_type != "wildcard"))
         prints_in_full = kind is Kind.DATE and options.keys().isdisjoint(("format", "print_format"))
@@ -284,22 +303,35 @@ class _Parser:
             as_written=kind in GEOMETRIES and not rewrites,
             reprinted=self._derives_source and doc_values and kind in DATES and not prints_in_full,
             seq_nos_repeat=self.seq_nos_repeat,
-            ignore_above=options.get("ignore_above"),
+            ignore_above=options.get("ignore_above", self._ignore_above(mapped_type)),
             may_be_unindexed=self._may_be_unindexed,
             copied_into=copied_into,
             has_null_value=options.get("null_value") is not None,
             coerce=coerce,
+            is_metric=options.get("time_series_metric") in ("counter", "position"),
             ignore_malformed=ignore_malformed,
             ignore_z_value=not ignore_malformed or _flag(options.get("ignore_z_value", True)),
             format=options.get("format"),
-            locale=options.get("locale"),
+            locale=self._locale(options),
             marked_as=marked_kind(options),
-            old_locale_data="format" in options
-            and self._engine.major < (8 if self._engine.elasticsearch else 3),
+            old_locale_data="format" in options and self._has_old_locale_data,
             scaling_factor=float(options.get("scaling_factor", 1.0)),
             dimension=dimension,
             constant=None if options.get("value") is None else str(options["value"]),
         )
+
+    def _locale(self, options: Mapping[str, Any]) -> str | None:
+        locale: str | None = options.get("locale")
+        if self._has_old_locale_data or not self._engine.elasticsearch or "format" not in options:
+            return locale
+        # English is then the default, and the root locale has its weeks, which begin on Sunday.
+        is_root = locale is not None and locale.upper() in ("", "ROOT")
+        return "en" if locale is None or (is_root and "Y" in options["format"]) else locale
+
+    def _ignore_above(self, mapped_type: str) -> int | None:
+        by_mode = _LOGSDB_IGNORE_ABOVE if self._settings.get("index.mode") == "logsdb" else None
+        limit = self._settings.get("index.mapping.ignore_above", by_mode)
+        return int(limit) if limit is not None and mapped_type in ("keyword", "wildcard") else None
 
     def _option(self, options: Mapping[str, Any], name: str, default: bool) -> bool:
         return _flag(options.get(name, self._settings.get(f"index.mapping.{name}", default)))
@@ -309,6 +341,19 @@ class _Parser:
         if not self.has_source or (self._excludes and any(map(self._excludes.fullmatch, chain))):
             return False
         return self._includes is None or any(map(self._includes.fullmatch, chain))
+
+
+def leaves_unmapped(options: Mapping[str, Any], inherited: str = "true") -> bool:
+    """Returns whether an object takes members that its mapping will not list."""
+    dynamic = str(options.get("dynamic", inherited)).lower()
+    return dynamic in ("false", "runtime", "false_allow_templates") or bool(options.get("dynamic_properties"))
+
+
+def _derives_source(source: Mapping[str, Any], settings: Mapping[str, Any]) -> bool:
+    """Returns whether _source is rebuilt from the index, which Elasticsearch calls synthetic."""
+    by_mode = "stored" if settings.get("index.mode", "standard") in ("standard", "lookup") else "synthetic"
+    mode = settings.get("index.mapping.source.mode", source.get("mode", by_mode))
+    return str(mode).lower() == "synthetic" or _flag(settings.get("index.derived_source.enabled"))
 
 
 def _free_name(name: str, taken: Container[str]) -> str:
@@ -340,6 +385,9 @@ def _dimension(options: Mapping[str, Any]) -> int:
 
 def _keeps_vectors(options: Mapping[str, Any], settings: Mapping[str, Any]) -> bool:
     """Returns whether Lucene's vector file has the numbers as written: not clipped, not normalised."""
+    if options.get("type") == "dense_vector":
+        is_indexed = _flag(options.get("index")) and options.get("element_type", "float") == "float"
+        return is_indexed and options.get("similarity", "cosine") != "cosine"
     if options.get("type") != "knn_vector":
         return False
     method = options.get("method") or {}

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from flight_server.core.http import Json
-from flight_server.index.topology import FIRST_MAPPING, SEQ_NOS_REPEAT, IndexMetadata
+from flight_server.index.topology import FIRST_MAPPING, NO_SEQ_NOS, SEQ_NOS_REPEAT, IndexMetadata
 from shardflight.protocol.writes import IndexDefinition
 
 _READING_SETTINGS = re.compile(
@@ -33,7 +33,7 @@ def reading_metadata(
 ) -> IndexMetadata:
     """Returns the mapping with only the settings that bear on reading it."""
     reading = {key: value for key, value in settings.items() if _READING_SETTINGS.match(key)}
-    if PULLED in settings or _RESIZED in settings:
+    if PULLED in settings or _RESIZED in settings or settings.get(NO_SEQ_NOS) == "true":
         reading[SEQ_NOS_REPEAT] = "true"
     # A resized index counts its versions anew, but has the segments of its source.
     if mapping_version == 1 and _RESIZED not in settings:

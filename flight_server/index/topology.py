@@ -9,6 +9,7 @@ SEQ_NOS_REPEAT = "index.shardflight.seq_nos_repeat"
 # The index has had this mapping from its start, so every document was indexed as the mapping says.
 FIRST_MAPPING = "index.shardflight.first_mapping"
 ALLOW_EXPENSIVE_QUERIES = "search.allow_expensive_queries"
+NO_SEQ_NOS = "index.disable_sequence_numbers"
 MAX_CLAUSE_COUNT = "indices.query.bool.max_clause_count"
 
 
@@ -59,6 +60,11 @@ class IndexMetadata(msgspec.Struct, frozen=True):
     mapping: bytes
     settings: bytes
 
+    @property
+    def has_seq_nos(self) -> bool:
+        """Whether `_seq_no` may be searched, which Elasticsearch's time series forbid from 9.4."""
+        return f'"{NO_SEQ_NOS}":"true"'.encode() not in self.settings
+
 
 class Index(msgspec.Struct, frozen=True):
     name: str
@@ -108,3 +114,5 @@ class Engine(msgspec.Struct, frozen=True):
     major: int = 3
     minor: int = 0
     name: str = ""
+    # Its version as it is shown, if the cluster tells it.
+    number: str = ""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from flight_server.connectors.cluster.api.callers import hides_roles
 from flight_server.connectors.cluster.api.discovery import AccountDiscovery
 from flight_server.connectors.cluster.api.point_in_time_budget import open_points
+from flight_server.connectors.cluster.api.product import identify
 from flight_server.connectors.cluster.cluster import Cluster
 from flight_server.connectors.cluster.messages import Examine, Finding
 from flight_server.connectors.cluster.pins.neighbours import Neighbour
@@ -18,9 +19,9 @@ from shardflight.protocol.messages import Diagnosis, NodeHealth
 
 def engine_version(cluster: Cluster) -> str:
     """Returns the engine and its version, asked anew so that `status` shows a cluster that is down."""
-    version = cluster.discovery.connection.json("GET", "/").get("version", {})
-    engine = "Elasticsearch" if cluster.discovery.engine().elasticsearch else "OpenSearch"
-    return f"{engine} {version.get('number', 'of an unknown version')}"
+    engine = identify(cluster.discovery.connection)
+    product = "Elasticsearch" if engine.elasticsearch else "OpenSearch"
+    return f"{product} {engine.number or 'of an unknown version'}"
 
 
 def diagnose(cluster: Cluster, caller: Caller) -> Diagnosis:
@@ -33,8 +34,6 @@ def diagnose(cluster: Cluster, caller: Caller) -> Diagnosis:
         (node for node in discovery.nodes(anew=True).values() if node.holds_data), key=lambda n: n.name
     )
     warnings = []
-    if engine.elasticsearch:
-        warnings.append("This is Elasticsearch, which is read over REST only.")
     if not nodes:
         warnings.append(
             "The cluster does not let this server list its nodes, so every read goes over REST; grant "
@@ -45,7 +44,7 @@ def diagnose(cluster: Cluster, caller: Caller) -> Diagnosis:
             "The cluster does not let this server see where shards lie, so every read goes over REST; grant "
             "indices:admin/shards/search_shards and indices:monitor/stats."
         )
-    if caller.name and hides_roles(discovery.connection):
+    if caller.name and not engine.elasticsearch and hides_roles(discovery.connection):
         warnings.append(
             "The cluster does not let this server read its roles, so every caller is read over REST; add "
             "the server's role to plugins.security.restapi.roles_enabled on every node."

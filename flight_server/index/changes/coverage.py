@@ -10,7 +10,7 @@ import msgspec
 from flight_server.core.http import Json
 from flight_server.index.analysis import IndexAnalysis
 from flight_server.index.changes.cursor import Coverage, fingerprint
-from flight_server.index.mapping import OBJECT_TYPES
+from flight_server.index.mapping import OBJECT_TYPES, leaves_unmapped
 
 
 class Coverages:
@@ -64,7 +64,7 @@ def _undynamic(mapping: bytes) -> tuple[str, ...]:
 
     def walk(options: Json, path: str, inherited: str) -> Iterator[str]:
         dynamic = str(options.get("dynamic", inherited)).lower()
-        if dynamic in ("false", "runtime", "false_allow_templates"):
+        if leaves_unmapped(options, inherited):
             yield path
         for name, member in options.get("properties", {}).items():
             if member.get("type", "object") in OBJECT_TYPES:

@@ -20,13 +20,13 @@ from flight_server.index.depth import check_depth
 from flight_server.index.scan import IndexScan
 from flight_server.index.shard_store import PinnedShards, PinRequest, ShardStore
 from flight_server.index.sources import IndexRead
-from flight_server.index.topology import Target
+from flight_server.index.topology import NO_SEQ_NOS, Target
 from flight_server.spi.lease import Lease
 from flight_server.spi.namespace import Namespace
 from flight_server.spi.splits import Partition
 from flight_server.spi.table import Explanation, PinnedChanges, ScanRequest, Table
 from flight_server.spi.tasks import Fragment, Task
-from shardflight.errors import HistoryLost
+from shardflight.errors import HistoryLost, InvalidRequest
 from shardflight.protocol.messages import ChangeMetadata
 from shardflight.protocol.request import START, Request
 
@@ -55,6 +55,11 @@ class ChangeTable(Table[IndexScan]):
 
     def pin(self, scan: IndexScan, lease: Lease) -> PinnedChanges:
         analysis, request = scan.analysis, scan.analysis.request
+        if name := next((it.name for it in analysis.target.indexes if not it.definition.has_seq_nos), None):
+            raise InvalidRequest(
+                f"{name!r} keeps no sequence numbers, so its changes cannot be told. Read it by time with "
+                f"'where', or set {NO_SEQ_NOS} to false in its template."
+            )
         first = first_cursor(analysis)
         since = first if request.since == START else first.decode_like(request.since or "", "since")
         until = None if request.until is None else first.decode_like(request.until, "until")

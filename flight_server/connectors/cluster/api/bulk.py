@@ -18,11 +18,16 @@ from flight_server.connectors.cluster.api.connection import (
     describe_failure,
     segment,
 )
+from flight_server.connectors.cluster.api.product import identify
 from shardflight.errors import ShardflightError, Unavailable
 
 logger = logging.getLogger(__name__)
 
-_REPLY_FIELDS = "errors,items.*.status,items.*.error"
+_REPLY_FIELDS = "errors,items.*.status,items.*.error,items.*.failure_store"
+_IN_FAILURE_STORE = (
+    "The row failed its mapping or pipeline, and the cluster put it in the data stream's failure store; "
+    "search NAME::failures for the cause"
+)
 # How long the cluster waits for a missing primary. Longer waits are the caller's retries.
 _SHARD_WAIT = "5s"
 _AVOID_SECONDS = 30.0
@@ -42,6 +47,7 @@ class Rejection(NamedTuple):
 class _Item(msgspec.Struct, gc=False):
     status: int
     error: Any = None
+    failure_store: str = ""
 
 
 class _Reply(msgspec.Struct):
@@ -147,7 +153,7 @@ def _url(scheme: str, address: str) -> str:
 def _rejections(body: bytes, expected: int) -> list[Rejection]:
     try:
         reply = msgspec.json.decode(body, type=_Reply)
-        if not reply.errors and body.count(b'"status"') == expected:
+        if not reply.errors and body.count(b'"status"') == expected and b'"used"' not in body:
             return []
         items = msgspec.json.decode(reply.items, type=list[dict[str, _Item]])
     except msgspec.DecodeError:
@@ -155,19 +161,29 @@ def _rejections(body: bytes, expected: int) -> list[Rejection]:
     if len(items) != expected:
         raise Unavailable(f"The cluster answered for {len(items)} of a bulk request's {expected} rows.")
     return [
-        Rejection(position, item.status, *describe_failure(item.error or "no reason was given"))
+        _rejection(position, item)
         for position, outcome in enumerate(items)
         for item in outcome.values()
-        if item.error is not None or (item.status >= 300 and item.status != 404)
+        if item.error is not None
+        or (item.status >= 300 and item.status != 404)
+        or item.failure_store == "used"
     ]
+
+
+def _rejection(position: int, item: _Item) -> Rejection:
+    if item.error is None and item.failure_store == "used":
+        return Rejection(position, 400, "failure_store", _IN_FAILURE_STORE)
+    return Rejection(position, item.status, *describe_failure(item.error or "no reason was given"))
 
 
 def stored_documents(
     connection: Connection, index: str, keys: Sequence[tuple[str, str | None]], *, sources: bool
 ) -> list[StoredDocument | None]:
-    """Returns what the primaries hold right now for each id and routing."""
+    """Returns what the index holds right now for each id and routing, on its primaries if it can."""
     wanted = [{"_id": id} if routing is None else {"_id": id, "routing": routing} for id, routing in keys]
-    params = {"preference": "_primary", "_source": str(sources).lower()}
+    params = {"_source": str(sources).lower()}
+    # Elasticsearch has no such preference.
+    params |= {} if identify(connection).elasticsearch else {"preference": "_primary"}
     body = connection.send("POST", f"/{segment(index)}/_mget", params, msgspec.json.encode({"docs": wanted}))
     try:
         documents = msgspec.json.decode(body, type=_Documents).docs

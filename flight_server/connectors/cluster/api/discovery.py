@@ -32,6 +32,7 @@ from flight_server.index.metadata import BACKING_INDEX, PULLED, reading_metadata
 from flight_server.index.topology import (
     ALLOW_EXPENSIVE_QUERIES,
     MAX_CLAUSE_COUNT,
+    NO_SEQ_NOS,
     Commit,
     Copy,
     Engine,
@@ -228,27 +229,38 @@ class AccountDiscovery(Discovery):
             name: name if _names_directly(expression, name) else expression for name in sorted(described)
         }
         distinct = list(dict.fromkeys(reached_by.values()))
-        numbers = dict(zip(distinct, self._pool.map(self._shard_numbers, distinct), strict=True))
+        counted = self._pool.map(self._shard_numbers, distinct, [each in described for each in distinct])
+        numbers = dict(zip(distinct, counted, strict=True))
         indexes = tuple(
             _index(name, described[name], via, None, tuple(Shard(name, number) for number in numbers[via]))
             for name, via in reached_by.items()
         )
         return Target(expression, indexes, undiscovered="the cluster does not let this server see its shards")
 
-    def _shard_numbers(self, expression: str) -> list[int]:
+    def _shard_numbers(self, expression: str, is_one_index: bool) -> list[int]:
         def shards(**params: str) -> int:
             reply = self.connection.json("POST", f"/{segment(expression)}/_search", params, MATCH_NONE)
             return int(reply["_shards"]["total"])
 
-        left = shards()
+        if not (left := shards()):
+            raise _no_shards(expression)
         numbers: list[int] = []
         for number in range(_MAX_SHARDS):
             if left <= 0:
                 return numbers
             if found := shards(preference=f"_shards:{number}"):
+                if found > 1 and is_one_index:
+                    raise _no_shards(expression)
                 numbers.append(number)
                 left -= found
         raise Unavailable(f"The shards of {expression!r} could not be counted; try again.")
+
+
+def _no_shards(expression: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"A search of {expression!r} does not show its shards one by one, so its rows cannot all be found. "
+        "Check that this account may search it; Amazon OpenSearch Serverless cannot be read."
+    )
 
 
 def _unless_refused(call: Callable[[], _T]) -> _T | None:
@@ -258,7 +270,8 @@ def _unless_refused(call: Callable[[], _T]) -> _T | None:
     except PermissionDenied:
         return None
     except (BadRequest, Missing) as refusal:
-        if refusal.error_type:
+        # Elastic Cloud Serverless answers 410 on the routes that it lacks.
+        if refusal.error_type and refusal.status != 410:
             raise
         return None
 
@@ -391,7 +404,9 @@ def _index(
 ) -> Index:
     settings: dict[str, Any] = described.settings
     search_only = settings.get("index.blocks.search_only") == "true"
-    if PULLED in settings:
+    lacks_seq_nos = settings.get(NO_SEQ_NOS) == "true"
+    withheld = "it may be a system index" if _is_dotted(name, described) else ""
+    if PULLED in settings or lacks_seq_nos:
         # Nothing then tells whether a commit is fresh.
         shards = tuple(msgspec.structs.replace(shard, max_seq_no=None, quiet=False) for shard in shards)
     return Index(
@@ -404,7 +419,7 @@ def _index(
         {key.removeprefix(_EXCLUDE): value for key, value in settings.items() if key.startswith(_EXCLUDE)},
         settings.get("index.replication.type") == "SEGMENT" and not search_only,
         settings.get("index.blocks.read") == "true",
-        "it may be a system index" if _is_dotted(name, described) else "",
+        "it has no sequence numbers" if lacks_seq_nos else withheld,
         settings.get("index.search.default_pipeline", "") if settings else None,
         search_only,
         settings.get("index.pluggable.dataformat.enabled") == "true",

@@ -26,8 +26,8 @@ def identify(connection: Connection) -> Engine:
         if opensearch and major == 7:
             return _from_nodes(connection) or Engine(False, 2, 0, name)
         if version.get("build_flavor") == "serverless":
-            return Engine(True, *_SERVERLESS_VERSION, name)
-        return Engine(not opensearch and major >= 7, major, minor, name)
+            return Engine(True, *_SERVERLESS_VERSION, name, "Serverless")
+        return Engine(not opensearch and major >= 7, major, minor, name, version.get("number", ""))
     return _from_nodes(connection) or _from_behaviour(connection)
 
 
@@ -36,7 +36,7 @@ def _from_nodes(connection: Connection) -> Engine | None:
     for node in reply.get("nodes", {}).values():
         major, minor = _numbers(node["version"])
         if major < 7 or "build_flavor" in node:
-            return Engine(major >= 7, major, minor, str(reply.get("cluster_name", "")))
+            return Engine(major >= 7, major, minor, str(reply.get("cluster_name", "")), node["version"])
     return None
 
 

@@ -127,7 +127,7 @@ class ClusterReplication:
             if refusal.error_type in ("cluster_block_exception", "index_closed_exception"):
                 raise _blocked(str(refusal).rstrip(".")) from None
             # A managed cluster answers a call that it does not route with no error type.
-            if isinstance(refusal, Forbidden) or not refusal.error_type:
+            if isinstance(refusal, Forbidden) or not refusal.error_type or refusal.status == 410:
                 raise _unseen() from None
             if isinstance(refusal, Missing):
                 return b"{}"

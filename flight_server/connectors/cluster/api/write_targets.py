@@ -51,6 +51,11 @@ class WriteTarget:
         return mark.get("job") if isinstance(mark, dict) else None
 
     @property
+    def makes_ids(self) -> bool:
+        """Whether it is a time series, whose ids come from each row's dimensions and time."""
+        return self.settings.get("index.mode") == "time_series"
+
+    @property
     def syncs_late(self) -> bool:
         """Whether the index acknowledges writes before they are on disk."""
         return str(self.settings.get("index.translog.durability")).lower() == "async"

@@ -130,6 +130,9 @@ class BulkEncoder:
             _has_bytes(ids, MAX_ID_BYTES), f"The id is null, empty or over {MAX_ID_BYTES} bytes."
         )
         parts = [f'{{"{self.action(target)}":{{"_id":"', ids if self.generates_ids else escape(ids), '"']
+        if self.generates_ids and target.makes_ids:
+            # Under "index", a row would replace another of the same dimensions and time without a word.
+            parts = ['{"create":{"_id":', pa.repeat(literal("null"), len(batch))]
         if routings is None:
             routings = pa.nulls(len(batch), TEXT)
         else:

@@ -53,7 +53,8 @@ class RecentWrites:
         for name, slot in {slot.index.name: slot for slot in seen}.items():
             if (probe := self.wanted.probe(slot.group)).needs_documents:
                 later = _seq_nos(gt=min(_checkpoint(each) for each in seen if each.index is slot.index))
-                definition, params = self.wanted.groups[slot.group].definition, {"preference": "_primary"}
+                definition = self.wanted.groups[slot.group].definition
+                params = {"preference": self._primaries([each for each in seen if each.index is slot.index])}
                 inspector = RestInspector(self.searcher, name, definition, later, later, params=params)
                 committed = find_lists(inspector, probe, committed, sample=True)
         return committed
@@ -81,8 +82,15 @@ class RecentWrites:
 
     def _count(self, slot: Slot, query: Json) -> int:
         body = {"size": 0, "track_total_hits": True, "query": query}
-        params = {"preference": f"_shards:{slot.choice.shard.number}|_primary"}
+        params = {"preference": f"_shards:{slot.choice.shard.number}|{self._primaries([slot])}"}
         return self.searcher.search(slot.index.reached_by, body, params).total
+
+    def _primaries(self, slots: Sequence[Slot]) -> str:
+        if not self.searcher.engine().elasticsearch:
+            return "_primary"
+        # Elasticsearch has no such preference, but every copy has each write that it has acknowledged.
+        nodes = {copy.node for slot in slots for copy in slot.choice.shard.copies if copy.primary}
+        return f"_prefer_nodes:{','.join(sorted(nodes))}" if nodes else "_local"
 
 
 def _checkpoint(slot: Slot) -> int:

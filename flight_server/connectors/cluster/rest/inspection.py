@@ -86,6 +86,8 @@ class RestInspector:
             chunk = witnesses[start : start + _FIELDS_PER_SEARCH]
             counted = self._count(chunk, by_rows=False)
             if counted["all"]["doc_count"] != counted["doc_count"]:
+                if not self.definition.has_seq_nos:
+                    continue  # nothing then counts a rollup's rows, so the streams find its lists
                 counted = self._count(chunk, by_rows=True)
             found |= {
                 candidate.field for number, candidate in enumerate(chunk) if _has_surplus(counted, number)
@@ -94,6 +96,8 @@ class RestInspector:
 
     def documents_with_several(self, candidate: CountedField) -> pa.Array:
         """Returns documents with several values, found without a script by narrowing a range of _seq_no."""
+        if not self.definition.has_seq_nos:
+            return pa.array([], pa.string())
         filters = (
             [self._scope] if candidate.nested_in else [self._scope, {"exists": {"field": candidate.field}}]
         )

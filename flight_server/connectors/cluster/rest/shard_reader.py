@@ -90,6 +90,7 @@ class RestShardReader:
         self._gets_no_point = place.shard is None
         self._lock = threading.Lock()
         self._watermark: Watermark | None = None
+        self._has_seq_nos = place.index.definition.has_seq_nos
         self._shard = "" if place.shard is None else f"_shards:{place.shard}"
         self._preference = "|".join(filter(None, (self._shard, place.preference)))
 
@@ -110,6 +111,8 @@ class RestShardReader:
 
     def mark(self, is_idle: bool) -> None:
         """Fixes one shard's rows without a search context. Scans fail once one of them has changed."""
+        if not self._has_seq_nos:
+            return None  # its one scan will hold a search context of its own
         body = watermark.search(next(self._queries(Selection())), is_idle)
         try:
             page = self._searcher.search(self._place.reached_by, body, self._params)
@@ -140,8 +143,10 @@ class RestShardReader:
         return sum(batch.num_rows for batch in self.scan([], selection))
 
     def seq_no_range(self) -> tuple[int, int] | None:
-        """Returns the lowest and highest _seq_no of a frozen shard, or None if it has no row."""
+        """Returns the lowest and highest _seq_no of a frozen shard, or None if it has none."""
         assert self._point is not None
+        if not self._has_seq_nos:
+            return None
         stats = self._point.search({"size": 0, "aggs": watermark.STATS}).aggregations["seq_nos"]
         return (int(stats["min"]), int(stats["max"])) if stats["count"] else None
 
@@ -241,7 +246,7 @@ class RestShardReader:
         return True
 
     def _checking(self) -> Json:
-        return watermark.aggregations(next(self._queries(Selection())))
+        return watermark.aggregations(next(self._queries(Selection()))) if self._has_seq_nos else {}
 
     def _check(self, point: PointInTime | LiveShard) -> None:
         self._check_unchanged(point.search({"size": 0, "aggs": self._checking()}))
@@ -251,6 +256,8 @@ class RestShardReader:
         if not page.shards.total:
             raise replaced(self._place.index.name)
         check_not_replaced(self._access.account, [place.index])
+        if not self._has_seq_nos:
+            return
         now = watermark.found(page)
         with self._lock:
             if self._watermark is not None and not now.has_rows_of(self._watermark):

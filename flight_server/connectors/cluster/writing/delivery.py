@@ -248,6 +248,8 @@ class Delivery:
     def _without_own_conflicts(self, positions: Positions, rejections: list[Rejection]) -> list[Rejection]:
         """Drops conflicts with an earlier attempt at the same row, which mean that it is written."""
         conflicts = [it.position for it in rejections if it.status == 409 and self._conflicts]
+        if self._channel.generated_ids and self._target.makes_ids:
+            return rejections  # another row may have the same dimensions and time
         if self._channel.generated_ids:
             ours = set(conflicts)
         else:
