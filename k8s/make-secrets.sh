@@ -2,8 +2,9 @@
 # Writes an authority, certificates and passwords for a new cluster into a new folder, for `kubectl apply -k`.
 set -euo pipefail
 
-if [[ $# != 2 || ! $1 =~ ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$ ]]; then
-  echo "Usage: $0 NAMESPACE FOLDER, where NAMESPACE has only lower-case letters, digits and hyphens" >&2
+engine=${3:-opensearch}
+if [[ $# != [23] || ! $engine =~ ^(open|elastic)search$ || ! $1 =~ ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$ ]]; then
+  echo "Usage: $0 NAMESPACE FOLDER [elasticsearch], where NAMESPACE has only lower-case letters, digits and hyphens" >&2
   exit 2
 fi
 if [[ -e $2 ]]; then
@@ -11,7 +12,11 @@ if [[ -e $2 ]]; then
   exit 2
 fi
 namespace=$1
-nodes=opensearch-cluster-master
+if [[ $engine == opensearch ]]; then
+  service=opensearch-cluster-master headless=opensearch-cluster-master-headless
+else
+  service=search-es-http headless=search-es-data
+fi
 umask 077
 mkdir -p -- "$2"
 cd -- "$2"
@@ -32,8 +37,8 @@ issue() {
 }
 
 sign ca 3650 'basicConstraints=critical,CA:true\nkeyUsage=critical,keyCertSign' -signkey ca.key
-issue opensearch "DNS:$nodes.$namespace.svc"
-issue shardflight "DNS:shardflight.$namespace.svc,DNS:*.$namespace.pod,DNS:*.$nodes-headless.$namespace.svc"
+issue "$engine" "DNS:$service.$namespace.svc"
+issue shardflight "DNS:shardflight.$namespace.svc,DNS:*.$namespace.pod,DNS:*.$headless.$namespace.svc"
 for name in secret server-password admin-password; do
   printf %s "$(openssl rand -hex 32)" >"$name"
 done
@@ -48,9 +53,21 @@ secretGenerator:
     files: [secret, password=server-password, cluster-ca.crt=ca.crt]
   - name: shardflight-tls
     files: [tls.crt=shardflight.crt, tls.key=shardflight.key, ca.crt]
-  - name: opensearch-tls
-    files: [tls.crt=opensearch.crt, tls.key=opensearch.key, ca.crt]
+  - name: $engine-tls
+    files: [tls.crt=$engine.crt, tls.key=$engine.key, ca.crt]
+END
+if [[ $engine == opensearch ]]; then
+  cat >>kustomization.yaml <<END
   - name: opensearch-environment
     files: [ADMIN_PASSWORD=admin-password, SERVER_PASSWORD=server-password]
     literals: [DISABLE_INSTALL_DEMO_CONFIG=true]
 END
+else
+  rm admin-password
+  cat >>kustomization.yaml <<END
+  - name: shardflight-user
+    type: kubernetes.io/basic-auth
+    files: [password=server-password]
+    literals: [username=shardflight, roles=shardflight_server]
+END
+fi

@@ -51,6 +51,19 @@ def test_a_stray_field_or_a_root_container_would_be_refused(api, change, refusal
         api.apply(nodes)
 
 
+def test_the_pod_beside_elasticsearch_and_its_secrets_are_accepted(api, elasticsearch_secrets):
+    [nodes] = of_kind(K8S / "elasticsearch", "Elasticsearch")["spec"]["nodeSets"]
+    pod = pod_of(nodes["podTemplate"], "search-es-data-0")
+    # What the operator adds.
+    named(pod["spec"]["volumes"], NODES)["name"] = "elasticsearch-data"
+    [copier] = pod["spec"]["initContainers"]
+    copier["image"] = "elasticsearch"
+    named(pod["spec"]["containers"], "elasticsearch")["securityContext"] = copier["securityContext"]
+    others = [each for each in rendered(K8S / "elasticsearch") if each["kind"] != "Elasticsearch"]
+    documents = [pod, *others, *rendered(elasticsearch_secrets)]
+    assert api.apply(*documents).count("serverside-applied") == len(documents)
+
+
 def test_the_spark_job_pairs_each_data_pod_with_an_executor_on_its_machine(api, tmp_path):
     def executor(name, machine, application="ours"):
         labels = {"spark-role": "executor", "spark-app-selector": application}
