@@ -9,13 +9,19 @@ unexport PYTHONDONTWRITEBYTECODE
 QUICK_APART := 2.19.1 or values or spatial or test_dsl or test_export or test_loading or acceleration
 FULL_APART := tests/cluster tests/repository tests/external tests/jvm tests/k8s tests/security tests/test_install.py
 
-.PHONY: test test-full test-spark3 test-jvm spark-jar lint demo bench quick-1 quick-2 full-1 full-2
+# Each of these runs a short form of the duels in test-full, and all that applies to it in test-matrix.
+ENGINES := 9.1.4 8.19.4 7.17.28 3.8.0 2.19.1
+
+.PHONY: test test-full test-matrix test-spark3 test-jvm spark-jar lint demo bench quick-1 quick-2 full-1 full-2
 
 test: lint
 	$(if $(ARGS),$(BIN)/pytest -m "not full" $(ARGS),$(MAKE) -j2 --keep-going quick-1 quick-2)
 
 test-full: spark-jar $(VENV)/.installed-examples
-	$(if $(ARGS),$(BIN)/pytest -m full $(ARGS),$(MAKE) -j2 --keep-going full-1 full-2)
+	$(if $(ARGS),$(BIN)/pytest -m full $(ARGS),$(MAKE) -j2 --keep-going full-1 full-2 $(ENGINES:%=short-%))
+
+test-matrix: spark-jar
+	$(MAKE) -j2 --keep-going $(ENGINES:%=whole-%)
 
 quick-1:
 	$(BIN)/pytest -q --durations=10 -m "not full" -k "$(QUICK_APART)"
@@ -28,6 +34,12 @@ full-1:
 
 full-2:
 	$(BIN)/pytest -q --durations=10 -m full $(FULL_APART:%=--ignore=%)
+
+short-%:
+	$(BIN)/pytest -q --durations=5 --engine $* --form short
+
+whole-%:
+	$(BIN)/pytest -q --durations=10 --engine $* --form whole $(ARGS)
 
 test-spark3: test-spark-3.5 test-spark-3.5-scala2.13 test-spark-3.4
 

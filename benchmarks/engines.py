@@ -12,7 +12,9 @@ from benchmarks.plugins import maven_artifact
 from flight_server.demo.engine import JDK_OF_VERSION, LATEST, Distribution, cache_directory, install_engine
 
 # The archives have no JDK, so each takes that of an engine from conda-forge.
-_JDK_FROM = {"3.8.0": LATEST, "7.17.28": "2.19.1", "8.19.4": "2.19.1", "9.1.4": "2.19.1"}
+_JDK_FROM = {"3.8.0": LATEST, "3.4.0": LATEST, "7.17.28": "2.19.1", "8.19.4": "2.19.1", "9.1.4": "2.19.1"}
+# Of Elasticsearch's other modules, only these are published, as the jars of version 7's client.
+_MODULES = {"mapper-extras": "index.mapper.MapperExtrasPlugin", "parent-join": "join.ParentJoinPlugin"}
 ENGINES = (*JDK_OF_VERSION, *_JDK_FROM)
 
 
@@ -26,6 +28,8 @@ def installed(version: str) -> Distribution:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not home.exists():
             _unpack(engine)
+        for name in _MODULES if engine.major == 7 else ():
+            _add_module(engine, name)
     return engine
 
 
@@ -40,3 +44,15 @@ def _unpack(engine: Distribution) -> None:
         path.chmod(0o755)
     unpacked.rename(engine.home)
     shutil.rmtree(scratch)
+
+
+def _add_module(engine: Distribution, name: str) -> None:
+    folder = engine.home / "modules" / name
+    if (descriptor := folder / "plugin-descriptor.properties").exists():
+        return
+    maven_artifact(f"org.elasticsearch.plugin:{name}-client:{engine.version}:jar", folder / f"{name}.jar")
+    facts = {"name": name, "description": name, "classname": f"org.elasticsearch.{_MODULES[name]}"}
+    facts |= {"version": engine.version, "elasticsearch.version": engine.version, "java.version": "1.8"}
+    descriptor.write_text("".join(f"{key}={value}\n" for key, value in facts.items()))
+    for path in (folder, *folder.iterdir()):
+        path.chmod(0o755)

@@ -1,6 +1,7 @@
 """The shared fixtures. docs/development.md describes them."""
 
 import os
+from collections import Counter
 from contextlib import ExitStack, closing
 from functools import cache
 
@@ -10,6 +11,7 @@ import shardflight
 from benchmarks.engines import ENGINES
 from flight_server.demo.engine import LATEST
 from flight_server.demo.server import Server, running_server
+from tests.support import matrix
 from tests.support.cluster import running_cluster
 from tests.support.http_proxy import HttpProxy
 from tests.support.indexes import Indexes
@@ -21,17 +23,6 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # On indexes this small, the optimising compiler costs more than it saves.
 Server.jvm_options = ["-XX:TieredStopAtLevel=1"]
 
-# What these test lies above the reading of shards, which other tests compare on every version.
-_ANY_ENGINE = (
-    "tests/acceleration/test_addresses",
-    "tests/acceleration/test_covering",
-    "tests/acceleration/test_definitions",
-    "tests/acceleration/test_files",
-    "tests/acceleration/test_skipping",
-    "tests/acceleration/test_views",
-    "tests/client/",
-    "tests/spatial/test_sql",
-)
 # These take seconds a test, which the ten minutes of `make test` cannot spare.
 _LONG = (
     "tests/client/test_copy",
@@ -49,10 +40,14 @@ _LONG = (
     "tests/write/test_faults",
 )
 SERVERS = pytest.StashKey[list]()
+RULED_OUT = pytest.StashKey[Counter]()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--engine", action="append", choices=ENGINES, help="run the `node` fixture on this one")
+    parser.addoption(
+        "--engine", action="append", default=[], choices=ENGINES, help="run only the tests of `node`, on this"
+    )
+    parser.addoption("--form", choices=("short", "whole"), help="with --engine, its part of the matrix")
 
 
 def pytest_generate_tests(metafunc):
@@ -63,19 +58,49 @@ def pytest_generate_tests(metafunc):
 
 def pytest_configure(config):
     config.stash[SERVERS] = []
+    config.stash[RULED_OUT] = Counter()
+    config.addinivalue_line("markers", "only_on(*versions): a test of what only these engines have")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Spares a form the time to import the files that it has no test in."""
+    if not (name := config.getoption("form")) or not collection_path.match("test_*.py"):
+        return None
+    file = collection_path.relative_to(config.rootpath).as_posix()
+    tests = [test for version in config.getoption("engine") for test in matrix.form(name, version)]
+    return None if any(file.startswith(test.partition("::")[0]) for test in tests) else True
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Runs an older engine only where the engine matters, and leaves what is long to `make test-full`."""
-    for item in [*items]:
-        version = getattr(item, "callspec", None) and item.callspec.params.get("engine_version")
-        if version and version != LATEST and item.nodeid.startswith(_ANY_ENGINE):
-            items.remove(item)
-        elif item.nodeid.startswith(_LONG) or (
-            version and version != LATEST and item.path.parent.name != "read"
-        ):
+def pytest_collection_modifyitems(config, items):
+    """Runs another engine only where the engine matters, and leaves what is long to `make test-full`."""
+    kept = []
+    for item in items:
+        version = item.callspec.params.get("engine_version") if hasattr(item, "callspec") else None
+        if not _is_asked_for(config, item, version):
+            continue
+        if version and (reason := matrix.why_not(matrix.without_version(item.nodeid, version), version)):
+            config.stash[RULED_OUT][version, reason] += 1
+            continue
+        kept.append(item)
+        if item.nodeid.startswith(_LONG):
             item.add_marker(pytest.mark.full)
+    items[:] = kept
+
+
+def _is_asked_for(config, item, version):
+    if (only := item.get_closest_marker("only_on")) and version not in only.args:
+        return False
+    if not config.getoption("engine"):
+        return version in (None, LATEST) or item.path.parent.name == "read" or bool(only)
+    if not (version and (name := config.getoption("form"))):
+        return bool(version)
+    return matrix.without_version(item.nodeid, version).startswith(matrix.form(name, version))
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    for (version, reason), count in sorted(config.stash[RULED_OUT].items()):
+        terminalreporter.write_line(f"Deselected on {version}: {count}, as {reason}.")
 
 
 def pytest_sessionfinish(session):

@@ -7,6 +7,7 @@ import duckdb
 import pyarrow as pa
 
 from tests.support.indexes import unique_name
+from tests.support.matrix import missing_types
 
 PATHS = ("local", "rest")
 
@@ -109,6 +110,13 @@ _OTHERWISE = {
     "u64": None,
     "shop.size": None,
 }
+# For a node that lacks a type.
+_STAND_INS = {
+    "constant_keyword": "keyword",
+    "wildcard": "keyword",
+    "unsigned_long": "long",
+    "scaled_float": "double",
+}
 
 
 def seeds(count):
@@ -127,12 +135,12 @@ class World:
         prefix = unique_name("world")
         self.plain, self.other, self.late, self.all = (f"{prefix}-{end}" for end in ("a", "b", "c", "*"))
         other = {name: each for name, each in (FIELDS | _OTHERWISE).items() if each}
-        self._fill(make(_properties(FIELDS, "red"), name=self.plain, shards=3), FIELDS, range(1500))
-        self._fill(make(_properties(other, "blue"), name=self.other, shards=2), other, range(2000, 2200))
+        self._fill(make(self._properties(FIELDS, "red"), name=self.plain, shards=3), FIELDS, range(1500))
+        self._fill(make(self._properties(other, "blue"), name=self.other, shards=2), other, range(2000, 2200))
         late = make({"id": "long"}, name=self.late, mappings={"dynamic": False})
         late.add({n: self._document(FIELDS, n) for n in range(3000, 3060)})
         late.refresh()
-        late.call("PUT", "/_mapping", {"properties": _properties(FIELDS, "red")})
+        late.call("PUT", "/_mapping", {"properties": self._properties(FIELDS, "red")})
         self._fill(late, FIELDS, range(3060, 3160))
 
     def oracle(self, target, values="exact"):
@@ -146,6 +154,13 @@ class World:
             database.execute("CREATE TABLE t AS FROM whole")
             self._oracles[target, values] = database
         return self._oracles[target, values]
+
+    def _properties(self, fields, team):
+        missing = missing_types(self.node.version)
+        return {
+            name: {"type": _STAND_INS[mapping["type"]]} if mapping["type"] in missing else mapping
+            for name, mapping in _properties(fields, team).items()
+        }
 
     def _fill(self, index, fields, numbers):
         for part in (numbers[: len(numbers) * 9 // 10], numbers[len(numbers) * 9 // 10 :]):
@@ -171,6 +186,8 @@ class World:
                 value = (
                     choose.choices(values, k=choose.randint(0, 3)) if name in LISTS else choose.choice(values)
                 )
+            if name == "u64" and value and "unsigned_long" in missing_types(self.node.version):
+                value %= 2**63
             outer, _, inner = name.partition(".")
             (document.setdefault(outer, {}) if inner else document)[inner or outer] = value
         document["parts"] = [

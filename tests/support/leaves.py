@@ -262,8 +262,14 @@ MAKERS = [keyword, keyword, text, integer, integer, floating, boolean, date, dat
 MAKERS += [binary, point, shape, span, json_leaf]
 
 
-def random_leaf(rng):
+def names_any(text, words):
+    return any(word in text for word in words)
+
+
+def random_leaf(rng, unsupported):
     leaf = rng.choice(MAKERS)(rng)
+    while names_any(json.dumps(leaf.mapping), unsupported):
+        leaf = rng.choice(MAKERS)(rng)
     if leaf.doc_values and not leaf.multi_fields and rng.random() < 0.15:
         leaf.mapping = leaf.mapping | {"doc_values": False}
         leaf.doc_values = False

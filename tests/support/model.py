@@ -8,6 +8,7 @@ import json
 import re
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -46,16 +47,22 @@ class Branch:
         return {"properties": properties, **({"type": "nested"} if self.nested else {})}
 
 
-def random_branch(rng, depth, size):
+def random_branch(rng, depth, size, unsupported):
     members = {}
     for name in rng.sample(NAMES, size):
         if depth and rng.random() < 0.25:
             members[name] = replace(
-                random_branch(rng, depth - 1, rng.randint(1, 3)), nested=rng.random() < 0.3
+                random_branch(rng, depth - 1, rng.randint(1, 3), unsupported), nested=rng.random() < 0.3
             )
         else:
-            members[name] = leaves.random_leaf(rng)
+            members[name] = leaves.random_leaf(rng, unsupported)
     return Branch(members)
+
+
+def draw_without(draw, unsupported, rng):
+    while leaves.names_any((value := draw(rng)).literal, unsupported):
+        pass
+    return value
 
 
 def walk(branch, above=()):
@@ -105,9 +112,10 @@ def as_written(leaf, value, has_fractions):
 
 
 class Model:
-    def __init__(self, rng):
+    def __init__(self, rng, unsupported=()):
+        """No mapping and no value holds one of the words in `unsupported`."""
         self.rng = rng
-        self.root = random_branch(rng, depth=2, size=12)
+        self.root = random_branch(rng, depth=2, size=12, unsupported=unsupported)
         self.documents = {}
         self.merges = True
         members = self.root.members
@@ -122,6 +130,9 @@ class Model:
         members["copy"] = replace(members["copied"], mapping={"type": "keyword"})
         members["rank"] = Leaf({"type": "long"}, pa.int64(), lambda rng: leaves.same(*[rng.randrange(9)] * 2))
         self.fields = dict(walk(self.root))
+        for path in self.leaf_paths():
+            leaf = self.fields[path][-1]
+            leaf.draw = partial(draw_without, leaf.draw, unsupported)
         self.list_odds = {path: rng.choice([0, 0, 0.02, 0.3]) for path in self.fields}
         self.alias = rng.choice([path for path in self.leaf_paths() if self._may_be_aliased(path)])
 

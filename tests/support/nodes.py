@@ -59,7 +59,8 @@ def quick_options(engine, **options):
     chosen = NodeOptions(**options)
     # The locale providers are those of each version's start script: they decide how dates parse.
     if engine.elasticsearch:
-        versioned = ()
+        # Version 8.19 has the later locale data because it is shipped with a later JDK than this.
+        versioned = ("-Djava.locale.providers=SPI,CLDR",) if engine.major >= 8 else ()
     elif engine.major >= 3:
         # The node needs the security agent's classes, but not the seconds that its weaving takes.
         [agent] = engine.home.glob("agent/opensearch-agent-bootstrap-*.jar")

@@ -9,6 +9,7 @@ import random
 import pyarrow as pa
 import pytest
 
+from tests.support.matrix import unsupported_words
 from tests.support.model import Model, are_several, shaped
 from tests.support.reading import plain, read_both
 
@@ -17,7 +18,8 @@ CODECS = ["default", "best_compression", "lz4", "zlib", "lucene_default"]
 
 
 def create(make_index, model):
-    rng, settings = model.rng, {"codec": model.rng.choice(CODECS)}
+    codecs = CODECS[:2] if make_index.node.engine.elasticsearch else CODECS
+    rng, settings = model.rng, {"codec": model.rng.choice(codecs)}
     if rng.random() < 0.4 and not any(map(model.is_nested, model.fields)):
         settings |= {"sort.field": "rank", "sort.order": "desc"}
     index = make_index(shards=rng.randint(1, 3), settings=settings, mappings=model.first_mapping())
@@ -76,7 +78,7 @@ def check_flat_columns(server, index, model, values):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_disk_rest_and_model_agree(server, make_index, seed):
-    model = Model(random.Random(seed))
+    model = Model(random.Random(seed), unsupported_words(make_index.node.version))
     index = create(make_index, model)
     live_a_while(index, model)
     check_whole_documents(server, index, model, "exact")

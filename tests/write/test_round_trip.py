@@ -17,6 +17,7 @@ import pytest
 import shapely
 
 import shardflight
+from tests.support.matrix import missing_types
 from tests.write.stored import field_types, sources, values
 
 GEOMETRY = {"ARROW:extension:name": "geoarrow.wkb"}
@@ -56,15 +57,19 @@ LEAVES = {
 }
 
 
-def random_field(rng, name, depth):
+def random_field(rng, name, depth, missing):
     """A field, and a maker of its values."""
     shape = rng.choice(["leaf"] * 4 + ["shape", "list", "struct", "nested"][: 4 if depth < 2 else 2])
+    if shape == "shape" and "geo_shape" in missing:
+        shape = "leaf"
     if shape == "shape":
         return pa.field(name, pa.binary(), metadata=GEOMETRY), any_shape
     if shape in ("leaf", "list"):
-        kind, make = rng.choice(list(LEAVES.items()))
+        kind, make = rng.choice(
+            [it for it in LEAVES.items() if it[0] != pa.uint64() or "unsigned_long" not in missing]
+        )
     else:
-        members = [random_field(rng, f"m{at}", depth + 1) for at in range(rng.randint(1, 3))]
+        members = [random_field(rng, f"m{at}", depth + 1, missing) for at in range(rng.randint(1, 3))]
         kind = pa.struct([("n", pa.int64()), *(field for field, _ in members)])
 
         def make(rng):
@@ -79,9 +84,9 @@ def maybe(rng, make):
     return None if rng.random() < 0.2 else make(rng)
 
 
-def random_table(seed):
+def random_table(seed, missing=()):
     rng = random.Random(seed)
-    columns = [random_field(rng, f"{rng.choice('zé a')}_{at}", 0) for at in range(16)]
+    columns = [random_field(rng, f"{rng.choice('zé a')}_{at}", 0, missing) for at in range(16)]
     rows = [{"row": row} | {it.name: maybe(rng, make) for it, make in columns} for row in range(60)]
     table = pa.Table.from_pylist(rows, pa.schema([("row", pa.int64()), *(field for field, _ in columns)]))
     return pa.concat_tables([table.slice(0, 7), table.slice(7)])
@@ -89,7 +94,7 @@ def random_table(seed):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_random_tables_read_back_equal(client, missing, seed):
-    table = random_table(seed)
+    table = random_table(seed, missing_types(missing.node.version))
     assert client.write(missing.name, table) == shardflight.WriteResult(60, 0)
     for read in ("local", "rest"):
         found = client.scan(missing.name, read=read).to_table().sort_by("row")

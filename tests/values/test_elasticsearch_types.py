@@ -1,4 +1,4 @@
-"""No Elasticsearch node runs here: these follow its documentation, with OpenSearch posing as one."""
+"""Elasticsearch's own types, several of which its test nodes lack, as its documentation writes them."""
 
 import base64
 import struct
@@ -9,31 +9,8 @@ import pytest
 from flight_server.index.topology import Engine
 from shardflight.errors import DataError
 from tests.support.conversion import converted
-from tests.support.elasticsearch import pose_as_elasticsearch
-from tests.support.reading import read
-from tests.support.waiting import eventually
 
 ELASTICSEARCH = Engine(elasticsearch=True, major=9, minor=2)
-
-
-@pytest.mark.parametrize("version", ["7.17.28", "8.19.4", "9.2.0"])
-def test_a_read_uses_its_points_in_time(proxy3, start_server, make_index3, version):
-    documents = {f"{n:03}": {"k": f"k{n}", "n": [n, 0], "t": f"text {n}"} for n in range(500)}
-    properties = {"k": "keyword", "n": "long", "t": "text"}
-    index = make_index3(properties, documents, shards=2, settings={"max_result_window": 100})
-    opened = pose_as_elasticsearch(proxy3, version)
-    server = start_server(proxy3.url)
-
-    table = read(server, index, columns=["_id", "*"])
-    assert table.drop_columns("_id").to_pylist() == list(documents.values())
-    indexed = read(server, index, columns=["_id", "n"], values="indexed")
-    assert indexed["n"].to_pylist() == [[0, n] for n in range(500)]
-
-    assert proxy3.count("POST /.*/_pit") >= 2
-    assert not proxy3.count("point_in_time|/scroll")
-    eventually(lambda: not opened)
-    sources = {str(each.json().get("_source")) for each in proxy3.seen("^POST /_search$")}
-    assert ("{'exclude_vectors': False}" in sources) == version.startswith("9")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,81 @@
+"""Which tests run on which engine, and why the others cannot.
+
+Tests are named by the start of their id, with the engine's version left out of it.
+"""
+
+from flight_server.demo.engine import LATEST
+
+ES7, ES8, ES9 = ELASTICSEARCH = ("7.17.28", "8.19.4", "9.1.4")
+
+# One duel of each kind, which CI runs on every engine.
+SHORT = (
+    "tests/changes/test_model.py::test_followers_equal_the_model[1]",
+    "tests/engines/",
+    "tests/query/test_dsl.py::test_random_queries_find_the_ids_that_the_cluster_finds",
+    "tests/query/test_duels.py::test_sort_and_limit",
+    "tests/repository/test_duel.py",
+    "tests/values/test_duel.py::test_disk_rest_and_model_agree[0]",
+    "tests/write/test_round_trip.py::test_random_tables_read_back_equal[0]",
+)
+_WHOLE_ON_ELASTICSEARCH = (
+    "tests/changes/",
+    "tests/engines/",
+    "tests/query/test_dsl.py",
+    "tests/query/test_duels.py",
+    "tests/repository/test_duel.py",
+    "tests/values/",
+    "tests/write/test_round_trip.py",
+)
+# What these test lies above the reading of shards, which other tests compare on every engine.
+_ANY_ENGINE = (
+    "tests/acceleration/test_addresses",
+    "tests/acceleration/test_covering",
+    "tests/acceleration/test_definitions",
+    "tests/acceleration/test_files",
+    "tests/acceleration/test_skipping",
+    "tests/acceleration/test_views",
+    "tests/client/",
+    "tests/spatial/test_sql",
+)
+
+# Elastic publishes its archives for tests without the modules of these types.
+_X_PACK_TYPES = {"constant_keyword", "unsigned_long", "wildcard", "geo_shape", "flat_object"}
+_EXTRA_TYPES = {"scaled_float", "match_only_text", "search_as_you_type", "token_count", "join"}
+
+# A reason, the engines for which it holds, and the tests that it rules out.
+_INAPPLICABLE = []
+
+
+def missing_types(version):
+    """The field types that a test node of this version cannot map."""
+    if version not in ELASTICSEARCH:
+        return set()
+    return _X_PACK_TYPES if version == ES7 else _X_PACK_TYPES | _EXTRA_TYPES
+
+
+def unsupported_words(version):
+    """What a drawn mapping or value must not hold: those types, and spellings that only OpenSearch has."""
+    words = missing_types(version) | ({"rfc3339_lenient"} if version in ELASTICSEARCH else set())
+    # From version 8, half of a surrogate pair is indexed as a question mark.
+    return words | ({"geohash", r"\ud800"} if version in (ES8, ES9) else set())
+
+
+def form(name, version):
+    """The tests of an engine's "short" or "whole" form."""
+    if name == "short":
+        return SHORT
+    return _WHOLE_ON_ELASTICSEARCH if version in ELASTICSEARCH else ("tests/",)
+
+
+def without_version(test, version):
+    return test.replace(f"[{version}]", "").replace(f"{version}-", "").replace(f"-{version}", "")
+
+
+def why_not(test, version):
+    """Why a test does not apply to an engine, or None if it does."""
+    if version != LATEST and test.startswith(_ANY_ENGINE):
+        return "the engine does not bear on them"
+    reasons = (
+        why for why, versions, tests in _INAPPLICABLE if version in versions and test.startswith(tests)
+    )
+    return next(reasons, None)
