@@ -16,7 +16,7 @@ from tests.support.cluster import running_cluster
 from tests.support.http_proxy import HttpProxy
 from tests.support.indexes import Indexes
 from tests.support.kept import keep_directory, kept_node
-from tests.support.nodes import VERSIONS, own_nodes
+from tests.support.nodes import own_nodes
 from tests.support.s3 import running_s3
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -48,11 +48,14 @@ def pytest_addoption(parser):
         "--engine", action="append", default=[], choices=ENGINES, help="run only the tests of `node`, on this"
     )
     parser.addoption("--form", choices=("short", "whole"), help="with --engine, its part of the matrix")
+    parser.addoption(
+        "--secured", default="2.19.1", choices=("2.19.1", "3.4.0"), help="the OpenSearch of tests/security"
+    )
 
 
 def pytest_generate_tests(metafunc):
     if "engine_version" in metafunc.fixturenames:
-        versions = metafunc.config.getoption("engine") or VERSIONS
+        versions = metafunc.config.getoption("engine") or [LATEST]
         metafunc.parametrize("engine_version", versions, indirect=True, scope="session")
 
 
@@ -73,7 +76,7 @@ def pytest_ignore_collect(collection_path, config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Runs another engine only where the engine matters, and leaves what is long to `make test-full`."""
+    """Picks the tests of the engines that were asked for, and leaves what is long to `make test-full`."""
     kept = []
     for item in items:
         version = item.callspec.params.get("engine_version") if hasattr(item, "callspec") else None
@@ -92,7 +95,7 @@ def _is_asked_for(config, item, version):
     if (only := item.get_closest_marker("only_on")) and version not in only.args:
         return False
     if not config.getoption("engine"):
-        return version in (None, LATEST) or item.path.parent.name == "read" or bool(only)
+        return True
     if not (version and (name := config.getoption("form"))):
         return bool(version)
     return matrix.without_version(item.nodeid, version).startswith(matrix.form(name, version))

@@ -9,8 +9,9 @@ from tests.security.world import TOTALS, World
 
 
 @pytest.fixture(scope="session")
-def world():
-    with secured.secured_node() as node, closing(World(node)) as world:
+def world(pytestconfig):
+    version = pytestconfig.getoption("secured")
+    with secured.secured_node(version) as node, closing(World(node)) as world:
         world.start()
         yield world
 

@@ -15,15 +15,13 @@ import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
+from benchmarks.engines import installed
 from benchmarks.plugins import plugin_zip
-from flight_server.demo.engine import install_engine
 from flight_server.demo.node import create_nodes, start_nodes
 from flight_server.demo.process import scratch_directory
 from tests.support.nodes import quick_options
 from tests.support.waiting import eventually
 
-# The one version for which both conda-forge has the engine and Maven Central the plugin.
-VERSION = "2.19.1"
 API = "/_plugins/_security/api"
 JWT_KEY = "a key that signs the tokens of these tests, and no others at all"
 MANUAL = Path(__file__).parents[2] / "docs" / "security.md"
@@ -113,9 +111,9 @@ def _security_files():
 
 
 @contextmanager
-def secured_node():
+def secured_node(version):
     """`node.call` speaks as the super-administrator, and `node.authority` has issued every certificate."""
-    engine, directory = install_engine(VERSION), scratch_directory("secured")
+    engine, directory = installed(version), scratch_directory("secured")
     authority = Authority(directory / "certificates")
     certificate, key = authority.issue("node")
     settings = {
@@ -132,7 +130,7 @@ def secured_node():
         settings |= {f"ssl.{layer}.{name}_filepath": file for name, file in files.items()}
     options = quick_options(
         engine,
-        plugins=[plugin_zip("opensearch-security", VERSION)],
+        plugins=[plugin_zip("opensearch-security", version)],
         settings={f"plugins.security.{name}": value for name, value in settings.items()}
         | documented("opensearch.yml"),
         config_files={path.name: path.read_text() for path in (certificate, key, authority.path)}

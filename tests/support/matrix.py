@@ -13,7 +13,6 @@ SHORT = (
     "tests/engines/",
     "tests/query/test_dsl.py::test_random_queries_find_the_ids_that_the_cluster_finds",
     "tests/query/test_duels.py::test_sort_and_limit",
-    "tests/repository/test_duel.py",
     "tests/values/test_duel.py::test_disk_rest_and_model_agree[0]",
     "tests/write/test_round_trip.py::test_random_tables_read_back_equal[0]",
 )
@@ -22,7 +21,7 @@ _WHOLE_ON_ELASTICSEARCH = (
     "tests/engines/",
     "tests/query/test_dsl.py",
     "tests/query/test_duels.py",
-    "tests/repository/test_duel.py",
+    "tests/security/test_elasticsearch.py",
     "tests/values/",
     "tests/write/test_round_trip.py",
 )

@@ -13,16 +13,16 @@ from tests.support.indexes import Indexes
 from tests.support.nodes import VERSIONS, own_nodes
 from tests.support.reading import column, read_both
 
-pytestmark = pytest.mark.full
+pytestmark = [pytest.mark.full, pytest.mark.only_on(*VERSIONS)]
 
 KNN = {"knn": True}
 
 
-@pytest.fixture(scope="module", params=VERSIONS)
-def server(request):
-    options = {"plugins": [plugin_zip("opensearch-knn", request.param)]}
+@pytest.fixture(scope="module")
+def server(engine_version):
+    options = {"plugins": [plugin_zip("opensearch-knn", engine_version)]}
     with (
-        own_nodes(request.param, [options]) as [node],
+        own_nodes(engine_version, [options]) as [node],
         running_server(Server(node.url, beside=node)) as server,
     ):
         yield server
