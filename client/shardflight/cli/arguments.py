@@ -127,6 +127,10 @@ class SelectionFlags:
     query: Annotated[str | None, _selection("Query DSL as JSON, or @FILE.", "--query", "-q")] = None
     sort: Annotated[list[str] | None, _selection("FIELD or FIELD:desc, with commas between.")] = None
     limit: Annotated[int | None, _selection("The most rows to read.", "--limit", "-n")] = None
+    sample: Annotated[
+        float | None, _selection("Keep about this share of the rows, such as 0.01.", metavar="FRACTION")
+    ] = None
+    seed: Annotated[int | None, _selection("Which sample: the same seed gives the same rows.")] = None
     spatial: Annotated[
         tuple[str, str, str] | None,
         _selection("Keep rows so related to WKT, GeoJSON or @FILE.", metavar="FIELD RELATION GEOMETRY"),
@@ -151,10 +155,18 @@ class SelectionFlags:
             query=query,
             sort=split_names(self.sort),
             limit=self.limit,
+            sample=self._sampling(),
             spatial=None if self.spatial is None else _load_spatial(*self.spatial),
             join=None if self.join is None else load_object(self.join, "--join"),
             **options,
         )
+
+    def _sampling(self) -> float | dict[str, float] | None:
+        if self.seed is None:
+            return self.sample
+        if self.sample is None:
+            raise InvalidRequest("--seed chooses a sample; give its size too, as in --sample 0.01.")
+        return {"fraction": self.sample, "seed": self.seed}
 
 
 def _has_ids(client: Client, name: str) -> bool:

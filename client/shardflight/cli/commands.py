@@ -13,7 +13,7 @@ COMMANDS = {
     "schema": ("inspect", "Show the columns and types that a read would have."),
     "head": ("export", "Show some rows: 10, unless -n says otherwise."),
     "export": ("export", "Write an index as Parquet, Arrow, NDJSON or CSV. Run it again to resume a folder."),
-    "sql": ("export", "Run one SELECT, and show or export its rows."),
+    "sql": ("sql", "Run one SELECT, and show or export its rows. With none, open a shell."),
     "load": ("load", "Write Parquet, Arrow, JSON, GeoJSON or CSV files into an index."),
     "copy": ("copy", "Copy documents to another index or cluster, with their ids, routing and _source."),
     "mirror": ("mirror", "Keep a Delta table, an Iceberg table or another index equal to an index."),

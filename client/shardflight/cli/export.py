@@ -1,4 +1,4 @@
-"""The commands that give rows: `export`, `head` and `sql`."""
+"""The commands `export` and `head`."""
 
 import re
 import shlex
@@ -8,29 +8,24 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 import msgspec
-import pyarrow as pa
 from typer import Argument, Option
 
 from shardflight.cli.arguments import AsJson, ReadFlags, SelectionFlags, ServerFlags, split_names
 from shardflight.cli.inspect import Index
 from shardflight.cli.progress import showing_progress
-from shardflight.cli.terminal import print_json, print_table, tell
+from shardflight.cli.rows import show
+from shardflight.cli.terminal import print_json, tell
 from shardflight.errors import DataError, InvalidRequest, UnforeseenField
 from shardflight.export.columns import UNSAVED_REMEDY
 from shardflight.export.job import ExportCounts, ExportOptions, TimeUnit
 from shardflight.export.run import STANDARD_OUTPUT, run_export
-from shardflight.formats.csv_writer import cell_text
 from shardflight.formats.writers import FormatName
-from shardflight.plan import open_plan, read_batches, with_replanning
-from shardflight.protocol.request import Request
 from shardflight.scan import Scan
 
-_DESTINATION = "A file, a folder ending in /, s3://BUCKET/KEY, or - for standard output."
+DESTINATION = "A file, a folder ending in /, s3://BUCKET/KEY, or - for standard output."
 # The refusals that only values="source" causes.
 _NEEDS_SOURCE = re.compile(r"'values' is 'source'|does not fit float;")
 _HEAD_ROWS = 10
-_SHOWN_ROWS = 1000
-_WIDEST_CELL = 60
 
 
 @dataclass
@@ -109,7 +104,7 @@ class OutputFlags:
 
 def export(
     index: Index,
-    destination: Annotated[str, Argument(help=_DESTINATION)],
+    destination: Annotated[str, Argument(help=DESTINATION)],
     output: OutputFlags,
     selection: SelectionFlags,
     reading: ReadFlags,
@@ -160,43 +155,4 @@ def head(
         if as_json:
             OutputFlags().write(scan, STANDARD_OUTPUT)
         else:
-            _show(scan.to_table())
-
-
-def sql(
-    text: Annotated[str, Argument(help="One SELECT.")],
-    output: OutputFlags,
-    reading: ReadFlags,
-    server: ServerFlags,
-    destination: Annotated[str | None, Option("--output", "-o", help=_DESTINATION)] = None,
-) -> None:
-    with server.connect() as client:
-        scan = client.sql(text, **reading.options())
-        if destination is not None:
-            return output.write(scan, destination)
-        if output.as_json or output.format_name:
-            return replace(output, as_json=False).write(scan, STANDARD_OUTPUT)
-        table = with_replanning(scan._request, lambda request: _first_rows(scan, request))
-    _show(table.slice(0, _SHOWN_ROWS))
-    if table.num_rows > _SHOWN_ROWS:
-        tell(f"warning: Only the first {_SHOWN_ROWS:,} rows are shown; --output or --format gives all.")
-
-
-def _first_rows(scan: Scan, request: Request) -> pa.Table:
-    plan = open_plan(scan._connection, request)
-    batches, rows = [], 0
-    for batch in read_batches(plan):
-        batches.append(batch)
-        if (rows := rows + batch.num_rows) > _SHOWN_ROWS:
-            break
-    return pa.Table.from_batches(batches, plan.schema)
-
-
-def _show(table: pa.Table) -> None:
-    columns = [
-        cell_text(field, values.combine_chunks()).fill_null("null").to_pylist()
-        for field, values in zip(table.schema, table.columns, strict=True)
-    ]
-    print_table(
-        table.column_names, zip(*columns, strict=True), widest=_WIDEST_CELL if sys.stdout.isatty() else None
-    )
+            show(scan.to_table())

@@ -1,0 +1,1 @@
+"""The shell that `shardflight sql` opens."""
