@@ -199,6 +199,8 @@ class _Parser:
         self._copy_targets = set(copy_targets(mapping))
         self._settings = settings
         self._engine = engine
+        # Elasticsearch 8.19 and 9.1, to patch 4, hand a keyword on with JSON's backslashes still in it.
+        self._may_keep_escapes = engine.elasticsearch and (engine.major, engine.minor) >= (8, 19)
         since = (8, 16) if engine.elasticsearch else (3, 0)
         self._has_old_locale_data = (engine.major, engine.minor) < since
         self._ranks = {path: rank for rank, path in enumerate(order)}
@@ -243,6 +245,11 @@ class _Parser:
             # Such a field hands on a value of its own making, as a point does its geohash.
             multi_fields = {
                 name: msgspec.structs.replace(each, faithful=False, as_written=False, searchable=False)
+                for name, each in multi_fields.items()
+            }
+        elif self._may_keep_escapes and field.kind in TEXTS and mapped_type != "text":
+            multi_fields = {
+                name: msgspec.structs.replace(each, faithful=False, searchable=False)
                 for name, each in multi_fields.items()
             }
         return msgspec.structs.replace(field, multi_fields=multi_fields)
@@ -324,6 +331,8 @@ class _Parser:
         locale: str | None = options.get("locale")
         if self._has_old_locale_data or not self._engine.elasticsearch or "format" not in options:
             return locale
+        if re.fullmatch(r"[a-z_|]*week[a-z_|]*", options["format"]):
+            return None  # the built-in formats count ISO weeks in every locale
         # English is then the default, and the root locale has its weeks, which begin on Sunday.
         is_root = locale is not None and locale.upper() in ("", "ROOT")
         return "en" if locale is None or (is_root and "Y" in options["format"]) else locale

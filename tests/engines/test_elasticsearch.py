@@ -99,8 +99,16 @@ def test_keywords_are_pushed_down_unless_the_index_may_lack_long_ones(server, ma
         index = make_index({"k": "keyword"}, dated, settings=settings)
         for where, ids in {"k LIKE 'a%'": "12", "k <> 'b'": "12", "k IS NULL": "4"}.items():
             assert read_both(server, index, ["k"], where=where)["_id"].to_pylist() == list(ids), settings
-        if not settings:
-            assert "wildcard" in str(explain(server, index, where="k LIKE 'a%'"))
+        assert ("'exact'" in str(explain(server, index, where="k LIKE 'a%'"))) == (not settings)
+
+
+@from_8
+def test_a_sub_field_is_as_written_although_the_node_indexed_its_escapes(server, make_index):
+    twin = {"fields": {"raw": {"type": "keyword"}}}
+    fields = {"k": {"type": "keyword", **twin}, "t": {"type": "text", **twin}}
+    index = make_index(fields, [{"k": 'a"b', "t": 'a"b'}])
+    for name in ("k", "k.raw", "t", "t.raw"):
+        assert column(server, index, name, where=f"{name} = 'a\"b'") == ['a"b']
 
 
 @from_8

@@ -9,7 +9,7 @@ import random
 import pyarrow as pa
 import pytest
 
-from tests.support.matrix import unsupported_words
+from tests.support.matrix import ES8, ES9, unsupported_words
 from tests.support.model import Model, are_several, shaped
 from tests.support.reading import plain, read_both
 
@@ -58,6 +58,9 @@ def check_flat_columns(server, index, model, values):
         f"{name}.{sub}": path for name, path in paths.items() for sub in model.fields[path][-1].multi_fields
     }
     paths["alias"] = model.alias
+    if values == "indexed" and index.node.version in (ES8, ES9):
+        # These two copy a keyword with JSON's backslashes still in it.
+        paths = {name: path for name, path in paths.items() if path != ("copy",)}
     # With `_unmapped` beside them, columns may go without the values that they cannot hold.
     model, added = (model.transferred(), ["_unmapped"]) if values == "source" else (model, [])
     table, keys = read_both(server, index, [*paths, *added], values=values), sorted(model.documents)
