@@ -179,6 +179,9 @@ def serve(
             "sql_memory", "MiB for the processes that run SQL.", min=16, show_default="2048; 512 for 'data'"
         ),
     ] = None,
+    sql_spill: Annotated[
+        int, _flag("sql_spill", "MiB of --state-dir for SQL that outgrows its memory.", min=0)
+    ] = 10240,
     join_rows: Annotated[int, _flag("join_rows", "Rows of one side that a join holds.", min=1)] = 100_000,
     max_streams: Annotated[int, _flag("max_streams", "Streams at once.", min=1)] = 1024,
     max_pins: Annotated[int, _flag("max_pins", "Lucene commits held open at once.", min=1)] = 2048,
@@ -247,6 +250,7 @@ def serve(
         heap_mib=heap or max(384, 48 * (threads or _cores())),
         jvm_options=tuple(jvm_option or ()),
         sql_memory_mib=sql_memory or (2048 if role is Role.ALL else 512),
+        sql_spill_mib=sql_spill,
         join_rows=join_rows,
         max_streams=max_streams,
         max_pins=max_pins,

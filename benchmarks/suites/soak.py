@@ -124,7 +124,7 @@ def _soak(bench: Bench, dataset: Dataset, seconds: float) -> None:
                 return
             sample.index_documents(bench.node, dataset.index, numbers, dataset.shape.documents(numbers, 0))
 
-    flags = ["--sql-memory", str(SQL_MEMORY_MIB)]
+    flags = ["--sql-memory", str(SQL_MEMORY_MIB), "--sql-spill", str(SQL_MEMORY_MIB)]
     with running_server(Server(bench.node.url, beside=bench.node, flags=flags)) as server:
         process, samples = psutil.Process(server.pid), []
         with shardflight.connect(server.uri) as client:

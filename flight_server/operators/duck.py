@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flight_server.operators.database import Database, Session, SqlError
+from flight_server.operators.sandbox.spill import SpillSpace
 from flight_server.operators.sql_cost import is_quick_to_parse
 from flight_server.operators.sql_engine import SqlEngine
 
@@ -25,10 +26,11 @@ _FAR_DATE = re.compile(r"Could not convert Timestamp\w* to Microsecond")
 _engine = SqlEngine(memory_mib=2048, threads=2)
 
 
-def configure_sql(memory_mib: int, threads: int) -> None:
+def configure_sql(memory_mib: int, threads: int, spill: SpillSpace) -> None:
     """Sets the limits of all SQL in this process. A server calls it once, before it serves."""
     global _engine
-    _engine = SqlEngine(memory_mib, threads)
+    spill.remove_abandoned()
+    _engine = SqlEngine(memory_mib, threads, spill)
 
 
 def sql_engine() -> SqlEngine:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
 from typing import TypeVar
 
@@ -27,7 +27,8 @@ from flight_server.operators.database import (
     result_too_large,
 )
 from flight_server.operators.introspection import syntax_tree
-from flight_server.operators.sandbox.pool import SandboxPool
+from flight_server.operators.sandbox.pool import Crowded, SandboxPool
+from flight_server.operators.sandbox.spill import SpillSpace
 from flight_server.operators.slicing import batches_of, empty_table, first_bytes, resumed
 from flight_server.operators.sql_cost import Cost, cost_of, is_quick_to_parse
 
@@ -46,8 +47,8 @@ _SLOW_FOR_SECONDS = 60
 class SqlEngine:
     """The SQL of one server. `memory_mib` is --sql-memory."""
 
-    def __init__(self, memory_mib: int, threads: int) -> None:
-        self.sandboxes = SandboxPool(memory_mib, threads)
+    def __init__(self, memory_mib: int, threads: int, spill: SpillSpace | None = None) -> None:
+        self.sandboxes = SandboxPool(memory_mib, threads, spill)
         self._result_bytes = max(4 << 20, (memory_mib << 20) // 32)
         self._threads = threads
         self._lock = threading.Lock()
@@ -125,13 +126,36 @@ class SqlEngine:
                     yield from batches_of(result)
                     return
             unread = begun[1:]
-            with self.sandboxes.for_statement(cancellation) as sandbox:
-                yield from sandbox.query(
-                    sql, schemas, lambda table: unread.pop() if unread else scan(table), self._result_bytes
-                )
+            yield from self._sandboxed(
+                sql, schemas, lambda table: unread.pop() if unread else scan(table), cancellation
+            )
         finally:
             for each in begun:
                 each.close()
+
+    def _sandboxed(
+        self,
+        sql: str,
+        schemas: Mapping[str, pa.Schema],
+        scan: Callable[[str], Batches],
+        cancellation: CancellationToken,
+    ) -> Batches:
+        """Starts again with less memory if other statements crowd it out before its first row."""
+        most_mib, has_begun = None, False
+        while True:
+            try:
+                with (
+                    self.sandboxes.for_statement(cancellation, most_mib) as sandbox,
+                    closing(sandbox.query(sql, schemas, scan, self._result_bytes)) as batches,
+                ):
+                    for batch in batches:
+                        has_begun = True
+                        yield batch
+                return
+            except Crowded as error:
+                if has_begun:
+                    raise
+                most_mib = error.most_mib
 
     def _locally(self, sql: str, tables: Mapping[str, pa.Table]) -> pa.Table | None:
         """Returns the result over one table or none, or None if it takes a sandbox."""

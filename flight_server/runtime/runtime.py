@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from flight_server.core.workers import Workers
 from flight_server.operators.duck import configure_sql
+from flight_server.operators.sandbox.spill import SpillSpace
 from flight_server.operators.steps import ExecutionContext
 from flight_server.runtime.definitions import Definitions, DocumentStore
 from flight_server.runtime.health import CHECK_SECONDS, Health
@@ -57,7 +58,8 @@ class Runtime:
         self.query_manager = QueryManager(self.queries, self.leases, self.lease_manager, self.peers)
         self.execution = ExecutionContext(Workers(settings.threads, "worker"), settings.state_dir / "spill")
         self.pace = Pace(settings.max_read_rate)
-        configure_sql(settings.sql_memory_mib, settings.threads)
+        spill = SpillSpace(self.execution.spill_dir, settings.sql_spill_mib)
+        configure_sql(settings.sql_memory_mib, settings.threads, spill)
         self.health = Health(settings.state_dir, self.execution.workers, self.queries)
         self.health.keepers.append(own_key.keep)
         self.status = StatusReporter(settings, self.health, self.queries, self.leases, self.peers)

@@ -35,6 +35,7 @@ class Settings:
     max_streams: int
     max_pins: int
     max_read_rate: float | None  # bytes a second
+    sql_spill_mib: int = 10 << 10
     statement_timeout: float = 0.0  # 0 for none
     owner_only: bool = False  # its Unix socket is all that guards its account
     local_socket: bool = True

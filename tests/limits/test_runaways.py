@@ -23,7 +23,16 @@ from tests.support.waiting import eventually, is_gone
 
 ROWS = sample.logs(np.arange(10_000))
 SQL_MEMORY, HEAP, THREADS, SHARDS = 256, 128, 1, 2
-FLAGS = ["--sql-memory", str(SQL_MEMORY), "--heap", str(HEAP), "--threads", str(THREADS)]
+FLAGS = [
+    "--sql-memory",
+    str(SQL_MEMORY),
+    "--sql-spill",
+    "256",
+    "--heap",
+    str(HEAP),
+    "--threads",
+    str(THREADS),
+]
 RUNAWAY_CLIENTS = 3
 # The table under Sizing in docs/operations.md. A runaway reads each shard, and has a statement.
 SANDBOXES_MIB = SQL_MEMORY + 128

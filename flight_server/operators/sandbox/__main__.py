@@ -1,7 +1,8 @@
-"""The start of a sandbox: `python -m flight_server.operators.sandbox SOCKET MEMORY_MIB`."""
+"""The start of a sandbox: `python -m flight_server.operators.sandbox SOCKET MEMORY_MIB SPILL_FOLDER`."""
 
 import importlib.util
 import os
+import shutil
 import sys
 import threading
 from contextlib import suppress
@@ -21,6 +22,11 @@ class _NoPandas:
 def _end_with_server() -> None:
     """Only the server holds the other end of standard input, which closes however the server ends."""
     os.read(0, 1)
+    _end()
+
+
+def _end() -> None:
+    shutil.rmtree(sys.argv[3], ignore_errors=True)
     os._exit(0)
 
 
@@ -36,7 +42,8 @@ def _main() -> None:
     sys.meta_path.insert(0, _NoPandas())
     from flight_server.operators.sandbox.child import serve
 
-    serve(int(sys.argv[1]), int(sys.argv[2]))
+    serve(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3])
+    _end()
 
 
 if __name__ == "__main__":

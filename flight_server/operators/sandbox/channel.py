@@ -17,7 +17,7 @@ class Kind(Enum):
     """What a message says. The server begins with CALL or QUERY, and DONE or FAILED ends the exchange."""
 
     CALL = auto()  # (function, text, schemas): run a function of `introspection` over empty tables
-    QUERY = auto()  # (sql, schemas, most bytes of a result): run a statement
+    QUERY = auto()  # (sql, schemas, most bytes of a result, allowance): run a statement
     NEXT = auto()  # (table, scan): the sandbox asks for input, and gets ROWS, DONE or FAILED
     ROWS = auto()
     DONE = auto()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import re
 import resource
 import socket
@@ -11,27 +10,33 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
 
 import pyarrow as pa
 
 from flight_server.core.batches import BATCH_BYTES
-from flight_server.operators.database import VECTOR_ROWS, Database, memory_exceeded, result_too_large
+from flight_server.operators.database import (
+    VECTOR_ROWS,
+    Allowance,
+    Database,
+    memory_exceeded,
+    result_too_large,
+)
 from flight_server.operators.sandbox.channel import Channel, Closed, Kind, Message
 from flight_server.operators.slicing import batches_of, empty_table, in_tables
 from shardflight.errors import ShardflightError
 
 # Allocators reserve more than they touch, and libraries that load late take some too.
 _SLACK_BYTES = 128 << 20
+_THREAD_SLACK_BYTES = 32 << 20
 
 
-def serve(descriptor: int, memory_mib: int) -> NoReturn:
-    # With one thread, the rows that a statement picks are the same at every read.
-    child = _Child(Channel(socket.socket(fileno=descriptor)), Database(1, memory_mib), memory_mib)
+def serve(descriptor: int, memory_mib: int, spill_folder: str) -> None:
+    """Returns when the server has gone."""
+    database = Database(1, memory_mib, spill_folder)
+    child = _Child(Channel(socket.socket(fileno=descriptor)), database, memory_mib)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(Closed):
         child.run()
-    os._exit(0)
 
 
 def _cap_memory(size: int) -> None:
@@ -66,14 +71,16 @@ class _Child:
         memory = self._memory_mib << 20
         if message.kind is Kind.CALL or message.rows is not None:
             memory = min(memory, memory // 8 + (0 if message.rows is None else 16 * message.rows.nbytes))
-        _cap_memory(memory)
+        allowance = Allowance(1, self._memory_mib) if message.kind is Kind.CALL else message.value[-1]
+        _cap_memory(memory + (allowance.threads - 1) * _THREAD_SLACK_BYTES)
+        self._database.allow(allowance)
         if message.kind is Kind.CALL:
             function, text, schemas = message.value
             with self._database.session(
                 {name: empty_table(each) for name, each in schemas.items()}
             ) as session:
                 return function(session, text)
-        sql, schemas, most_bytes = message.value
+        sql, schemas, most_bytes, _ = message.value
         tables = {
             name: _Input(self, name, each) if message.rows is None else message.rows
             for name, each in schemas.items()

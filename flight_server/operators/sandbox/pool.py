@@ -11,15 +11,26 @@ from contextlib import contextmanager
 
 from flight_server.core.cancellation import CancellationToken, current_cancellation
 from flight_server.core.workers import off_duty
-from flight_server.operators.database import MemoryExceeded, ResultTooLarge, memory_exceeded
+from flight_server.operators.database import (
+    Allowance,
+    MemoryExceeded,
+    ResultTooLarge,
+    memory_exceeded,
+    spill_exceeded,
+)
 from flight_server.operators.sandbox.channel import Closed
 from flight_server.operators.sandbox.process import Sandbox
+from flight_server.operators.sandbox.spill import SpillSpace
 from shardflight.errors import Cancelled, Unavailable
 
 STATEMENT_WAIT_SECONDS = 30.0
 
 # Each sandbox can count on this much. An idle one takes about 50 MiB.
 _SHARE_MIB = 128
+# DuckDB spills at this share of the memory. It does not count all: a sort takes 1.6 times its limit.
+_COUNTED_SHARE = 0.5
+# With less for each thread, DuckDB's partitions of a large state do not fit.
+_THREAD_MIB = 256
 _WATCH_SECONDS = 0.01
 _IDLE_SECONDS = 300
 # Most cancelled calls are short, as under a limit, and it is cheaper to await them than to start anew.
@@ -28,15 +39,24 @@ _GRACE_SECONDS = 0.25
 _log = logging.getLogger(__name__)
 
 
+class Crowded(MemoryExceeded):
+    """The end of a statement that may fit beside the other large ones, if it starts again with `most_mib`."""
+
+    most_mib: int
+
+
 class SandboxPool:
     """Lends sandboxes, and kills the largest whenever together they take more than `memory_mib` and 128.
 
     A statement keeps its sandbox while it waits for peers and for its client. A call, which is the SQL of a
     batch or of planning, waits for nobody. Statements leave some sandboxes to calls, so they cannot deadlock.
+    A statement's state that does not fit in memory goes to `spill`.
     """
 
-    def __init__(self, memory_mib: int, threads: int) -> None:
+    def __init__(self, memory_mib: int, threads: int, spill: SpillSpace | None) -> None:
         self._memory_mib = memory_mib
+        self._spill = spill if spill is not None and spill.most_mib else None
+        self._threads = threads
         self._most = max(2, 1 + memory_mib // _SHARE_MIB)
         self._unreserved = self._most - max(1, self._most // 4)
         self._most_alike = min(threads, self._most // 2)
@@ -56,8 +76,14 @@ class SandboxPool:
             yield sandbox
 
     @contextmanager
-    def for_statement(self, cancellation: CancellationToken) -> Iterator[Sandbox]:
+    def for_statement(
+        self, cancellation: CancellationToken, most_mib: int | None = None
+    ) -> Iterator[Sandbox]:
+        """A sandbox for one statement, which spills what passes `most_mib` or its share of what is free."""
         with self._lent(None, cancellation) as sandbox:
+            sandbox.allowance = self._allowance(sandbox, most_mib or self._memory_mib)
+            if sandbox.folder is not None:
+                sandbox.folder.claim()
             yield sandbox
 
     def memory(self) -> int:
@@ -65,6 +91,16 @@ class SandboxPool:
         with self._changed:
             sandboxes = [*self._idle, *self._busy]
         return sum(each.memory() for each in sandboxes)
+
+    def _allowance(self, sandbox: Sandbox, most_mib: int) -> Allowance:
+        with self._changed:
+            others = self._busy - {sandbox}
+        free_mib = self._memory_mib - (sum(each.memory() for each in others) >> 20)
+        free_mib = max(min(free_mib, most_mib), min(self._memory_mib, _SHARE_MIB))
+        threads = max(1, min(self._threads, free_mib // _THREAD_MIB))
+        if self._spill is None:
+            return Allowance(threads, self._memory_mib)
+        return Allowance(threads, int(free_mib * _COUNTED_SHARE), self._spill.most_mib)
 
     @contextmanager
     def _lent(self, user: str | None, cancellation: CancellationToken) -> Iterator[Sandbox]:
@@ -123,9 +159,12 @@ class SandboxPool:
 
     def _give_back(self, sandbox: Sandbox, user: str | None) -> None:
         # Allocators keep what a large statement has freed, and only a new process is sure to be small.
-        is_kept = sandbox.is_ready and sandbox.memory() <= _SHARE_MIB << 20
+        is_kept = sandbox.is_ready and sandbox.memory() <= _SHARE_MIB << 20 and not sandbox.spilled()
+        sandbox.allowance = Allowance(1, self._memory_mib)
         if not is_kept:
             sandbox.close()
+        if user is None and sandbox.folder is not None:
+            sandbox.folder.remove()
         with self._changed:
             self._busy.remove(sandbox)
             self._users -= Counter([user])
@@ -137,7 +176,7 @@ class SandboxPool:
     def _start(self) -> None:
         sandbox = None
         try:
-            sandbox = Sandbox(self._memory_mib)
+            sandbox = Sandbox(self._memory_mib, self._spill.new_folder() if self._spill else None)
             sandbox.await_start()
         except Exception:
             _log.exception("A sandbox did not start (status %s)", sandbox and sandbox.close())
@@ -160,8 +199,27 @@ class SandboxPool:
                     self._in_use.clear()
                 sandboxes = [*self._idle, *self._busy]
             sizes = {each: each.memory() for each in sandboxes if each.failure is None}
+            spilled = {each: each.spilled() for each in sizes}
             with self._changed:
                 self._enforce(sizes)
+                self._enforce_disk(spilled)
+
+    def _enforce_disk(self, spilled: dict[Sandbox, int]) -> None:
+        busy = self._busy & spilled.keys()
+        if self._spill is not None and sum(spilled[each] for each in busy) > self._spill.most_mib << 20:
+            max(busy, key=spilled.__getitem__).kill(spill_exceeded(self._spill.most_mib))
+
+    def _excess(self, sandbox: Sandbox, sizes: dict[Sandbox, int]) -> MemoryExceeded:
+        """Returns why a sandbox is killed. DuckDB cannot give up the memory that a statement already has."""
+        error, half = (
+            memory_exceeded(self._memory_mib),
+            int(sandbox.allowance.memory_mib / _COUNTED_SHARE / 2),
+        )
+        others = sum(size for each, size in sizes.items() if each is not sandbox)
+        if sandbox.allowance.spill_mib and half > _SHARE_MIB // 2 and others > _SHARE_MIB << 20:
+            error = Crowded(*error.args)
+            error.most_mib = half
+        return error
 
     def _enforce(self, sizes: dict[Sandbox, int]) -> None:
         now = time.monotonic()
@@ -171,7 +229,7 @@ class SandboxPool:
             self._idle.pop(0).close()
         for sandbox in sorted(self._busy & sizes.keys(), key=sizes.__getitem__, reverse=True):
             if excess > 0:
-                sandbox.kill(memory_exceeded(self._memory_mib))
+                sandbox.kill(self._excess(sandbox, sizes))
                 excess -= sizes[sandbox]
             elif not sandbox.cancellation.is_cancelled:
                 sandbox.wanted_at = now

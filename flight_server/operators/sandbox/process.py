@@ -17,8 +17,9 @@ import pyarrow as pa
 
 from flight_server.core.batches import Batches
 from flight_server.core.cancellation import CancellationToken
-from flight_server.operators.database import Session
+from flight_server.operators.database import Allowance, Session
 from flight_server.operators.sandbox.channel import Channel, Kind, Message
+from flight_server.operators.sandbox.spill import SpillFolder
 from shardflight.errors import ShardflightError
 
 _T = TypeVar("_T")
@@ -31,13 +32,14 @@ _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "syste
 class Sandbox:
     """A child process with a DuckDB of its own. Its methods raise `Closed` once it has ended."""
 
-    def __init__(self, memory_mib: int) -> None:
+    def __init__(self, memory_mib: int, folder: SpillFolder | None) -> None:
         inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
         ours, theirs = socket.socketpair()
+        arguments = [str(theirs.fileno()), str(memory_mib), str(folder.path) if folder else ""]
         with theirs:
             # Popen does not copy the server's memory, as a fork would, so the JVM is no hindrance.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __package__, str(theirs.fileno()), str(memory_mib)],
+                [sys.executable, "-P", "-m", __package__, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
@@ -45,6 +47,9 @@ class Sandbox:
                 start_new_session=True,  # a terminal's Ctrl-C is for the server
             )
         self._channel = Channel(ours)
+        self.folder = folder
+        # With one thread, the rows that the SQL of a batch picks are the same at every read.
+        self.allowance = Allowance(1, memory_mib)
         self.is_ready = False  # for the next exchange
         self.failure: ShardflightError | None = None  # why it was killed
         self.cancellation = CancellationToken()
@@ -69,7 +74,8 @@ class Sandbox:
     ) -> Generator[pa.RecordBatch, None, pa.Schema]:
         """Yields a statement's rows, and returns its schema. `source` is the one table, or scans any."""
         self.is_ready = False
-        self._channel.send(Kind.QUERY, (sql, dict(schemas), most_bytes), None if callable(source) else source)
+        query = sql, dict(schemas), most_bytes, self.allowance
+        self._channel.send(Kind.QUERY, query, None if callable(source) else source)
         scans: dict[int, Batches] = {}
         with ExitStack() as stack:
             while (message := self._receive()).kind is not Kind.DONE:
@@ -88,6 +94,9 @@ class Sandbox:
             _, resident, shared, *_ = map(int, file.read(256).split())
             return (resident - shared) * mmap.PAGESIZE
         return 0
+
+    def spilled(self) -> int:
+        return self.folder.size() if self.folder and self.allowance.spill_mib else 0
 
     def is_alive(self) -> bool:
         return self.failure is None and self._process.poll() is None

@@ -109,7 +109,8 @@ class _Uses:
 
 def _stars_over(source: Node, select: exp.Select) -> list[Node]:
     """Returns the stars below a SELECT that may stand for the columns of this source."""
-    alias, found = source.alias_or_name.lower(), []
+    alias = source.alias_or_name.lower()
+    found: list[Node] = []
     for star in select.find_all(exp.Star):
         holder = star.parent
         if isinstance(holder, exp.Column):
@@ -173,9 +174,9 @@ def _flatten_members(select: exp.Select, alias: str, resolver: Resolver) -> None
     for item in [*select.expressions]:
         if not item.alias and any(id(each) in changed for each in item.walk()):
             parts = name_parts(item.unnest()) or []
-            if (name := parts[-1] if parts else default_name(item)) is None or is_unnest(item):
+            if (output := parts[-1] if parts else default_name(item)) is None or is_unnest(item):
                 return
-            item.replace(holder := aliased(exp.Null(), name))
+            item.replace(holder := aliased(exp.Null(), output))
             holder.set("this", item)
     for node, (path, keys) in changes:
         node.replace(member(exp.column(path, alias, quoted=True), [*keys]))

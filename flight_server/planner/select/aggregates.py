@@ -189,7 +189,7 @@ class PartialAggregation:
         more = [key for key, value in call.args.items() if value and key not in ("this", "big_int")]
         if more != ["expression"] * isinstance(call, _PICKS) or call.find(exp.Order):
             raise Unsplittable
-        if isinstance(call, (*_PICKS, *_SPREADS)):
+        if isinstance(call, _PICKS) or type(call) in _SPREADS:
             if isinstance(argument, exp.Distinct):
                 raise Unsplittable
             return self._pick(whole) if isinstance(call, _PICKS) else self._spread(whole)
