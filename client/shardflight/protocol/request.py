@@ -6,6 +6,7 @@ import json
 import re
 from functools import cache
 from itertools import accumulate
+from numbers import Integral, Real
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -168,7 +169,18 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         return frozenset(self.arrays).difference(self.found_arrays)
 
     def encode(self) -> bytes:
-        return msgspec.json.encode(self)
+        return msgspec.json.encode(self, enc_hook=_plain)
+
+
+def _plain(value: object) -> str | int | float:
+    """Returns the built-in form of a library's own text or number, such as Ibis's SQL or NumPy's integers."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Integral):
+        return int(value)
+    if isinstance(value, Real):
+        return float(value)
+    raise InvalidRequest(f"A request cannot hold a {type(value).__name__}; give it as text or a number.")
 
 
 _STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
