@@ -12,11 +12,13 @@ import pyarrow as pa
 
 from flight_server.index.binding import Lists
 from flight_server.index.columns import Column
+from flight_server.index.kinds import Kind
 from flight_server.index.lists import SAMPLE_BYTES, SAMPLE_DOCUMENTS, CountedField, Probe, find_lists
 from flight_server.index.mapping import Field
 from flight_server.index.shard_reader import Selection
 from flight_server.lucene.acceleration.segments import Segment
 from flight_server.lucene.shard_reader import LuceneShardReader
+from flight_server.spi.wildcards import ancestors
 from shardflight.errors import DataError
 
 _T = TypeVar("_T")
@@ -98,7 +100,10 @@ class _Inspector:
         self._witnesses: dict[str, int] = {}
 
     def filled(self, fields: Iterable[Field]) -> set[str]:
-        return set(self._shard.ask(lambda java: str(java.filledFields())).split("\0"))
+        names = set(self._shard.ask(lambda java: str(java.filledFields())).split("\0"))
+        # Such a type as aggregate_metric_double indexes its value only in fields below its own.
+        above = {each for name in names for each in ancestors(name)}
+        return names | {field.path for field in fields if field.kind is Kind.JSON and field.path in above}
 
     def several(self, witnesses: Sequence[CountedField]) -> set[str]:
         fields = [candidate.field for candidate in witnesses]

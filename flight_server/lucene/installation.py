@@ -22,6 +22,7 @@ _QUERY_MODULES = ("analysis-common", "geo", "legacy-geo", "mapper-extras", "pare
 # Elasticsearch's, of which only the field types are taken.
 _MAPPER_MODULES = (
     "constant-keyword",
+    "counted-keyword",
     "mapper-constant-keyword",
     "mapper-unsigned-long",
     "mapper-version",
@@ -29,6 +30,7 @@ _MAPPER_MODULES = (
     "unsigned-long",
     "wildcard",
     "x-pack-aggregate-metric",
+    "x-pack-analytics",
 )
 _OLDEST = {OPENSEARCH: (2, 10), ELASTICSEARCH: (7, 17)}
 _OLDEST_JDK = 17

@@ -53,3 +53,18 @@ def test_a_server_outlives_an_unreachable_cluster(node3, make_index3, start_serv
 def test_local_fails_without_a_disk_and_says_why(rest_server3, make_index3):
     with pytest.raises(shardflight.Unavailable, match=r"cannot be read from disk: .* --engine-home"):
         read(rest_server3, make_index3({"n": "long"}), read="local")
+
+
+def test_an_engine_that_the_kernel_does_not_compile_against_is_read_over_rest(
+    node3, make_index3, start_server, tmp_path
+):
+    (tmp_path / "lib").mkdir()
+    for jar in (node3.home / "lib").glob("*.jar"):
+        if not jar.name.startswith("lucene-join"):
+            (tmp_path / "lib" / jar.name).symlink_to(jar)
+    flags = ["--engine-home", tmp_path, "--state-dir", tmp_path / "state"]
+    server = start_server(node3.url, beside=node3, flags=flags)
+    index = make_index3({"n": "long"}, [{"n": 1}])
+    assert read(server, index).to_pylist() == [{"n": 1}]
+    with pytest.raises(shardflight.Unavailable, match="the kernel does not compile against OpenSearch"):
+        read(server, index, read="local")

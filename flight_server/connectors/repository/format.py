@@ -14,6 +14,8 @@ OPENSEARCH_VERSION_BIT = 0x08000000
 # The state of a snapshot whose own blob cannot be read. No engine writes it.
 DAMAGED = "DAMAGED"
 
+# From 8.11 on, the number counts formats and not releases. Only the change of locales in 8.16 matters.
+_ELASTICSEARCH_8_11_TO_15 = range(8_500_000, 8_513_000)
 _MAGIC = bytes.fromhex("3fd76c17")
 _FOOTER_BYTES = 16
 
@@ -63,7 +65,8 @@ class SnapshotInfo(msgspec.Struct, frozen=True):
     def engine(self) -> Engine:
         """The engine that wrote it."""
         number = self.version_id & ~OPENSEARCH_VERSION_BIT
-        return Engine(number == self.version_id, number // 1_000_000, number // 10_000 % 100)
+        minor = 15 if number in _ELASTICSEARCH_8_11_TO_15 else number // 10_000 % 100
+        return Engine(number == self.version_id, number // 1_000_000, minor)
 
     @property
     def has_finished(self) -> bool:

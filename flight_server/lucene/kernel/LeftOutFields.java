@@ -11,6 +11,7 @@ import java.util.function.Predicate;
  */
 final class LeftOutFields {
     private final Set<String> paths = new HashSet<>();
+    private final Set<String> passedThrough = new HashSet<>();
 
     /** Takes them out of the mapping, with their aliases. `isKnown` is asked of each field's options. */
     LeftOutFields(Map<?, ?> mapping, Predicate<Map<?, ?>> isKnown) {
@@ -49,6 +50,9 @@ final class LeftOutFields {
 
     /** Takes the unwanted fields below `parent` out of it, at any depth. */
     private void leaveOut(Map<?, ?> parent, String prefix, Predicate<Map<?, ?>> isUnwanted) {
+        if (typeOf(parent).equals("passthrough")) {
+            passedThrough.add(prefix);
+        }
         for (String key : new String[] {"properties", "fields"}) {
             if (parent.get(key) instanceof Map<?, ?> children) {
                 children.entrySet().removeIf(child -> {
@@ -58,6 +62,8 @@ final class LeftOutFields {
                     leaveOut(field, path + ".", goes ? any -> true : isUnwanted);
                     if (goes) {
                         paths.add(path);
+                        // The fields of such an object are also known by their own names.
+                        passedThrough.stream().filter(path::startsWith).forEach(own -> paths.add(path.substring(own.length())));
                     }
                     return goes;
                 });

@@ -258,11 +258,15 @@ public class ShardCommit {
         return String.join("\0", filled);
     }
 
-    /** Whether the field has vectors of floats, and with `inEveryRow`, whether no row lacks one. */
+    /** Whether the field has vectors of floats as they were written, and with `inEveryRow`, whether no row lacks one. */
     public boolean hasFloatVectors(int segment, String field, boolean inEveryRow) throws IOException {
         LeafReader leaf = leaf(segment);
         FieldInfo info = leaf.getFieldInfos().fieldInfo(field);
         if (info == null || Lucene.floatDimension(info) == 0) {
+            return false;
+        }
+        // Elasticsearch scales a vector to length 1 for the cosine, and then keeps its length in this field.
+        if (leaf.getFieldInfos().fieldInfo(field + "._magnitude") != null) {
             return false;
         }
         if (!inEveryRow) {

@@ -66,7 +66,9 @@ final class ElasticsearchModel implements Engine.Model {
                 .with("Function<Query, BitSetProducer>", (Function<Query, BitSetProducer>) parents::of)
                 .construct(MapperService.class);
         Map<String, Object> mapping = XContentHelper.convertToMap(XContentType.JSON.xContent(), mappingJson, true);
-        leftOut = new LeftOutFields((Map<?, ?>) mapping.get("_doc"), this::isKnown);
+        Map<?, ?> root = (Map<?, ?>) mapping.get("_doc");
+        root.remove("dynamic_templates"); // they bear only on writes, and one of a lacking type would be refused
+        leftOut = new LeftOutFields(root, this::isKnown);
         String kept = Strings.toString(XContentFactory.jsonBuilder().map(mapping));
         mappers.merge("_doc", new CompressedXContent(kept), MapperService.MergeReason.MAPPING_RECOVERY);
     }
