@@ -68,6 +68,8 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
     marked_as: Kind | None = None
     old_locale_data: bool = False
     scaling_factor: float = 1.0
+    # Its doc values are less by 2^63, as Elasticsearch keeps an unsigned_long.
+    is_shifted: bool = False
     dimension: int = 0
     constant: str | None = None
     children: dict[str, Field] = {}
@@ -323,6 +325,7 @@ class _Parser:
             marked_as=marked_kind(options),
             old_locale_data="format" in options and self._has_old_locale_data,
             scaling_factor=float(options.get("scaling_factor", 1.0)),
+            is_shifted=self._engine.elasticsearch and mapped_type == "unsigned_long",
             dimension=dimension,
             constant=None if options.get("value") is None else str(options["value"]),
         )
@@ -395,8 +398,8 @@ def _dimension(options: Mapping[str, Any]) -> int:
 def _keeps_vectors(options: Mapping[str, Any], settings: Mapping[str, Any]) -> bool:
     """Returns whether Lucene's vector file has the numbers as written: not clipped, not normalised."""
     if options.get("type") == "dense_vector":
-        is_indexed = _flag(options.get("index")) and options.get("element_type", "float") == "float"
-        return is_indexed and options.get("similarity", "cosine") != "cosine"
+        # Each segment tells whether any of its vectors was scaled for the cosine.
+        return _flag(options.get("index")) and options.get("element_type", "float") == "float"
     if options.get("type") != "knn_vector":
         return False
     method = options.get("method") or {}

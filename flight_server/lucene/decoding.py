@@ -65,6 +65,8 @@ class RawColumns:
 
 def _decode_numbers(field: Field, numbers: Positions) -> pa.Array:
     match field.mapped_type:
+        case "unsigned_long" if field.is_shifted:
+            return pa.array(numbers.view(np.uint64) ^ np.uint64(1 << 63))
         case "double":
             return pa.array(_unsorted_bits(numbers).view(np.float64))
         case "float":

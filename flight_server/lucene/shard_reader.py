@@ -39,7 +39,6 @@ from flight_server.telemetry import metrics
 _T = TypeVar("_T")
 
 _SOURCE = Column("_source", "_source", Kind.JSON, origin=Origin.METADATA)
-_NO_SEQ_NOS = b'"index.disable_sequence_numbers":"true"'
 _SPLIT_SAMPLE = 4096
 _SMALL_BATCH_BYTES = 256 << 10
 
@@ -165,7 +164,7 @@ class LuceneShardReader:
 
     def try_documents(self) -> None:
         """Raises if only the node can give this index's documents."""
-        if _NO_SEQ_NOS in self.definition.settings:
+        if not self.definition.has_seq_nos:
             raise KernelError("the index keeps no sequence numbers")
         if may_be_derived(self.definition):
             self._kernel.call(

@@ -159,7 +159,8 @@ def test_vectors_are_as_written_whether_or_not_the_index_normalises_them(server,
 def test_what_needs_the_node_goes_over_rest_with_its_reason(server, make_index, engine_version):
     runtime = {"runtime": {"note": {"type": "keyword"}}}
     fields = {"n": "long", "note": "text"}
-    queries = [{"term": {"note": "Two words"}}, {"exists": {"field": "_tier"}}]
+    queries = [{"term": {"note": "Two words"}}, {"term": {"_tier": "data_content"}}]
+    queries.append({"exists": {"field": "_tier"}})
     if engine_version in (ES8, ES9):
         fields["v"] = {"type": "dense_vector", "dims": 2}
         queries.append({"knn": {"field": "v", "query_vector": [1, 0], "k": 1}})

@@ -6,7 +6,9 @@ import struct
 import pyarrow as pa
 import pytest
 
-from flight_server.index.topology import Engine
+from flight_server.index.mapping import parse_mapping
+from flight_server.index.topology import Engine, IndexMetadata
+from flight_server.lucene.decoding import RawColumn
 from shardflight.errors import DataError
 from tests.support.conversion import converted
 
@@ -65,3 +67,10 @@ def test_dots_in_names_where_there_are_no_subobjects():
         {"metrics": {"subobjects": False, "properties": members}}, documents, engine=ELASTICSEARCH
     )
     assert batch["metrics"].to_pylist() == [{"time": 1, "time.max": 2}, {"time": None, "time.max": 3}]
+
+
+def test_the_doc_values_of_an_unsigned_long_are_less_by_half_its_range():
+    definition = IndexMetadata(b'{"properties":{"f":{"type":"unsigned_long"}}}', b"{}")
+    written, none = [0, 1, 2**63 - 1, 2**63, 2**64 - 1], pa.py_buffer(b"")
+    raw = RawColumn(none, pa.py_buffer(struct.pack("<5q", *(each - 2**63 for each in written))), none)
+    assert raw.decoded(parse_mapping(definition, ELASTICSEARCH).fields["f"]).to_pylist() == written

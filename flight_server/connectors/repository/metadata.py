@@ -84,7 +84,7 @@ class SnapshotIndexMetadata:
             return "it is a searchable snapshot, with no files; read the snapshot that it was mounted from"
         if self.settings.get("index.pluggable.dataformat.enabled") == "true":
             return "it has a pluggable data format, whose values are not in Lucene's files; restore it"
-        if self.settings.get("index.disable_sequence_numbers") == "true":
+        if not self.definition.has_seq_nos:
             return "it keeps no sequence numbers; restore it"
         if self.needed_engine:
             return f"only {self.needed_engine}'s own code can read it; give the server its --engine-home"

@@ -50,9 +50,10 @@ final class Arguments {
         }
     }
 
-    /** Calls the shortest public method of that name. */
+    /** Calls the shortest public method of that name: a static one, if `target` is a class. */
     Object call(Object target, String name) {
-        Method chosen = shortest(name, Stream.of(target.getClass().getMethods()).filter(each -> each.getName().equals(name)));
+        Class<?> owner = target instanceof Class<?> type ? type : target.getClass();
+        Method chosen = shortest(name, Stream.of(owner.getMethods()).filter(each -> each.getName().equals(name)));
         try {
             return chosen.invoke(target, valuesFor(chosen));
         } catch (ReflectiveOperationException failure) {

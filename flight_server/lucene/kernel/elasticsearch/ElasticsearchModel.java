@@ -127,17 +127,22 @@ final class ElasticsearchModel implements Engine.Model {
             super(whole);
             setAllowedFields(name -> {
                 leftOut.refuseName(name);
-                // Modules add metadata fields too, such as _tier.
-                if (name.startsWith("_") && mappers.fieldType(name) == null) {
-                    throw LeftOutFields.lacking(name);
-                }
+                refuseMetadata(name);
                 return true;
             });
+        }
+
+        /** Modules add metadata fields too, such as _tier. */
+        private void refuseMetadata(String pattern) {
+            if (pattern.startsWith("_") && mappers.mappingLookup().getMatchingFieldNames(pattern).isEmpty()) {
+                throw LeftOutFields.lacking(pattern);
+            }
         }
 
         @Override
         public Set<String> getMatchingFieldNames(String pattern) {
             leftOut.refuse(path -> Regex.simpleMatch(pattern, path) || pattern.startsWith(path + "."));
+            refuseMetadata(pattern);
             return super.getMatchingFieldNames(pattern);
         }
 

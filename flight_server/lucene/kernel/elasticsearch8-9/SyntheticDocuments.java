@@ -9,6 +9,7 @@ import org.apache.lucene.index.LeafReader;
 import org.apache.lucene.index.StoredFields;
 import org.elasticsearch.common.bytes.BytesReference;
 import org.elasticsearch.index.IndexMode;
+import org.elasticsearch.index.IndexSettings;
 import org.elasticsearch.index.fieldvisitor.LeafStoredFieldLoader;
 import org.elasticsearch.index.fieldvisitor.StoredFieldLoader;
 import org.elasticsearch.index.mapper.IdLoader;
@@ -22,14 +23,26 @@ import org.elasticsearch.index.mapper.SourceLoader;
 final class SyntheticDocuments implements Engine.Deriver {
     private final SourceLoader sources;
     private final boolean isSynthetic;
-    private final boolean isTimeSeries;
+    /** Null unless the index is a time series. */
+    private final IdLoader ids;
 
     SyntheticDocuments(MapperService mappers) {
         sources = (SourceLoader) new Arguments().call(mappers.mappingLookup(), "newSourceLoader");
         isSynthetic = mappers.mappingLookup().isSourceSynthetic();
-        isTimeSeries = mappers.getIndexSettings().getMode() == IndexMode.TIME_SERIES;
+        boolean isTimeSeries = mappers.getIndexSettings().getMode() == IndexMode.TIME_SERIES;
         if (isTimeSeries && mappers.fieldType("_ts_routing_hash") == null) {
             throw new UnsupportedOperationException("the ids of a time series from before 8.13 cannot be rebuilt");
+        }
+        Arguments arguments = new Arguments().with("List<String>", List.of()).with("boolean", hasSyntheticIds(mappers.getIndexSettings()));
+        ids = isTimeSeries ? (IdLoader) arguments.call(IdLoader.class, "createTsIdLoader") : null;
+    }
+
+    /** They are spelled in another way, and came with 9.3. */
+    private static boolean hasSyntheticIds(IndexSettings settings) {
+        try {
+            return (boolean) new Arguments().call(settings, "useTimeSeriesSyntheticId");
+        } catch (NoSuchMethodError earlierVersion) {
+            return false;
         }
     }
 
@@ -48,11 +61,7 @@ final class SyntheticDocuments implements Engine.Deriver {
 
     @Override
     public Engine.Derived<String> ids(LeafReader leaf, int[] docs) throws IOException {
-        if (!isTimeSeries) {
-            return null;
-        }
-        IdLoader.Leaf loader = IdLoader.createTsIdLoader(null, List.of()).leaf(null, leaf, docs);
-        return loader::getId;
+        return ids == null ? null : ids.leaf(null, leaf, docs)::getId;
     }
 
     /** Left to itself it would decompress a whole block for each document, wherever one was deleted. */

@@ -1,6 +1,7 @@
 package shardflight;
 
 import java.io.IOException;
+import java.lang.reflect.Method;
 import org.apache.lucene.codecs.StoredFieldsReader;
 import org.apache.lucene.codecs.lucene90.IndexedDISI;
 import org.apache.lucene.document.NumericDocValuesField;
@@ -17,6 +18,7 @@ import org.apache.lucene.search.ScoreMode;
 import org.apache.lucene.search.Scorer;
 import org.apache.lucene.store.Directory;
 import org.apache.lucene.util.ArrayUtil;
+import org.apache.lucene.util.IOUtils;
 
 /** The calls that are spelled one way from Lucene 9 on, and another in Lucene 8. */
 final class Lucene {
@@ -44,8 +46,15 @@ final class Lucene {
 
     private Lucene() {}
 
+    /** By reflection, since the method that takes the oldest major is public only from Lucene 9.12.1. */
     static SegmentInfos readCommit(Directory directory, String file) throws IOException {
-        return SegmentInfos.readCommit(directory, file, OLDEST_MAJOR);
+        try {
+            Method read = SegmentInfos.class.getDeclaredMethod("readCommit", Directory.class, String.class, int.class);
+            read.setAccessible(true);
+            return (SegmentInfos) read.invoke(null, directory, file, OLDEST_MAJOR);
+        } catch (ReflectiveOperationException failure) {
+            throw IOUtils.rethrowAlways(failure.getCause() == null ? failure : failure.getCause());
+        }
     }
 
     static void visit(StoredFieldsReader reader, int doc, StoredFieldVisitor visitor) throws IOException {
