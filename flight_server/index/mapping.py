@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from flight_server.index.date_marks import marked_kind
-from flight_server.index.kinds import DATES, GEOMETRIES, KIND_OF_MAPPED_TYPE, Kind
+from flight_server.index.kinds import DATES, GEOMETRIES, KIND_OF_MAPPED_TYPE, TEXTS, Kind
 from flight_server.index.topology import FIRST_MAPPING, SEQ_NOS_REPEAT, Engine, IndexMetadata
 from flight_server.spi.wildcards import ancestors
 
