@@ -95,7 +95,7 @@ def test_snapshots_are_read_with_the_engines_own_jars(mounted, make_index):
 @pytest.mark.parametrize("mode", MODES)
 def test_synthetic_source_is_what_the_node_rebuilds(mounted, make_index, mode):
     (writer, server), (fields, settings) = mounted, MODES[mode]
-    # With no history to keep, a merge drops what the node stores only for recoveries, and the ids of a series.
+    # With no history to keep, a merge drops what is stored only for recoveries, and the ids of a series.
     index = make_index(fields, settings=settings | {"index.soft_deletes.retention_lease.period": "0s"})
     ids = []
     for first in (0, 400):
