@@ -89,6 +89,7 @@ def shell(folder_server, client, tmp_path):
         terminal.close()
 
 
+@pytest.mark.full
 def test_a_session_and_its_history(shell, tmp_path):
     terminal = shell()
     terminal.type("SELECT sum(bytes) * 2 FROM we\t")

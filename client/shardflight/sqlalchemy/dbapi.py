@@ -52,7 +52,11 @@ WIDE_INTEGER = pa.decimal128(38, 0)
 # gRPC's own limit. The driver's is 16 MiB, which one document can pass.
 _LARGEST_MESSAGE = 2**31 - 1
 # The driver's words around the server's message.
-_WRAPPING = re.compile(r"^([A-Z_]+: )?\[FlightSQL\] |\.? Detail: (Python exception: |Failed).*", re.DOTALL)
+_WRAPPING = re.compile(
+    r"^([A-Z_]+: )?\[FlightSQL\] "
+    r"|\.? Detail: (Python exception: |Failed|Internal|Cancelled|TimedOut|Unavailable|Unauth).*",
+    re.DOTALL,
+)
 
 _Row = tuple[Any, ...]
 _File = str | Path | None

@@ -49,6 +49,23 @@ class ShardflightEngineSpec(BaseEngineSpec):
         return kind.compile(ShardflightDialect())
 
     @classmethod
+    def fetch_data(cls, cursor: Any, limit: int | None = None) -> list[tuple[Any, ...]]:
+        """Gives a column that passes 64 signed bits as text. Superset fails on it, and rounds a Decimal."""
+        rows: list[tuple[Any, ...]] = super().fetch_data(cursor, limit)
+        wide = {
+            position
+            for position, (_, kind, *_) in enumerate(cursor.description or ())
+            if kind in (pa.uint64(), WIDE_INTEGER)
+            and any(not -(2**63) <= (row[position] or 0) < 2**63 for row in rows)
+        }
+        if not wide:
+            return rows
+        return [
+            tuple(str(it) if at in wide and it is not None else it for at, it in enumerate(row))
+            for row in rows
+        ]
+
+    @classmethod
     def convert_dttm(cls, target_type: str, dttm: datetime, db_extra: Any = None) -> str | None:
         kind = cls.get_sqla_column_type(target_type)
         if isinstance(kind, types.DateTime):
