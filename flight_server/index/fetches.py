@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -36,8 +36,12 @@ class Fetches:
         index: str,
         shard: int | None,
         has_doc_values: Callable[[Column], bool],
+        proven: Container[str] = (),
     ) -> Fetches:
-        """Sorts the reads by origin. `has_doc_values` chooses for those that may come from either place."""
+        """Sorts the reads by origin. `has_doc_values` chooses for those that may come from either place.
+
+        The columns whose paths are `proven` equal their doc values, though the mapping cannot promise it.
+        """
         fetches = cls(columns, index, shard)
         for path, column in separate_reads(columns).items():
             if column.origin is Origin.METADATA:
@@ -45,8 +49,10 @@ class Fetches:
             elif column.origin is Origin.STORED:
                 # Stored fields arrive as a document with a dotted key for each.
                 fetches.stored.append(replace(column, field=replace(column.mapped, parent_of_multi="")))
-            elif column.origin is Origin.DOC_VALUES or (
-                column.origin is Origin.EITHER and has_doc_values(column)
+            elif (
+                column.origin is Origin.DOC_VALUES
+                or path in proven
+                or (column.origin is Origin.EITHER and has_doc_values(column))
             ):
                 fetches.doc_values.append(column)
             else:

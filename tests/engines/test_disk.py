@@ -120,6 +120,21 @@ def test_synthetic_source_is_what_the_node_rebuilds(mounted, make_index, mode):
 
 
 @from_8
+def test_doc_values_stand_in_for_a_synthetic_source_only_where_they_hold_all_of_it(server, make_index):
+    fields = {"@timestamp": "date", "word": {"type": "keyword", "ignore_above": 4}, "n": "long", "ip": "ip"}
+    index = make_index(fields, settings={"index.mode": "logsdb"}, mappings={"dynamic": False})
+    odd = [{}, {"word": "too long"}, {"n": "malformed"}, {"word": ["b"], "n": [3]}, {"late": 5}, {"ip": None}]
+    for number, own in enumerate(odd):
+        plain = {"@timestamp": START, "word": "a", "n": number, "ip": "2001:DB8::1"}
+        index.add({f"{number}a": plain, f"{number}b": plain | own})
+        index.flush()
+    index.call("PUT", "/_mapping", {"properties": {"late": {"type": "long"}}})
+    table = read_both(server, index)
+    assert {"a", "too long"} < {str(each).strip("[']") for each in table["word"].to_pylist()}
+    assert table["late"].drop_null().to_pylist() == [5]
+
+
+@from_8
 @pytest.mark.parametrize("mode", MODES)
 def test_changes_of_an_index_with_synthetic_source(client, make_index, mode):
     fields, settings = MODES[mode]

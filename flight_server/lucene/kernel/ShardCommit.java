@@ -162,6 +162,21 @@ public class ShardCommit {
         return worthReading ? found.toArray(String[]::new) : new String[0];
     }
 
+    /**
+     * Those of the fields whose synthetic _source would be made of their doc values alone. Elasticsearch keeps what
+     * those lack in _ignored_source, or below the field: values that it ignored, and the order of arrays.
+     */
+    public String[] rebuiltFromDocValues(int segment, String[] fields) {
+        Set<String> keptApart = new HashSet<>();
+        for (FieldInfo each : leaf(segment).getFieldInfos()) {
+            if (each.name.equals("_source") || each.name.startsWith("_ignored_source")) {
+                return new String[0];
+            }
+            keptApart.add(each.name.substring(0, Math.max(0, each.name.lastIndexOf(each.name.endsWith(".offsets") ? "." : "._"))));
+        }
+        return Stream.of(fields).filter(field -> !keptApart.contains(field)).toArray(String[]::new);
+    }
+
     public long rowCount() throws IOException {
         long count = 0;
         for (int segment = 0; segment < rows.length; segment++) {
