@@ -284,7 +284,8 @@ class _Parser:
         # From version 8, Elasticsearch can drop long keywords by a setting, which may be hidden.
         hidden_limit = self._engine.elasticsearch and self._engine.major >= 8 and mapped_type == "keyword"
         hidden_limit &= "index.version.created" not in self._settings
-        ignore_malformed = self._option(options, "ignore_malformed", default=False)
+        is_logsdb = self._settings.get("index.mode") == "logsdb"
+        ignore_malformed = self._option(options, "ignore_malformed", default=is_logsdb)
         # Without ignore_malformed a refused value is never stored, so one in _source had laxer rules then.
         coerce = not ignore_malformed or self._option(options, "coerce", default=kind is not Kind.SHAPE)
         # The index keeps what it coerced before that was turned off.
