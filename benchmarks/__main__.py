@@ -12,7 +12,7 @@ from benchmarks.harness import WrongResult, open_bench
 from flight_server.demo.engine import LATEST
 from flight_server.demo.process import LaunchError
 
-_READ_PATH = ["read", "ecs", "shapes", "scaling"]
+_READ_PATH = ["read", "ecs", "shapes", "scaling", "start"]
 
 
 def main() -> None:

@@ -75,7 +75,7 @@ class Bench:
 
     @cached_property
     def server(self) -> Server:
-        return self.stack.enter_context(running_server(Server(self.node.url, beside=self.node)))
+        return self.stack.enter_context(running_server(default_server(self.node)))
 
     @cached_property
     def client(self) -> shardflight.Client:
@@ -99,6 +99,11 @@ class Bench:
                     contender.read()  # an idle server has closed its files
                 own += [_timed(contender, expected) for _ in range(_SHORT_RUNS if is_short else 1)]
         return [Result(each.name, expected.num_rows, own) for each, own in zip(contenders, runs, strict=True)]
+
+
+def default_server(node: LocalNode) -> Server:
+    """Returns one that warms up, as a user's does."""
+    return Server(node.url, beside=node, flags=["--warm-up"])
 
 
 def _timed(contender: Contender, expected: pa.Table) -> Usage:

@@ -1,9 +1,12 @@
 """The command `shardflight-server`."""
 
+import gc
 import logging
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from enum import StrEnum
 from functools import partial
@@ -13,9 +16,16 @@ from urllib.parse import urlsplit
 
 import typer
 
-from flight_server.service.addresses import check_exposure, check_private, flight_uri, is_loopback, peer_uri
-from flight_server.service.drained import DEFAULT_ADMIN, wait_until_drained
+from flight_server.service.addresses import (
+    DEFAULT_ADMIN,
+    check_exposure,
+    check_private,
+    flight_uri,
+    is_loopback,
+    peer_uri,
+)
 from shardflight.errors import InvalidRequest, ShardflightError
+from shardflight.no_pandas import load_pyarrow_alone
 from shardflight.protocol.operations import installed_version
 
 app = typer.Typer(
@@ -169,6 +179,9 @@ def serve(
     jvm_option: Annotated[
         list[str] | None, _flag("jvm_option", "An option for the kernel's JVM; repeatable.", metavar="OPTION")
     ] = None,
+    warm_up: Annotated[
+        bool, _flag("warm_up", "Spend some seconds before it is ready, so that first reads are fast.")
+    ] = True,
     heap: Annotated[
         int | None,
         _flag("heap", "The kernel's heap in MiB.", min=128, show_default="48 a thread, and 384 at least"),
@@ -194,6 +207,8 @@ def serve(
     exit_with_stdin: Annotated[bool, typer.Option("--exit-with-stdin", hidden=True)] = False,
 ) -> None:
     """Run a server. SHARDFLIGHT_SECRET, the same on all, lets servers work together."""
+    gc.disable()  # a start leaves little garbage, and looking for it takes a fifth of the time
+    load_pyarrow_alone()
     from flight_server import assembly, lifecycle
     from flight_server.connectors.cluster.api.account import Account, header_value
     from flight_server.connectors.cluster.api.connection import Connection, Transport
@@ -295,7 +310,7 @@ def serve(
         check_private(listen)
         settings = replace(settings, owner_only=True)
     admin_address = None if admin.lower() == "off" else admin
-    lifecycle.serve(settings, connection, admin_address, drain_timeout, exit_with_stdin)
+    lifecycle.serve(settings, connection, admin_address, drain_timeout, exit_with_stdin, warm_up)
 
 
 @app.command()
@@ -321,12 +336,20 @@ def wait_drained(
     timeout: Annotated[float, typer.Option(help="Seconds to wait at most.", min=0)] = 300,
 ) -> None:
     """Wait until no lease is held on a node. Exits with 1 if some still are at the timeout."""
+    from flight_server.service.drained import wait_until_drained
+
     wait_until_drained(admin, timeout)
 
 
 def main() -> None:
-    try:
+    with exiting_at_errors():
         app()
+
+
+@contextmanager
+def exiting_at_errors() -> Iterator[None]:
+    try:
+        yield
     except ShardflightError as error:
         print(error, file=sys.stderr, flush=True)
         os._exit(2)  # the JVM may have started

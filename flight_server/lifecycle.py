@@ -30,6 +30,7 @@ def serve(
     admin_address: str | None,
     drain_seconds: float,
     exit_with_stdin: bool,
+    warms_up: bool,
 ) -> NoReturn:
     """Serves until a signal. SIGTERM lets leases and writes finish; a second one, or SIGINT, ends them."""
     sys.tracebacklimit = 0  # pyarrow would send tracebacks to clients
@@ -41,10 +42,11 @@ def serve(
         threading.Thread(target=_await_end_of_input, args=(signals,), name="stdin", daemon=True).start()
     check_free(settings.listen)
     admin = None if admin_address is None else Admin(admin_address)
-    runtime = assemble(settings, connection)
+    runtime = assemble(settings, connection, warms_up)
     listener = Listener(runtime)
     gc.freeze()
     gc.set_threshold(10_000)  # at the default, collections take much of a large plan's time
+    gc.enable()
     if admin is not None:
         admin.runtime = runtime
     _log.info(

@@ -9,9 +9,9 @@ from flight_server.demo.sample import EIGHT_COLUMNS
 
 # A title, the columns, and the least ratio of a read from disk to tuned REST.
 WORKLOADS = [
-    ("8 doc-value columns", list(EIGHT_COLUMNS), 30.0),
+    ("8 doc-value columns", list(EIGHT_COLUMNS), 75.0),
     ("3 columns", ["timestamp", "service", "bytes"], 60.0),
-    ("Whole documents", None, 7.0),
+    ("Whole documents", None, 20.0),
 ]
 FALLBACK_TARGET = 1.0
 CEILING_TARGET = 0.4

@@ -1,4 +1,4 @@
-"""One shard on two cores, a small index's first batch, ten times the rows, a new server, a cold cache."""
+"""One shard on two cores, a small index's first batch, ten times the rows, and a cold cache."""
 
 import os
 import statistics
@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 import psutil
-import pyarrow.compute as pc
 
 import shardflight
 from benchmarks import datasets, report
@@ -33,7 +32,6 @@ def run(bench: Bench) -> None:
     _two_cores(bench, dataset)
     _first_batch(bench)
     _ten_times(bench, dataset)
-    _new_server(bench, dataset)
     _cold(bench, dataset)
 
 
@@ -106,28 +104,6 @@ def _ten_times(bench: Bench, dataset: datasets.Dataset) -> None:
     bench.note_target("Ten times the rows", f"{time_ratio:.1f}× the time", "11×", time_ratio <= 11)
     memory = f"{many / few:.2f}× the server's memory ({report.megabytes(many)} MB)"
     bench.note_target("Ten times the rows", memory, f"flat, within {FLAT}×", many <= FLAT * few)
-
-
-def _new_server(bench: Bench, dataset: datasets.Dataset) -> None:
-    eight, filtered = list(EIGHT_COLUMNS), dataset.expected.filter(pc.field("status") >= 500)
-    began = time.perf_counter()
-    with (
-        running_server(Server(bench.node.url, beside=bench.node)) as server,
-        shardflight.connect(server.uri) as client,
-    ):
-        rows = [["From its start until it is ready", f"{time.perf_counter() - began:.2f}"]]
-        for name, where, expected in (
-            ("Its first read, of 8 columns", None, dataset.expected),
-            ("The second", None, dataset.expected),
-            ("Its first read with a filter", "status >= 500", filtered),
-            ("The second", "status >= 500", filtered),
-        ):
-            with metered() as usage:
-                table = client.scan(dataset.index, columns=eight, where=where, read="local").to_table()
-            check_rows(name, table, expected.select(eight))
-            rows.append([name, f"{usage.seconds:.2f}"])
-    report.paragraph("## A new server")
-    report.table(["", "seconds"], rows)
 
 
 def _cold(bench: Bench, dataset: datasets.Dataset) -> None:

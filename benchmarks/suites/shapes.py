@@ -7,7 +7,7 @@ from benchmarks.tuned_rest import tuned_rest
 
 # A title, the index, and the least ratio to tuned REST.
 SHAPES = [
-    ("Dynamically mapped", datasets.DYNAMIC, 4.0),
+    ("Dynamically mapped", datasets.DYNAMIC, 20.0),
     ("Messy: a tenth of the documents quote their numbers or hold a list", datasets.MESSY, 2.5),
 ]
 

@@ -64,6 +64,7 @@ class Server(Service):
         # Every flag is also a variable, so the caller's own settings would configure this server too.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("SHARDFLIGHT_")}
         inherited["SHARDFLIGHT_JVM_OPTION"] = " ".join(self.jvm_options)
+        inherited["SHARDFLIGHT_WARM_UP"] = "false"  # it costs more than it saves a server that lives briefly
         env = {**inherited, "no_proxy": LOOPBACK, "SHARDFLIGHT_SECRET": self.secret, **self.env}
         if "SHARDFLIGHT_SECRET_FILE" in env:
             del env["SHARDFLIGHT_SECRET"]

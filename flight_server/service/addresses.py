@@ -8,6 +8,8 @@ from urllib.parse import urlsplit
 
 from shardflight.errors import InvalidRequest
 
+DEFAULT_ADMIN = "127.0.0.1:9815"
+
 _SCHEMES = ("grpc", "grpc+tcp", "grpc+tls", "grpc+unix")
 
 

@@ -7,9 +7,8 @@ import time
 
 import httpx
 
+from flight_server.service.addresses import DEFAULT_ADMIN
 from shardflight.errors import InvalidRequest
-
-DEFAULT_ADMIN = "127.0.0.1:9815"
 
 
 def wait_until_drained(admin: str, timeout: float) -> None:

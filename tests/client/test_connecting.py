@@ -32,7 +32,7 @@ def private_servers(parent=None):
     return [
         each
         for each in psutil.Process(parent).children()
-        if not is_gone(each) and "--exit-with-stdin" in each.cmdline()
+        if not is_gone(each) and "flight_server.private" in each.cmdline()
     ]
 
 

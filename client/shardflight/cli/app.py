@@ -3,13 +3,15 @@
 Nothing that imports pyarrow may be imported at the top of this module, or `--help` would wait for it.
 """
 
+import os
+import re
 import signal
 import sys
 from typing import Annotated
 
 import typer
 
-from shardflight.cli.commands import LazyCommands
+from shardflight.cli.commands import COMMANDS, LazyCommands
 
 app = typer.Typer(
     cls=LazyCommands,
@@ -41,6 +43,10 @@ def _options(
 def main() -> None:
     # Unwinding removes partial files and releases leases.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if _names_cluster(sys.argv[1:]):
+        from shardflight.server_process import start_early
+
+        start_early()
     try:
         app(prog_name="shardflight")
     except Exception as error:
@@ -50,6 +56,14 @@ def main() -> None:
             raise
         tell(f"error: {error}")
         sys.exit(code)
+
+
+def _names_cluster(arguments: list[str]) -> bool:
+    """Guesses, before they are parsed, whether the command will need a private server."""
+    if not arguments or arguments[0] not in COMMANDS or {"-h", "--help"}.intersection(arguments):
+        return False
+    given = re.search(r" --uri[ =](\S+)", " ".join(arguments))
+    return (given[1] if given else os.environ.get("SHARDFLIGHT_URI", "")).startswith(("http://", "https://"))
 
 
 def _exit_code(error: Exception) -> int | None:

@@ -11,14 +11,6 @@ from pathlib import Path
 _NICENESS = 5
 
 
-class _NoPandas:
-    """An import hook that hides pandas, which pyarrow loads wherever it is installed."""
-
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("A sandbox does without pandas.", name=name)
-
-
 def _end_with_server() -> None:
     """Only the server holds the other end of standard input, which closes however the server ends."""
     os.read(0, 1)
@@ -39,7 +31,9 @@ def _main() -> None:
     client = importlib.util.find_spec("shardflight")
     assert client is not None
     sys.modules["shardflight"] = importlib.util.module_from_spec(client)
-    sys.meta_path.insert(0, _NoPandas())
+    from shardflight.no_pandas import NoPandas
+
+    sys.meta_path.insert(0, NoPandas())
     from flight_server.operators.sandbox.child import serve
 
     serve(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3])

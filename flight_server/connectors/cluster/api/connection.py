@@ -7,9 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from http.client import BadStatusLine, RemoteDisconnected
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
-import httpx
 import msgspec
 import urllib3
 
@@ -31,6 +30,7 @@ from shardflight.errors import (
 Params = Mapping[str, str | int]
 
 _IDLE_CONNECTIONS = 256
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 _CONNECT_SECONDS = 3.0
 _REPLY_SECONDS = 120.0
 # Compressing pages costs the data nodes more than it saves.
@@ -115,10 +115,11 @@ class Transport:
 
     def __init__(self, urls: Sequence[str], account: Account | None = None) -> None:
         account, parsed = account or Account(), [_parse_url(url) for url in urls]
-        self.urls = [str(url.copy_with(userinfo=b"")).rstrip("/") for url in parsed]
+        _, user, password = parsed[0]
+        self.urls = [url for url, _, _ in parsed]
         self.current = 0  # the position of the address that was tried last
-        self.sign = account.signer(parsed[0].username, parsed[0].password)
-        secrets = (account.user, parsed[0].username, account.token, account.api_key, account.certificate)
+        self.sign = account.signer(user, password)
+        secrets = (account.user, user, account.token, account.api_key, account.certificate)
         self.has_account = any((*secrets, account.aws_region))
         files = (account.ca, account.certificate, account.key)
         first = [tls_context(*files)]  # its errors say more than that a file is missing
@@ -237,14 +238,18 @@ def _certificate_remedy(error: ssl.SSLCertVerificationError) -> str:
     return "give its CA file"
 
 
-def _parse_url(url: str) -> httpx.URL:
+def _parse_url(url: str) -> tuple[str, str, str]:
+    """Returns the normalised address, and the user and the password that were written into it."""
     try:
-        parsed = httpx.URL(url)
-    except httpx.InvalidURL:
-        parsed = httpx.URL()
-    if parsed.scheme not in ("http", "https") or not parsed.host:
+        parts = urlsplit(url)
+        parsed = urllib3.util.parse_url(parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl())
+    except ValueError:
+        parsed = urllib3.util.Url()
+    if parsed.scheme not in _DEFAULT_PORTS or not parsed.host:
         raise InvalidRequest("A cluster's address must look like http://HOST:9200 or https://HOST:9200.")
-    return parsed
+    if parsed.port == _DEFAULT_PORTS[parsed.scheme]:
+        parsed = parsed._replace(port=None)
+    return parsed.url.rstrip("/"), unquote(parts.username or ""), unquote(parts.password or "")
 
 
 def describe_failure(error: object) -> tuple[str, str]:
