@@ -6,6 +6,8 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from shardflight.no_pandas import load_pyarrow_alone
+
 # A command's module, which has a function of the command's name, and its summary.
 COMMANDS = {
     "ls": ("inspect", "List indexes, aliases and data streams."),
@@ -51,6 +53,7 @@ class LazyCommands(TyperGroup):
 
 
 def _load(name: str) -> Any:
+    load_pyarrow_alone()
     from shardflight.cli.arguments import with_groups
 
     module, summary = COMMANDS[name]
