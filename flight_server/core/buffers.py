@@ -13,6 +13,8 @@ import pyarrow as pa
 Positions = npt.NDArray[np.integer[Any]]
 Mask = npt.NDArray[np.bool_]
 
+_BLOCK_BYTES = 1 << 16
+
 
 def offsets_and_bytes(texts: pa.Array) -> tuple[Positions, npt.NDArray[np.uint8]]:
     """Returns where each text begins, and the bytes of just these texts."""
@@ -35,9 +37,16 @@ def holds_byte(texts: pa.Array, byte: bytes) -> Mask:
     found = np.zeros(len(texts), np.bool_)
     if len(texts):
         bounds, data = offsets_and_bytes(texts)
-        places = np.flatnonzero(data == byte[0])
-        found[np.searchsorted(bounds, places, side="right") - 1] = True
+        if _has_byte(data, byte):
+            places = np.flatnonzero(data == byte[0])
+            found[np.searchsorted(bounds, places, side="right") - 1] = True
     return found
+
+
+def _has_byte(data: npt.NDArray[np.uint8], byte: bytes) -> bool:
+    """Looks a block at a time, which stays in the processor's cache."""
+    blocks = range(0, len(data), _BLOCK_BYTES)
+    return any(byte in data[start : start + _BLOCK_BYTES].tobytes() for start in blocks)
 
 
 def offsets_from(lengths: Positions | Mask) -> Positions:

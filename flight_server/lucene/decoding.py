@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,8 @@ from flight_server.core.buffers import Positions
 from flight_server.core.geometry import points_from_coordinates
 from flight_server.index.kinds import LEAF_TYPES, TEXTS, Kind
 from flight_server.index.mapping import Field
+
+_EMPTY = pa.allocate_buffer(0)
 
 
 @dataclass
@@ -43,7 +46,7 @@ class RawColumn:
 
 
 def padded_size(sizes: Sequence[int]) -> int:
-    return sum((size + 7) & ~7 for size in sizes)
+    return sum([(size + 7) & ~7 for size in sizes])
 
 
 class RawColumns:
@@ -52,15 +55,17 @@ class RawColumns:
     def __init__(self, buffer: pa.Buffer, sizes: list[int]) -> None:
         self._buffer = buffer
         self._sizes = sizes
-        self._starts = [0, *np.cumsum((np.array(sizes) + 7) & ~7).tolist()]
+        self._starts = [0, *accumulate([(size + 7) & ~7 for size in sizes])]
         self.fixed_sizes = sizes[1::3]
 
     def __len__(self) -> int:
         return len(self.fixed_sizes)
 
     def at(self, number: int) -> RawColumn:
-        places = range(3 * number, 3 * number + 3)
-        return RawColumn(*(self._buffer.slice(self._starts[each], self._sizes[each]) for each in places))
+        return RawColumn(self._part(3 * number), self._part(3 * number + 1), self._part(3 * number + 2))
+
+    def _part(self, place: int) -> pa.Buffer:
+        return self._buffer.slice(self._starts[place], size) if (size := self._sizes[place]) else _EMPTY
 
 
 def _decode_numbers(field: Field, numbers: Positions) -> pa.Array:

@@ -61,6 +61,7 @@ class Kernel:
             "-Xms64m",
             "-Xmn32m",
             "-XX:+UseSerialGC",
+            "-XX:MetaspaceSize=128m",  # or loading the engine's classes sets off full collections
             "-XX:-UsePerfData",
             *_HUGE_PAGES,
             f"-XX:ErrorFile={state_dir}/jvm-crash-%p.log",

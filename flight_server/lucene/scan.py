@@ -89,9 +89,10 @@ class SegmentBatcher:
         if not size or (fetches := self._fetches) is None:
             return
         self.rows += size
-        buffer = pa.allocate_buffer(padded_size([*sizes, 4 * size]))
+        columns_size = padded_size(sizes)
+        buffer = pa.allocate_buffer(columns_size + padded_size([4 * size]))
         self._builder.moveTo(writable_view(buffer))
-        documents = np.frombuffer(buffer, np.int32, size, padded_size(sizes))
+        documents = np.frombuffer(buffer, np.int32, size, columns_size)
         # Members shrink as they become columns, and each conversion has a fixed cost.
         picked_bytes = sum(sizes[len(sizes) - 6 * len(fetches.picking.members) :])
         self._sizer.note(size, sum(sizes) - picked_bytes * 2 // 3)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 import time
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,13 @@ from flight_server.lucene.errors import java_errors
 from flight_server.lucene.installation import OPENSEARCH
 from flight_server.lucene.jvm import Kernel, writable_view
 
-_NUMBERS = {"time": "date", "status": "short", "size": "long"}
+_NUMBERS = {"time": "date", "status": "short", "size": "long", "seconds": "double"}
 _TERMS = {"level": "keyword", "path": "keyword", "address": "ip"}
 _RANGES = [{"range": {"status": {"gte": 500}}}, {"range": {"time": {"gte": 1_700_001_000_000}}}]
 _QUERIES = [_RANGES[0], {"bool": {"filter": [_RANGES[1], {"terms": {"level": ["INFO", "WARN"]}}]}}]
-_ROUNDS = 24
-_BATCH_ROWS = 1100
+_ROUNDS = 20
+# Many calls get a method compiled, and long ones get it compiled for long loops.
+_BATCH_ROWS = (257, 1100, 5000)
 _BATCH_BYTES = 1 << 20
 # OpenSearch sets this bit in the number of its version.
 _OPENSEARCH_BIT = 1 << 27
@@ -68,6 +70,7 @@ def _read(kernel: Kernel, folder: str, model: Any) -> None:
                 _drain(kernel, selected.scan(segment), with_source=query is _QUERIES[0])
     finally:
         commit.close()
+        jpype.JClass("shardflight.SampleShard").forgetTerms()
 
 
 def _drain(kernel: Kernel, scan: Any, with_source: bool) -> None:
@@ -79,9 +82,9 @@ def _drain(kernel: Kernel, scan: Any, with_source: bool) -> None:
     if with_source:
         projection.pickMembers(["path", "place.lat"], [], False)
     scan.project(projection)
-    has_more = True
+    has_more, batch_rows = True, cycle(_BATCH_ROWS)
     while has_more:
-        has_more = builder.add(scan, _BATCH_ROWS, _BATCH_BYTES)
+        has_more = builder.add(scan, next(batch_rows), _BATCH_BYTES)
         rows, *sizes = np.asarray(builder.sizes()).tolist()
         if rows:
             buffer = pa.allocate_buffer(padded_size([*sizes, 4 * rows]))

@@ -23,7 +23,8 @@ Chunks = Generator[tuple[pa.RecordBatch, BatchMetadata], None, None]
 # The reader is waited for once, since gRPC would take several batches before it has seen the offer.
 _ACCEPT_SECONDS = 0.02
 _KEY_SECONDS = 0.5
-_WRITE_BUFFER_BYTES = 32 << 10
+_SEND_BUFFER_BYTES = 512 << 10
+_MOST_PIECES = 1024  # that one call of sendmsg takes
 
 
 def through_flight(batches: Batches, metadata: BatchMetadata) -> Chunks:
@@ -91,12 +92,40 @@ class _Listener:
             self._socket = None
 
 
+class _Gatherer:
+    """A file that sends what was written, uncopied, in one system call. Each call gives up the GIL."""
+
+    closed = False
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._pieces: list[bytes | memoryview] = []
+        self.write = self._pieces.append
+
+    def flush(self) -> None:
+        pieces = self._pieces
+        while pieces:
+            sent, whole = self._connection.sendmsg(pieces[:_MOST_PIECES], (), socket.MSG_NOSIGNAL), 0
+            while whole < len(pieces) and sent >= (size := len(pieces[whole])):
+                sent, whole = sent - size, whole + 1
+            del pieces[:whole]
+            if sent:
+                pieces[0] = memoryview(pieces[0])[sent:]
+
+    def close(self) -> None:
+        try:
+            self.flush()
+        finally:
+            self._pieces.clear()
+
+
 def _send(reader: socket.socket, first: list[pa.RecordBatch], rest: Batches) -> None:
     """Writes an Arrow IPC stream. It ends properly after a failure too, which Flight then reports."""
     try:
+        reader.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
         with (
-            reader.makefile("wb", _WRITE_BUFFER_BYTES) as file,
-            pa.ipc.new_stream(file, first[0].schema) as writer,
+            closing(_Gatherer(reader)) as file,
+            pa.ipc.new_stream(pa.PythonFile(file, "w"), first[0].schema) as writer,
         ):
             batch = first.pop()
             while batch is not None:

@@ -4,6 +4,7 @@ import json
 import signal
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from pyarrow import flight
 
 import shardflight
 from flight_server.demo.server import Server, running_server
+from flight_server.service.local_socket import _send
 from shardflight.local_socket import LocalSocket
 from shardflight.protocol.local_socket import LOCALITY_HEADER, locality, socket_address
 from tests.support.tcp_proxy import TcpProxy
@@ -126,6 +128,17 @@ def test_a_broken_socket_loses_and_repeats_no_row(reader, rows, monkeypatch, rea
     table = reader.scan("rows").to_reader().read_all()
     assert len(made) >= reads
     assert table.equals(rows.cast(table.schema))
+
+
+def test_batches_survive_a_socket_that_takes_them_in_parts(rows):
+    wide = pa.table({str(n): rows[n % 4].slice(n, 2000) for n in range(600)})
+    first, *rest = wide.to_batches(1500)
+    ours, theirs = socket.socketpair()
+    ours.settimeout(60)  # which makes a send return as soon as the buffer is full
+    with ours, theirs, ThreadPoolExecutor(1) as pool:
+        sent = pool.submit(_send, ours, [first], iter(rest))
+        assert pa.Table.from_batches(LocalSocket(theirs).batches()).equals(wide)
+        sent.result()
 
 
 def test_a_failure_reaches_the_reader_as_itself(source, reader):

@@ -25,7 +25,8 @@ def spelled(rng, value):
 
 
 def noise(rng, depth=0):
-    kinds = [None, True, -1.5e30, rng.choice(TEXTS)]
+    number = round(rng.uniform(-1, 1) * 10 ** rng.randrange(18), rng.choice([None, 1, 9]))
+    kinds = [None, True, -1.5e30, number, rng.choice(TEXTS)]
     if depth < 3:
         kinds += [[noise(rng, depth + 1) for _ in range(rng.randrange(3))], {"a": noise(rng, depth + 1)}]
     return rng.choice(kinds)

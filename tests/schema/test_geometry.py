@@ -227,6 +227,21 @@ def test_vectorised_and_scalar_agree(ignore_malformed):
             assert one(value, **options) == cell, value
 
 
+@pytest.mark.parametrize("keys", [("lat", "lon"), ("lon", "lat")])
+def test_a_column_of_plain_objects_agrees_with_each_point(keys):
+    rng = random.Random(2)
+    odd = [0, -0.0, 1e-300, 91, -181, 10**30, "1", "1,", None, True, [1], [1, 2], {"a": 1, keys[1]: 2}]
+    for _ in range(300):
+        values = [{key: round(rng.uniform(-90, 90), rng.randrange(17)) for key in keys} for _ in range(6)]
+        assert points_from_json(minified(values)[1:]).to_pylist() == [*map(point_wkb, values[1:])]
+        other = rng.choice([{keys[0]: 1}, {keys[0]: 1, "lot": 2}, dict.fromkeys(keys[::-1], 3), [1, 2]])
+        changed = [other, damage(rng, values[0]), values[0] | {rng.choice([*keys, "z"]): rng.choice(odd)}]
+        for _ in range(rng.randrange(1, 3)):
+            values[rng.randrange(6)] = rng.choice(changed)
+        for value, cell in zip(values, points_from_json(minified(values)).to_pylist(), strict=True):
+            assert cell is None or cell == point_wkb(value, ignore_malformed=True), value
+
+
 def index_each(make_index, mapping, values, **search):
     """Each value's hit, or None where the node refused the whole document."""
     index = make_index({"place": {**mapping, "ignore_malformed": True}})

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from flight_server.core.buffers import validity
+from flight_server.core.buffers import offsets_and_bytes, validity
 from flight_server.core.digit_masks import mask_digits
 from flight_server.core.geometry.model import WkbType
 
@@ -27,6 +27,9 @@ _SPELLINGS = [
         r'\{"coordinates":\[LON,LAT\],"type":"(?i:point)"\}',
     )
 ]
+# The commonest spellings, by how they begin: what stands before each of the two numbers.
+_KEYS = {keys[0]: keys for keys in ((b'{"lat":', b',"lon":'), (b'{"lon":', b',"lat":'))}
+_KEY_BYTES = 7
 _LONGEST_SPELLING = 200
 _UNKNOWN_SPELLING = (0, 0, 0, 0)
 
@@ -46,6 +49,8 @@ def points_from_json(texts: pa.StringArray) -> pa.BinaryArray:
     """Converts minified JSON as `point_wkb` would under any mapping. A null is left to `point_wkb`."""
     if not len(texts):
         return pa.array([], pa.binary())
+    if (points := _from_objects(texts)) is not None:
+        return points
     data, offsets, masks, mask_of_row = mask_digits(texts)
     spans = np.array(
         [_find_numbers(mask) if len(mask) <= _LONGEST_SPELLING else _UNKNOWN_SPELLING for mask in masks]
@@ -57,15 +62,50 @@ def points_from_json(texts: pa.StringArray) -> pa.BinaryArray:
     cuts = np.empty(4 * len(texts) + 1, np.int64)
     np.add(np.sort(spans).take(mask_of_row, axis=0), offsets[:-1, None], out=cuts[:-1].reshape(-1, 4))
     cuts[-1] = offsets[-1]
-    is_number = np.zeros(4 * len(texts), np.bool_)
+    first, second = _number_pairs(data, cuts, known)
+    lon, lat = np.where(lon_first, first, second), np.where(lon_first, second, first)
+    return points_from_coordinates(lon, lat, known & _on_globe(lon, lat))
+
+
+def _from_objects(texts: pa.StringArray) -> pa.BinaryArray | None:
+    """Returns None unless every text is an object of just two numbers, whose keys are in the same order."""
+    if texts.null_count or texts.type != pa.string():
+        return None
+    bounds, data = offsets_and_bytes(texts)
+    if (keys := _KEYS.get(data[:_KEY_BYTES].tobytes())) is None:
+        return None
+    starts, ends, commas = bounds[:-1], bounds[1:] - 1, np.flatnonzero(data == ord(","))
+    if len(commas) != len(texts) or ((commas <= starts + _KEY_BYTES) | (commas >= ends - _KEY_BYTES)).any():
+        return None
+    words = np.ndarray(len(data) - _KEY_BYTES, "<u8", data, strides=(1,))
+    for places, key in zip((starts, commas), keys, strict=True):
+        if (words[places] << np.uint64(8) != np.uint64(int.from_bytes(key, "little") << 8)).any():
+            return None
+    cuts = np.empty(4 * len(texts) + 1, np.int64)
+    cuts[0:-1:4], cuts[1::4], cuts[2::4], cuts[3::4] = starts + _KEY_BYTES, commas, commas + _KEY_BYTES, ends
+    cuts[-1] = len(data)
+    try:
+        first, second = _number_pairs(data, cuts, np.ones(len(texts), np.bool_))
+    except pa.ArrowInvalid:
+        return None
+    lon, lat = (first, second) if b"lon" in keys[0] else (second, first)
+    return points_from_coordinates(lon, lat, _on_globe(lon, lat))
+
+
+def _number_pairs(
+    data: NDArray[np.uint8], cuts: NDArray[np.int64], known: NDArray[np.bool_]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Parses the first and the third of the four pieces of each text that is `known`."""
+    is_number = np.zeros(4 * len(known), np.bool_)
     is_number[0::4] = is_number[2::4] = known
     buffers = [validity(is_number), pa.py_buffer(cuts), pa.py_buffer(data)]
     pieces = pc.cast(pa.Array.from_buffers(pa.large_string(), len(is_number), buffers), pa.float64())
     numbers = np.frombuffer(pieces.buffers()[1], np.float64, len(pieces))
+    return numbers[0::4] + 0.0, numbers[2::4] + 0.0  # without -0, as in point_wkb
 
-    first, second = numbers[0::4] + 0.0, numbers[2::4] + 0.0  # without -0, as in point_wkb
-    lon, lat = np.where(lon_first, first, second), np.where(lon_first, second, first)
-    return points_from_coordinates(lon, lat, known & (np.abs(lon) <= 180) & (np.abs(lat) <= 90))
+
+def _on_globe(lon: NDArray[np.float64], lat: NDArray[np.float64]) -> NDArray[np.bool_]:
+    return (np.abs(lon) <= 180) & (np.abs(lat) <= 90)
 
 
 @functools.lru_cache(maxsize=8192)

@@ -32,6 +32,7 @@ from shardflight.errors import DataError
 
 _OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _IPV4 = rf"^({_OCTET}\.){{3}}{_OCTET}$"
+_QUOTED_IPV4S = rf'^("({_OCTET}\.){{3}}{_OCTET}")+$'
 _GROUP = r"(0|[1-9a-f][0-9a-f]{0,3})"
 _IPV6 = rf"^(({_GROUP}:){{7}}{_GROUP}|({_GROUP}(:{_GROUP})*)?::({_GROUP}(:{_GROUP})*)?)$"
 # Zeros that "::" should cover, or an IPv4 address.
@@ -57,6 +58,8 @@ def convert_leaves(field: Field, cells: pa.Array) -> pa.Array:
         parse = parser.parse_bound if field.range_bound else parser.parse
         return completed(parser.parse_many(written), written, parse).view(LEAF_TYPES[kind])
     if kind is Kind.IP:
+        if _are_all_ipv4(cells):
+            return _inside_quotes(cells)
         written = unquote(cells)
         return completed(_canonical_addresses(written), written, address)
     if kind is Kind.BOOL:
@@ -114,13 +117,17 @@ def unquote(cells: pa.Array) -> pa.Array:
     quoted = leading == ord('"')
     written = cells
     if quoted.any():
-        inner = pc.binary_slice(cells.view(pa.binary()), 1, -1).view(pa.string())
+        inner = _inside_quotes(cells)
         written = inner if quoted.all() else pc.if_else(quoted, inner, cells)
         escaped = np.flatnonzero(quoted & holds_byte(cells, b"\\"))
         if len(escaped):
             written = patched(written, escaped, _unescape(cells.take(escaped)))
     valueless = (leading == ord("n")) | (leading == ord("{"))
     return pc.if_else(valueless, None, written) if valueless.any() else written
+
+
+def _inside_quotes(cells: pa.Array) -> pa.Array:
+    return pc.binary_slice(cells.view(pa.binary()), 1, -1).view(pa.string())
 
 
 def _numbers(field: Field, cells: pa.Array, convert_odd: Callable[[Field, pa.Array], pa.Array]) -> pa.Array:
@@ -169,6 +176,16 @@ def _masked(texts: pa.Array, kept: Mask) -> pa.Array:
     """Returns the texts with null where not `kept`, without copying their bytes."""
     buffers = [np.packbits(kept, bitorder="little"), *offsets_and_bytes(texts)]
     return pa.Array.from_buffers(pa.string(), len(texts), list(map(pa.py_buffer, buffers)))
+
+
+def _are_all_ipv4(cells: pa.Array) -> bool:
+    """Matches the cells as one text, as each match has a fixed cost. A cell can only end at its own quote."""
+    if not len(cells):
+        return False
+    data = offsets_and_bytes(cells)[1]
+    bounds = np.array([0, len(data)], np.int32)
+    whole = pa.Array.from_buffers(pa.binary(), 1, [None, pa.py_buffer(bounds), pa.py_buffer(data)])
+    return bool(pc.match_substring_regex(whole, _QUOTED_IPV4S).true_count)
 
 
 def _canonical_addresses(texts: pa.Array) -> pa.Array:

@@ -32,7 +32,6 @@ final class Dictionary {
     private byte[] bytes = new byte[64];
     /** In place of those, where all terms are short: two words each, whose last byte is the length. */
     private long[] slots;
-    private int longest;
     private int count;
     private final boolean addresses;
 
@@ -52,23 +51,50 @@ final class Dictionary {
     }
 
     /** Every term, or null if they are too large to keep. */
-    static Dictionary load(String key, TermsEnum terms, long termCount, boolean addresses) throws IOException {
+    static Dictionary load(String key, SortedSetDocValues values, boolean addresses) throws IOException {
         long limit = CACHE_BYTES / 4;
-        if (termCount * 8 > limit) {
+        if (values.getValueCount() * 8 > limit) {
             return null;
         }
-        Dictionary loaded = new Dictionary((int) termCount, addresses);
-        for (BytesRef term = terms.next(); term != null; term = terms.next()) {
-            loaded.add(term);
-            if (loaded.size() > limit) {
-                return null;
+        int termCount = (int) values.getValueCount();
+        Dictionary loaded = inSlots(values.termsEnum(), termCount, addresses);
+        if (loaded == null) {
+            loaded = new Dictionary(termCount, addresses);
+            TermsEnum terms = values.termsEnum();
+            for (BytesRef term = terms.next(); term != null; term = terms.next()) {
+                loaded.add(term);
+                if (loaded.size() > limit) {
+                    return null;
+                }
             }
-        }
-        if (loaded.longest < SLACK) {
-            loaded.moveToSlots();
         }
         remember(key, loaded);
         return loaded;
+    }
+
+    /** Null unless every term is short. */
+    private static Dictionary inSlots(TermsEnum terms, int termCount, boolean addresses) throws IOException {
+        Dictionary loaded = new Dictionary(1, addresses);
+        for (int i = 0; i < termCount; i++) {
+            loaded.count = 0;
+            loaded.add(terms.next());
+            long length = loaded.byteCount();
+            if (length >= SLACK) {
+                return null;
+            }
+            if (i == 0) {
+                loaded.slots = new long[2 * termCount];
+            }
+            loaded.slots[2 * i] = (long) VH_LE_LONG.get(loaded.bytes, 0);
+            loaded.slots[2 * i + 1] = (long) VH_LE_LONG.get(loaded.bytes, 8) << 8 >>> 8 | length << 56;
+        }
+        loaded.count = termCount;
+        return loaded;
+    }
+
+    static synchronized void forgetAll() {
+        CACHE.clear();
+        cachedBytes = 0;
     }
 
     static synchronized Dictionary cached(String key) {
@@ -95,7 +121,9 @@ final class Dictionary {
 
     void add(BytesRef term) throws IOException {
         int end = ends[count];
-        bytes = ArrayUtil.grow(bytes, end + Math.max(term.length, 48) + SLACK);
+        if (end + Math.max(term.length, 48) + SLACK > bytes.length) {
+            bytes = ArrayUtil.grow(bytes, end + Math.max(term.length, 48) + SLACK);
+        }
         if (!addresses) {
             System.arraycopy(term.bytes, term.offset, bytes, end, term.length);
             end += term.length;
@@ -110,7 +138,6 @@ final class Dictionary {
             System.arraycopy(text, 0, bytes, end, text.length);
             end += text.length;
         }
-        longest = Math.max(longest, end - ends[count]);
         ends[++count] = end;
     }
 
@@ -193,16 +220,6 @@ final class Dictionary {
             end += (int) (second >>> 56);
             targetEnds[i] = end;
         }
-    }
-
-    private void moveToSlots() {
-        slots = new long[2 * count];
-        for (int i = 0; i < count; i++) {
-            slots[2 * i] = (long) VH_LE_LONG.get(bytes, ends[i]);
-            slots[2 * i + 1] = (long) VH_LE_LONG.get(bytes, ends[i] + 8) << 8 >>> 8 | (long) (ends[i + 1] - ends[i]) << 56;
-        }
-        ends = null;
-        bytes = null;
     }
 
     private int writeOctet(int octet, int start) {

@@ -1,6 +1,7 @@
 package shardflight;
 
 import static shardflight.JsonWords.endOfString;
+import static shardflight.JsonWords.pastDigits;
 
 import java.util.Arrays;
 import java.util.HashMap;
@@ -84,11 +85,14 @@ final class MemberPicker {
         int at = brace;
         int nth = 0;
         do {
-            at = skipSpaces(json, at + 1);
-            if (at == json.length || json[at] != '"') {
-                break;
+            int known = names.recognise(nth, json, ++at);
+            if (known == 0) {
+                at = skipSpaces(json, at);
+                if (at == json.length || json[at] != '"') {
+                    break;
+                }
+                known = names.recognise(nth, json, at);
             }
-            int known = names.recognise(nth, json, at);
             member = known > 0 ? names.lastMember(nth) : member;
             at = known > 0 ? at + known : readKey(names, nth, json, at);
             at = at == ODD ? ODD : readValue(member, json, skipSpaces(json, at));
@@ -157,16 +161,20 @@ final class MemberPicker {
             return endOfString(json, start + 1);
         }
         int depth = 0;
-        for (int at = start; at < json.length; at++) {
+        for (int at = pastDigits(json, start); at < json.length; at++) {
             byte letter = json[at];
-            if (letter > '/' && letter <= ':') {
-                continue; // most are digits
+            if (letter == ',' && depth == 0) {
+                return at > start ? at : ODD;
             }
-            if (letter == '"') {
+            if (letter > '/' && letter <= ':' || letter == '-') {
+                at = pastDigits(json, at + 1) - 1;
+            } else if (letter >= 'a' && letter <= 'z') {
+                continue;
+            } else if (letter == '"') {
                 at = endOfString(json, at + 1) - 1;
             } else if ((letter | 0x20) == '{') { // or [
                 depth++;
-            } else if (depth == 0 && (letter == ',' || letter == '}' || isSpace(letter))) {
+            } else if (depth == 0 && (letter == '}' || isSpace(letter))) {
                 return at > start ? at : ODD;
             } else if ((letter | 0x20) == '}') { // or ]
                 if (--depth == 0) {
@@ -198,6 +206,9 @@ final class MemberPicker {
     }
 
     private static int skipSpaces(byte[] json, int from) {
+        if (from < json.length && json[from] > ' ') {
+            return from; // a loop costs more to enter than this test
+        }
         int at = from;
         while (at < json.length && isSpace(json[at])) {
             at++;

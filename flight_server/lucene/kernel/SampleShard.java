@@ -54,14 +54,20 @@ public final class SampleShard {
         }
     }
 
+    /** Makes the next read decompress its terms again. */
+    public static void forgetTerms() {
+        Dictionary.forgetAll();
+    }
+
     private static List<Field> document(int row, Random random) {
         long time = 1_700_000_000_000L + 1000L * row;
         int status = STATUSES[random.nextInt(STATUSES.length)];
         String level = LEVELS[random.nextInt(LEVELS.length)];
-        String path = "/orders/of/the/day/" + random.nextInt(900);
+        String path = (row % 2 == 0 ? "/orders/of/the/day/" : "/") + random.nextInt(900);
         byte[] address = new byte[16];
         random.nextBytes(address);
-        System.arraycopy(new byte[] {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, -1, -1}, 0, address, 0, 12);
+        byte[] network = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, -1, -1, 10, (byte) random.nextInt(2)};
+        System.arraycopy(network, 0, address, 0, row % 10 == 0 ? 12 : network.length);
         String source = "{\"time\":" + time + ",\"level\":\"" + level + "\",\"path\":\"" + path + "\",\"place\":{\"lat\":" + row + "}}";
         List<Field> fields = new ArrayList<>(List.of(
                 new StoredField("_source", source.getBytes(StandardCharsets.UTF_8)),
@@ -76,6 +82,7 @@ public final class SampleShard {
                 new SortedSetDocValuesField("level", new BytesRef(level)),
                 new SortedSetDocValuesField("path", new BytesRef(path)),
                 new SortedSetDocValuesField("address", new BytesRef(address))));
+        fields.add(new SortedNumericDocValuesField("seconds", Double.doubleToLongBits(random.nextDouble())));
         if (row % 1000 < 900 || row % 3 == 0) {
             fields.add(new SortedNumericDocValuesField("size", random.nextInt()));
         }

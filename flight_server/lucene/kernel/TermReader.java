@@ -62,7 +62,7 @@ final class TermReader implements ColumnReader {
         if (dictionary == null && !triedLoading && rowsRead * TERMS_PER_LOOKUP >= terms.getValueCount()) {
             triedLoading = true;
             if (Dictionary.fits(terms)) {
-                dictionary = Dictionary.load(cacheKey, terms.termsEnum(), terms.getValueCount(), addresses);
+                dictionary = Dictionary.load(cacheKey, terms, addresses);
             }
         }
         if (dictionary == null) {
