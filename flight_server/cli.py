@@ -207,7 +207,6 @@ def serve(
     exit_with_stdin: Annotated[bool, typer.Option("--exit-with-stdin", hidden=True)] = False,
 ) -> None:
     """Run a server. SHARDFLIGHT_SECRET, the same on all, lets servers work together."""
-    gc.disable()  # a start leaves little garbage, and looking for it takes a fifth of the time
     load_pyarrow_alone()
     from flight_server import assembly, lifecycle
     from flight_server.connectors.cluster.api.account import Account, header_value
@@ -342,6 +341,8 @@ def wait_drained(
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["serve"]:
+        gc.disable()  # until it serves: a start leaves little garbage, and looking for it is slow
     with exiting_at_errors():
         app()
 
