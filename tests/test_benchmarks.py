@@ -4,6 +4,7 @@ import json
 from contextlib import ExitStack
 from dataclasses import replace
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -13,6 +14,9 @@ from benchmarks import datasets, web_logs
 from benchmarks.ceiling import ceiling
 from benchmarks.contenders import helpers_scan
 from benchmarks.harness import Bench, WrongResult, check_rows
+from benchmarks.questions import QUESTIONS
+from benchmarks.searching import searching
+from benchmarks.suites.analyst import ROUNDING, within
 from benchmarks.tuned_rest import measure_tuned_rest
 from flight_server.demo import sample
 from flight_server.demo.run import load_sample, scroll
@@ -83,3 +87,26 @@ def test_every_peer_returns_the_chosen_columns(bench, load):
             bench.measure(from_memory, expected),
         ]
     assert [result.rows for result in results] == [dataset.live_rows] * 3
+
+
+@pytest.mark.full
+def test_the_node_and_the_server_answer_the_analysts_questions(bench, load, client3):
+    logs = load(web_logs.ecs_shape(None))
+    with searching(bench, logs) as search, duckdb.connect(config={"TimeZone": "UTC"}) as database:
+        database.register("loaded", logs.expected)
+        for question in QUESTIONS:
+            expected = database.sql(f"FROM ({question.plain_sql('loaded')}) ORDER BY 1").to_arrow_table()
+            ours = client3.sql(question.sql.format(f'"{logs.index}"')).to_table()
+            check_rows(question.title, within(ROUNDING, expected, ours), expected)
+            theirs = within(question.error or ROUNDING, expected, question.aggregation(search))
+            check_rows(question.title, theirs, expected)
+
+
+def test_an_estimate_passes_only_within_its_error():
+    expected, found = (
+        pa.table({"key": ["a", "b"], "n": [100, 200]}),
+        pa.table({"key": ["b", "a"], "n": [204, 99]}),
+    )
+    check_rows("it", within(0.05, expected, found), expected)
+    with pytest.raises(WrongResult, match="wrong values in n"):
+        check_rows("it", within(0.01, expected, found), expected)
