@@ -13,7 +13,7 @@ _SURELY_SHALLOW = 24
 
 
 def check_depth(scan: IndexScan) -> None:
-    if all(path.count(".") < _SURELY_SHALLOW for path in scan.namespace.paths):
+    if scan.namespace.most_dots < _SURELY_SHALLOW:
         return
     for field in scan.schema(scan.analysis.names):
         if _is_too_deep(field.type):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import pyarrow as pa
 
@@ -32,6 +32,10 @@ class IndexNamespace(Namespace):
         fields = dict.fromkeys(name for each in mappings for name in each.fields)
         hinted = [name for each in mappings for name in each.column_order if name in fields]
         self.top_level = list(dict.fromkeys([*hinted, *fields]))
+
+    @cached_property
+    def most_dots(self) -> int:
+        return max(path.count(".") for path in self.paths)
 
     def matching(self, pattern: str) -> list[str]:
         """Returns the mapped paths that a wildcard stands for."""

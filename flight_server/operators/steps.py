@@ -18,6 +18,7 @@ from flight_server.core.workers import Workers
 from flight_server.operators.addresses import address_keys
 from flight_server.operators.database import VECTOR_ROWS, MemoryExceeded, ResultTooLarge
 from flight_server.operators.duck import TABLE, evaluate
+from flight_server.operators.grouping import Grouping
 from flight_server.operators.ordering import best_batches, sort_batches
 from flight_server.operators.slicing import after_rows, batches_of, first_rows, in_tables
 from flight_server.operators.spatial.inputs import with_crs84
@@ -163,19 +164,23 @@ class Project(msgspec.Struct, frozen=True, tag=True):
 
 
 class Aggregate(msgspec.Struct, frozen=True, tag=True):
-    """Runs `sql` on each piece of the stream, for a later step to combine."""
+    """Runs `sql` on each piece of the stream, for a later step to combine. `grouping` gives the same."""
 
     sql: str
     columns: tuple[str, ...]
+    grouping: Grouping | None = None
 
     def apply(self, batches: Batches, context: ExecutionContext) -> Batches:
         with closing(in_tables(batches, _AGGREGATED_BYTES)) as tables:
             for table in tables:
-                for partials in _in_pieces(self.partials, table, context):
-                    yield from batches_of(partials)
+                for piece in _slices(table, self.grouping.most_rows) if self.grouping else [table]:
+                    for partials in _in_pieces(self.partials, piece, context):
+                        yield from batches_of(partials)
 
     def partials(self, table: pa.Table) -> pa.Table:
-        return evaluate(self.sql, _inputs(table, self.columns)).combine_chunks()
+        inputs = _inputs(table, self.columns)
+        groups = self.grouping.of(inputs) if self.grouping else None
+        return (evaluate(self.sql, inputs) if groups is None else groups).combine_chunks()
 
 
 class Count(msgspec.Struct, frozen=True, tag=True):
@@ -243,8 +248,14 @@ def _in_pieces(compute: Callable[[_Rows], _Rows], rows: _Rows, context: Executio
     else:
         yield made
         return
-    for start in range(0, rows.num_rows, step):
-        yield from _in_pieces(compute, rows.slice(start, step), context)
+    for piece in _slices(rows, step):
+        yield from _in_pieces(compute, piece, context)
+
+
+def _slices(rows: _Rows, step: int) -> Iterator[_Rows]:
+    # A slice of a table without columns has the length that is asked for, even past the table's end.
+    for start in range(0, max(1, rows.num_rows), step):
+        yield rows.slice(start, min(step, rows.num_rows - start))
 
 
 def _at(batch: pa.RecordBatch, way: tuple[str, ...]) -> pa.Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
 
 import pyarrow as pa
 from pyarrow import types
@@ -19,6 +20,14 @@ class Namespace(ABC):
     paths: Mapping[str, object]
     top_level: list[str]  # what `*` stands for
     has_spatial_index = False  # if so, its scans are SpatialScans
+
+    @cached_property
+    def by_lower_case(self) -> Mapping[str, list[str]]:
+        """The paths that each name in lower case may stand for."""
+        paths: dict[str, list[str]] = {}
+        for path in self.paths:
+            paths.setdefault(path.lower(), []).append(path)
+        return paths
 
     @abstractmethod
     def field(self, path: str) -> pa.Field:

@@ -147,8 +147,14 @@ def test_names_and_order_keep_their_meaning(memory, oracle, sql):
             ['"id" < 4'],
             {"word", "id", "shop.size"},
         ),
+        (
+            'SELECT count("t0"."id") FROM "things" AS "t0" WHERE ("t0"."shop")."size" > 1',
+            AGGREGATED,
+            ['"shop.size" > 1'],
+            {"id"},
+        ),
     ],
-    ids=["virtual table", "with", "grouped", "top rows", "join"],
+    ids=["virtual table", "with", "grouped", "top rows", "join", "as Ibis names members"],
 )
 def test_the_splits_get_the_conditions_and_only_the_needed_columns(memory, sql, step, filters, columns):
     told = memory.sql(sql).explain()

@@ -129,9 +129,10 @@ class PinnedFiles:
 
     def verified(self, segment: Segment, fields: Sequence[Field]) -> list[bool]:
         """Returns, for each field, whether a proof shows that the segment indexed it as it is mapped."""
-        files = self._files(segment, lambda header: bool(header.verified))
+        digests = [*map(digest_of, fields)]
+        files = self._files(segment, lambda header: any(each in header.verified for each in digests))
         shown = {each for file in files if file.rows.includes(segment.rows) for each in file.header.verified}
-        return [digest_of(each) in shown for each in fields]
+        return [each in shown for each in digests]
 
     def read(
         self, columns: Sequence[Column], chosen: SegmentAcceleration, read: ReadColumns

@@ -12,10 +12,12 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from flight_server.index.columns import digest_of
 from flight_server.lucene.acceleration.files import Damaged, DerivedFile, Header, write_file
@@ -36,6 +38,8 @@ PROFILES = ""
 # A profile's file gives way to another's only after so long unused, or two could displace each other forever.
 _IDLE_SECONDS = 3600.0
 _SPARE_BYTES = 2 << 30
+_PEEKED_FILES = 1024
+_PEEK_SECONDS = 60
 
 
 class NoRoom(Exception):
@@ -72,6 +76,7 @@ class AccelerationStore:
         # As each file was when its checksum was last known to be right.
         self._verified: dict[Path, tuple[int, ...]] = {}
         self._last_used: dict[Path, float] = {}
+        self._peeked = lru_cache(_PEEKED_FILES)(self._peek)
         metrics.ACCELERATION_BYTES.set_function(lambda: self.used)
 
     def shard_dir(self, folder: str) -> Path:
@@ -86,10 +91,15 @@ class AccelerationStore:
         return [FileKey(*parts[:4]) for parts in names if len(parts) == 5 and parts[4] == "arrow"]
 
     def peek(self, shard_dir: Path, entry: FileKey) -> Header | None:
-        """Returns a file's header unverified, to tell whether the file is worth reading whole."""
+        """Returns a file's header unverified and without rows, to tell whether the file is worth opening."""
+        # Every read asks of every file. Another server that shares the folder may replace one.
+        return self._peeked(shard_dir, entry, time.monotonic() // _PEEK_SECONDS)
+
+    def _peek(self, shard_dir: Path, entry: FileKey, period: float) -> Header | None:
         path = shard_dir / entry.file_name
         with suppress(OSError, Damaged):
-            return (self._mapped.get(path) or DerivedFile(path, verify=False)).header
+            header = (self._mapped.get(path) or DerivedFile(path, verify=False)).header
+            return replace(header, rows=b"", exceptions={})
         return None
 
     def open(self, shard_dir: Path, entry: FileKey) -> DerivedFile | None:
@@ -156,6 +166,7 @@ class AccelerationStore:
                 self.remove(shard_dir, entry)
                 size = self._checked_size(part, header.name)
                 os.replace(part, path)
+            self._peeked.cache_clear()
             with self._lock:
                 self._verified[path] = _stamp(path)
                 self.used += size

@@ -13,6 +13,7 @@ from flight_server.operators.duck import TABLE, ask_binder, internal_name, remem
 from flight_server.operators.introspection import lossless_schema
 from flight_server.operators.steps import Aggregate
 from flight_server.planner.results import Result, gathered, single
+from flight_server.planner.select.groupings import as_grouping
 from flight_server.planner.select.tables import named, schema_of, sql_types, statement_task
 from flight_server.planner.select.view_matching import View, best_match
 from flight_server.planner.semantics.addresses import is_address
@@ -62,8 +63,11 @@ def partially_aggregated(
     groups = {partition.group for partition in read.partitions}
     counts = {group: scan.count(group, partials.names[0]) if only_counts else None for group in groups}
 
+    keys, calls = ([rewritten(each, columns) for each in part] for part in (split.keys, split.partials))
+    aggregate = Aggregate(partial_sql, tuple(paths), as_grouping(keys, calls, paths, inputs, partials))
+
     def fragment(group: int) -> Fragment:
-        own = counts[group] or scan.fragment(group, paths).then(Aggregate(partial_sql, tuple(paths)))
+        own = counts[group] or scan.fragment(group, paths).then(aggregate)
         return own if match is None else scan.from_view(group, own, match)
 
     task = statement_task(final_sql, {TABLE: gathered(read, partials, fragment)}, schema)

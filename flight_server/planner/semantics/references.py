@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 
 import pyarrow as pa
 from sqlglot import exp
@@ -40,7 +38,7 @@ class Resolver:
     def meant_by(self, parts: Sequence[str]) -> list[str]:
         """Returns the longest path that the parts begin with, in any case of its letters."""
         starts = (".".join(parts[:length]).lower() for length in range(len(parts), 0, -1))
-        return next((self._by_lower_case[each] for each in starts if each in self._by_lower_case), [])
+        return [*next(filter(None, map(self.names.by_lower_case.get, starts)), ())]
 
     def resolved(self, tree: Node) -> Node:
         """Returns a copy in which each column is named by its whole path alone."""
@@ -77,17 +75,10 @@ class Resolver:
     def _path(self, name: str) -> str | None:
         if name in self.names.paths:
             return name
-        alike = self._by_lower_case.get(name.lower(), [])
+        alike = self.names.by_lower_case.get(name.lower(), [])
         if len(alike) > 1:
             raise InvalidRequest(f"{name!r} could be {alike[0]!r} or {alike[1]!r}; write it in that case.")
         return alike[0] if alike else None
-
-    @cached_property
-    def _by_lower_case(self) -> dict[str, list[str]]:
-        paths = defaultdict(list)
-        for path in self.names.paths:
-            paths[path.lower()].append(path)
-        return paths
 
 
 def unknown_column(name: str, known: Iterable[str], hint: str = "") -> InvalidRequest:

@@ -81,7 +81,21 @@ def parse_unbound(text: str, what: str) -> Node:
         at = next((token for token in tokens if token.end >= offset), tokens[-1])
         raise _syntax_error(what, at.line, at.col, text[at.start : at.end + 1], "DuckDB does not expect it")
     mark_columns(trees[0])
+    _join_member_names(trees[0])
     return trees[0]
+
+
+def _join_member_names(tree: Node) -> None:
+    """Writes `(t.a).b` in a WHERE as `t.a.b`, which an index can test. Elsewhere it may name a column."""
+    for dot in reversed([*tree.find_all(exp.Dot)]):
+        if isinstance(dot.this, exp.Paren) and isinstance(dot.expression, exp.Identifier):
+            owner = first = dot.this.this
+            while isinstance(first, exp.Dot) and isinstance(first.expression, exp.Identifier):
+                first = first.this
+            is_name = isinstance(first, exp.Column) and bool(first.table) and not first.is_star
+            clause = dot.find_ancestor(exp.Where, exp.Select) if is_name else None
+            if isinstance(clause, exp.Where) and isinstance(clause.parent, exp.Select):
+                dot.set("this", owner)
 
 
 def render(node: Node) -> str:
