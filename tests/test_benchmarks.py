@@ -92,7 +92,8 @@ def test_every_peer_returns_the_chosen_columns(bench, load):
 @pytest.mark.full
 def test_the_node_and_the_server_answer_the_analysts_questions(bench, load, client3):
     logs = load(web_logs.ecs_shape(None))
-    with searching(bench, logs) as search, duckdb.connect(config={"TimeZone": "UTC"}) as database:
+    with searching(bench, logs) as search, duckdb.connect() as database:
+        database.execute("SET TimeZone = 'UTC'")
         database.register("loaded", logs.expected)
         for question in QUESTIONS:
             expected = database.sql(f"FROM ({question.plain_sql('loaded')}) ORDER BY 1").to_arrow_table()

@@ -37,10 +37,11 @@ def run(bench: Bench) -> None:
         running_server(Server(bench.node.url, beside=bench.node, state_dir=Path(state))) as server,
         shardflight.connect(server.uri) as client,
         searching(bench, logs) as search,
-        duckdb.connect(config={"TimeZone": "UTC"}) as database,
+        duckdb.connect() as database,
     ):
         own, export = Run(bench, server, client), Path(state, "logs.parquet")
         pq.write_table(client.scan(logs.index).to_table(), export, _EXPORTED_ROWS)
+        database.execute("SET TimeZone = 'UTC'")
         database.read_parquet(str(export)).create_view("exported")
         database.register("loaded", logs.expected)
         results = [_measured(own, logs.index, search, database, each) for each in QUESTIONS]

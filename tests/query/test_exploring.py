@@ -51,7 +51,7 @@ def test_an_alias_is_read_by_its_capitals(client3, server3, make_index3):
 
 def test_a_wrapper_keeps_searches_addresses_lists_and_empty_fields(client3, make_index3):
     mapping = {"text": "text", "ip": "ip", "tags": "keyword", "n": "long"}
-    mapping |= {f"empty{number}": "long" for number in range(101)}
+    mapping |= {f"empty{number}": "long" for number in range(110)}
     documents = [
         {"text": "big data", "ip": "10.0.0.1", "tags": ["a", "b"], "n": 1},
         {"text": "big", "ip": "9.0.0.1", "tags": [], "n": 2},
