@@ -34,7 +34,7 @@ _SPREADS: dict[type[Node], tuple[int, bool]] = {
     exp.StddevPop: (0, True),
 }
 _PICKS = (exp.ArgMin, exp.ArgMax)
-_SPLITTABLE = (exp.Count, exp.Sum, exp.Min, exp.Max, exp.Avg, *_PICKS, *_SPREADS)
+_SPLITTABLE: tuple[type[Node], ...] = (exp.Count, exp.Sum, exp.Min, exp.Max, exp.Avg, *_PICKS, *_SPREADS)
 _ROW_COUNT = "COUNT(*)"
 
 
