@@ -3,7 +3,10 @@
 import base64
 import hashlib
 import shutil
+import subprocess
+import zipfile
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 import yaml
@@ -42,6 +45,19 @@ def role(grant):
     return {"cluster": ["manage_own_api_key"], "indices": indices}
 
 
+def analysis_plugin(engine, folder):
+    tools, source = engine.java_home / "bin", Path(__file__).with_name("SecurityAnalysis.java")
+    classes, plugin = folder / "classes", folder / "security-analysis.zip"
+    options = ["-J-XX:TieredStopAtLevel=1", "-proc:none", "--release=17", "-cp", engine.home / "lib" / "*"]
+    subprocess.run([tools / "javac", *options, "-d", classes, source], check=True)
+    facts = {"name": plugin.stem, "description": plugin.stem, "classname": source.stem, "version": "1"}
+    facts |= {"elasticsearch.version": engine.version, "java.version": "17"}
+    with zipfile.ZipFile(plugin, "w") as archive:
+        archive.write(shutil.make_archive(classes, "zip", classes), "classes.jar")
+        archive.writestr("plugin-descriptor.properties", "".join(f"{k}={v}\n" for k, v in facts.items()))
+    return plugin
+
+
 class Secured:
     def __init__(self, stack, version):
         engine, folder = installed(version), scratch_directory("secured")
@@ -57,9 +73,9 @@ class Secured:
             "roles.yml": yaml.safe_dump(roles),
         }
         settings = {"xpack.security.enabled": True, "xpack.security.authc.api_key.enabled": True}
-        [self.node] = create_nodes(
-            engine, folder, [quick_options(engine, settings=settings, config_files=files)]
-        )
+        plugins = [analysis_plugin(engine, folder)]
+        options = quick_options(engine, settings=settings, config_files=files, plugins=plugins)
+        [self.node] = create_nodes(engine, folder, [options])
         self.node.http.auth = ("root", PASSWORD)
         start_nodes([stack.enter_context(closing(self.node))])
         self.authority = Authority(folder / "certificates")

@@ -4,6 +4,7 @@ Tests are named by the start of their id, with the engine's version left out of 
 """
 
 from flight_server.demo.engine import LATEST
+from tests.support.nodes import VERSIONS
 
 ES7, ES8, ES9 = ELASTICSEARCH = ("7.17.28", "8.19.4", "9.1.4")
 
@@ -16,7 +17,7 @@ SHORT = (
     "tests/values/test_duel.py::test_disk_rest_and_model_agree[0]",
     "tests/write/test_round_trip.py::test_random_tables_read_back_equal[0]",
 )
-_WHOLE_ON_ELASTICSEARCH = (
+_WHOLE = (
     "tests/changes/",
     "tests/engines/",
     "tests/query/test_dsl.py",
@@ -42,7 +43,47 @@ _X_PACK_TYPES = {"constant_keyword", "unsigned_long", "wildcard", "geo_shape", "
 _EXTRA_TYPES = {"scaled_float", "match_only_text", "search_as_you_type", "token_count", "join"}
 
 # A reason, the engines for which it holds, and the tests that it rules out.
-_INAPPLICABLE = []
+_INAPPLICABLE = [
+    (
+        "the test node lacks the module of a field type",
+        ELASTICSEARCH,
+        (
+            "tests/values/test_columns.py::test_aliases_and_constants_inside_an_object",
+            "tests/values/test_columns.py::test_the_other_types",
+            "tests/values/test_drift.py::test_a_tightened_mapping_keeps_the_values_that_it_took_before",
+            "tests/values/test_empty_fields.py::test_a_field_that_is_named_or_used_is_always_there",
+            "tests/values/test_empty_fields.py::test_a_misspelled_field_to_keep_is_refused",
+            "tests/values/test_empty_fields.py::test_a_saved_schema_decides",
+            "tests/values/test_empty_fields.py::test_a_star_in_sql_drops_them_too",
+            "tests/values/test_empty_fields.py::test_keep_and_drop_decide_whatever_the_number",
+            "tests/values/test_empty_fields.py::test_many_empty_fields_are_dropped_at_any_depth",
+            "tests/values/test_reports.py::test_newer_types",
+            "tests/values/test_reports.py::test_shapes_in_either_notation",
+            "tests/values/test_targets.py::test_mappings_that_differ_merge",
+        ),
+    ),
+    (
+        "the test node lacks the routes of data streams",
+        ELASTICSEARCH,
+        ("tests/values/test_reports.py::test_a_data_stream",),
+    ),
+    (
+        "only OpenSearch has these codecs",
+        ELASTICSEARCH,
+        (
+            "tests/values/test_storage.py::test_stock_codecs_with_a_sorted_index[lz4]",
+            "tests/values/test_storage.py::test_stock_codecs_with_a_sorted_index[zlib]",
+        ),
+    ),
+    (
+        "the engine treats these malformed points otherwise",
+        ELASTICSEARCH,
+        (
+            "tests/values/test_drift.py::test_lists_of_points_are_read_where_the_cluster_indexes_them",
+            "tests/values/test_storage.py::test_what_the_cluster_accepts_although_it_is_not_json",
+        ),
+    ),
+]
 
 
 def missing_types(version):
@@ -63,7 +104,7 @@ def form(name, version):
     """The tests of an engine's "short" or "whole" form."""
     if name == "short":
         return SHORT
-    return _WHOLE_ON_ELASTICSEARCH if version in ELASTICSEARCH else ("tests/",)
+    return ("tests/",) if version in VERSIONS else _WHOLE
 
 
 def without_version(test, version):
