@@ -58,6 +58,7 @@ def test_a_lost_reply_to_rows_with_ids_of_their_own_is_recovered(watched, make_i
     lost = proxy.drop("/_bulk$", times=1)
     with shardflight.connect(server.uri) as client:
         result = client.write(index.name, pa.table({"n": range(5)}), id="n", op="create")
+    index.refresh()
     assert (lost.hits, result.written, index.count()) == (1, 5, 5)
 
 
@@ -83,6 +84,18 @@ def test_weeks_and_names_of_months_are_read_as_they_are_indexed(server, make_ind
     index = make_index(fields, [dict(zip(fields, spellings.values(), strict=True))])
     parsed, indexed = (read_both(server, index, list(fields), values=it) for it in ("source", "indexed"))
     assert parsed.to_pylist() == indexed.to_pylist()
+
+
+@on_all
+def test_times_before_1970_are_compared_to_the_millisecond(server, make_index):
+    texts = ["-0044-03-15T12:00:00.001Z", "1969-12-31T23:59:59.998Z", "1969-12-31T23:59:59.999Z", "1970"]
+    index = make_index({"at": "date"}, {n: {"at": text} for n, text in enumerate(texts)})
+    late = "TIMESTAMPTZ '1969-12-31 23:59:59.999Z'"
+    for where, ids in {f'"at" < {late}': "01", f'"at" >= {late}': "23"}.items():
+        assert read_both(server, index, ["at"], where=where)["_id"].to_pylist() == list(ids)
+    for path in PATHS:
+        first = read(server, index, columns=["_id"], sort="at", limit=1, read=path, values="indexed")
+        assert first["_id"].to_pylist() == ["0"]
 
 
 @on_all

@@ -68,6 +68,11 @@ _INAPPLICABLE = [
         ("tests/values/test_reports.py::test_a_data_stream",),
     ),
     (
+        "the test node has no scripts",
+        ELASTICSEARCH,
+        ("tests/query/test_dsl.py::test_what_needs_the_cluster_goes_to_rest",),
+    ),
+    (
         "only OpenSearch has these codecs",
         ELASTICSEARCH,
         (
@@ -96,6 +101,7 @@ def missing_types(version):
 def unsupported_words(version):
     """What a drawn mapping or value must not hold: those types, and spellings that only OpenSearch has."""
     words = missing_types(version) | ({"rfc3339_lenient"} if version in ELASTICSEARCH else set())
+    words |= {"coordinates"} if version == ES7 else set()
     # From version 8, half of a surrogate pair is indexed as a question mark.
     return words | ({"geohash", r"\ud800"} if version in (ES8, ES9) else set())
 

@@ -71,15 +71,31 @@ def _range(field: Field, first: int, last: int) -> Narrowing:
     bounds = {key: value for key, value in bounds.items() if value is not None}
     if not bounds:
         return exists(field.path)
-    if field.kind in DATES:
-        bounds["format"] = "epoch_millis" if field.kind is Kind.DATE else "strict_date_optional_time_nanos"
+    if field.kind is Kind.DATE:
+        bounds = millisecond_bounds(bounds)
+    elif field.kind is Kind.DATE_NANOS:
+        bounds["format"] = "strict_date_optional_time_nanos"
     return Narrowing({"range": {field.path: bounds}}, True)
+
+
+def millisecond_bounds(bounds: dict[str, int]) -> dict[str, Any]:
+    """Returns the members of a range query on a date, from its bounds in milliseconds."""
+    # Elasticsearch 7 takes a negative epoch_millis only if it is a whole second.
+    early = {key: _printed(value) for key, value in bounds.items() if value < 0 and value % 1000}
+    formats = "epoch_millis||uuuu-MM-dd'T'HH:mm:ss.SSSX" if early else "epoch_millis"
+    return {key: str(value) for key, value in bounds.items()} | early | {"format": formats}
+
+
+def _printed(milliseconds: int) -> str:
+    text = str(np.datetime64(milliseconds, "ms"))
+    year, rest = text.removeprefix("-").split("-", 1)
+    return f"{'-' if text.startswith('-') else ''}{year:0>4}-{rest}Z"
 
 
 def _bound(field: Field, ordinal: int, outward: int) -> Any:
     """Returns the ordinal as a bound of a range query, or None if the index cannot take it."""
     if field.kind is Kind.DATE:
-        return str(ordinal)
+        return ordinal
     values = values_of(np.array([ordinal]), field.kind)
     if field.kind is Kind.DATE_NANOS:
         return pc.strftime(values.cast(pa.timestamp("ns")), "%Y-%m-%dT%H:%M:%SZ")[0].as_py()

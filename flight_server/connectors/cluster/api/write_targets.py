@@ -56,6 +56,11 @@ class WriteTarget:
         return self.settings.get("index.mode") == "time_series"
 
     @property
+    def takes_geojson_points(self) -> bool:
+        """Whether a geo_point surely may be GeoJSON, as in Elasticsearch it may from version 8.2."""
+        return not 0 < int(self.settings.get("index.version.created", 0)) < 8_020_000
+
+    @property
     def syncs_late(self) -> bool:
         """Whether the index acknowledges writes before they are on disk."""
         return str(self.settings.get("index.translog.durability")).lower() == "async"

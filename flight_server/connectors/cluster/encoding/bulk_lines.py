@@ -156,7 +156,12 @@ class BulkEncoder:
         partial = request.op in ("update", "upsert")
         write_nulls = partial and not request.skip_nulls
         encoder = DocumentEncoder(
-            target.mappings, np.arange(len(batch)), partial, request.coerce, write_nulls
+            target.mappings,
+            np.arange(len(batch)),
+            partial,
+            request.coerce,
+            write_nulls,
+            target.takes_geojson_points,
         )
         if request.op == "delete":
             parts.append("}}\n")

@@ -63,6 +63,7 @@ class DocumentEncoder(JsonEncoder):
     is_update: bool
     coerce: bool
     write_nulls: bool
+    geojson_points: bool = True
     path: str = ""
     skipped: frozenset[str] = frozenset()  # the paths that are left out of the documents
     faults: dict[int, str] = field(default_factory=dict)
@@ -189,7 +190,9 @@ class DocumentEncoder(JsonEncoder):
         past_a_pole = (np.abs(shapely.bounds(shapes)[:, 1::2]) > MOST_LATITUDE).any(axis=1)
         self._fail(pa.array(past_a_pole), _PAST_A_POLE)
         self._change(pa.array(shapely.has_m(shapes)), "has measures, which GeoJSON leaves out")
-        return texts
+        if self.geojson_points or self.mapping.get("type") != "geo_point":
+            return texts
+        return pc.replace_substring_regex(texts, r'^\{"type":"Point","coordinates":(.*)\}$', r"\1")
 
     def _json(self, texts: pa.Array) -> pa.Array:
         """Returns JSON on one line. Broken JSON fails, as it could close its field and write others."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -39,7 +40,9 @@ from flight_server.core.batches import Batches
 from flight_server.core.http import Json
 from flight_server.core.workers import Workers
 from flight_server.index.columns import Column
-from flight_server.index.kinds import DATES, FLOATS, Kind
+from flight_server.index.kinds import FLOATS, Kind
+from flight_server.index.mapping import Field
+from flight_server.index.pushdown.number_predicates import millisecond_bounds
 from flight_server.index.shard_reader import Selection, Top, beside_scores
 from flight_server.index.topology import SEQ_NOS_REPEAT, Index
 from shardflight.errors import NotFound, ShardflightError, SnapshotLost, Unavailable
@@ -313,7 +316,6 @@ class RestShardReader:
             if not hits:
                 return []
             value = msgspec.json.decode(hits[0].sort)[0]
-            options = {"format": "epoch_millis"} if field.kind in DATES else {}
             if field.kind is Kind.DATE and not top.descending:
                 # The cluster rounds up for "lte" and "gt", which before 1970 lands a millisecond early.
                 inside, beyond, value = "lt", "gte", min(value + 1, 2**63 - 1)
@@ -321,8 +323,7 @@ class RestShardReader:
                 value = f"{value // 10**6}.{value % 10**6:06d}"
             # The index puts -0.0 before 0.0, but to a sort they are a tie.
             edge = (-0.0 if top.descending else 0.0) if field.kind in FLOATS and value == 0 else value
-            bound = {"range": {field.path: {inside: edge, **options}}}
-            filters = [{"range": {field.path: {beyond: value, **options}}}]
+            bound, filters = _range(field, inside, edge), [_range(field, beyond, value)]
         return [bound] if bound else []
 
     def _odd_id(self, hits: Sequence[Hit], row: int) -> str:
@@ -337,3 +338,10 @@ class RestShardReader:
         doc = msgspec.json.decode(hits[row].sort)
         body = {"size": 1, "_source": False, "sort": ["_doc"], "search_after": [number - 1 for number in doc]}
         return self._point.search(body).hits[0].id or "(unknown)"
+
+
+def _range(field: Field, operator: str, value: Any) -> Json:
+    if field.kind is Kind.DATE:
+        return {"range": {field.path: millisecond_bounds({operator: value})}}
+    options = {"format": "epoch_millis"} if field.kind is Kind.DATE_NANOS else {}
+    return {"range": {field.path: {operator: value, **options}}}
