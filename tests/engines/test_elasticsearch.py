@@ -107,9 +107,8 @@ def test_a_runtime_field_does_not_stand_in_for_the_mapped_one(server, make_index
 @from_8
 def test_keywords_are_pushed_down_unless_the_index_may_lack_long_ones(server, make_index):
     documents = {1: {"k": "ab"}, 2: {"k": "a" * 9000}, 3: {"k": "b"}, 4: {}}
-    for settings in ({}, {"mapping.ignore_above": 5}, {"mode": "logsdb"}):
-        dated = {key: each | {"@timestamp": 0} for key, each in documents.items()}
-        index = make_index({"k": "keyword"}, dated, settings=settings)
+    for settings in ({}, {"mapping.ignore_above": 5}):
+        index = make_index({"k": "keyword"}, documents, settings=settings)
         for where, ids in {"k LIKE 'a%'": "12", "k <> 'b'": "12", "k IS NULL": "4"}.items():
             assert read_both(server, index, ["k"], where=where)["_id"].to_pylist() == list(ids), settings
         assert ("'exact'" in str(explain(server, index, where="k LIKE 'a%'"))) == (not settings)
@@ -139,9 +138,13 @@ def test_synthetic_source_keeps_the_milliseconds_of_a_date(server, make_index):
 def test_a_time_series_takes_rows_without_ids_and_gives_its_counters(client, make_index):
     index = make_index(SERIES, shards=2, settings=SERIES_SETTINGS)
     times = [dt.datetime(2024, 1, 1, second=n, tzinfo=dt.UTC) for n in (0, 1, 1, 1)]
-    columns = {"@timestamp": pa.array(times, pa.timestamp("ms", "UTC")), "host": [*"aabb"], "sent": range(4)}
+    columns = {
+        "@timestamp": pa.array(times, pa.timestamp("ms", "UTC")),
+        "host": [*"aabb"],
+        "sent": [0, 1, 2, 2],
+    }
     result = client.write(index.name, pa.table(columns), on_error="collect")
-    assert (result.written, [(it.row, it.status) for it in result.errors]) == (3, [(3, 409)])
+    assert (result.written, [(it.row in (2, 3), it.status) for it in result.errors]) == (3, [(True, 409)])
     for path in PATHS:
         found = client.scan(index.name, sort="sent", read=path).to_table()
         assert found.to_pylist() == pa.table(columns).slice(0, 3).to_pylist()

@@ -4,6 +4,7 @@ import base64
 import ipaddress
 import json
 import math
+import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -263,7 +264,7 @@ MAKERS += [binary, point, shape, span, json_leaf]
 
 
 def names_any(text, words):
-    return any(word in text for word in words)
+    return any(re.search(word, text) for word in words)
 
 
 def random_leaf(rng, unsupported):

@@ -99,11 +99,12 @@ def missing_types(version):
 
 
 def unsupported_words(version):
-    """What a drawn mapping or value must not hold: those types, and spellings that only OpenSearch has."""
+    """Patterns for what a drawn mapping or value must not hold: those types, and others' spellings."""
     words = missing_types(version) | ({"rfc3339_lenient"} if version in ELASTICSEARCH else set())
-    words |= {"coordinates"} if version == ES7 else set()
-    # From version 8, half of a surrogate pair is indexed as a question mark.
-    return words | ({"geohash", r"\ud800"} if version in (ES8, ES9) else set())
+    # Version 7 takes no point in GeoJSON, and few negative epochs.
+    words |= {"coordinates", r'^timestamp.* "?-[\d.]+"?$'} if version == ES7 else set()
+    # From version 8, half of a surrogate pair is indexed as a question mark, and weeks begin on Sunday.
+    return words | ({"geohash", r"\\ud800", "YYYY"} if version in (ES8, ES9) else set())
 
 
 def form(name, version):

@@ -59,8 +59,8 @@ def random_branch(rng, depth, size, unsupported):
     return Branch(members)
 
 
-def draw_without(draw, unsupported, rng):
-    while leaves.names_any((value := draw(rng)).literal, unsupported):
+def draw_without(draw, kind, unsupported, rng):
+    while leaves.names_any(f"{kind} {(value := draw(rng)).literal}", unsupported):
         pass
     return value
 
@@ -113,11 +113,12 @@ def as_written(leaf, value, has_fractions):
 
 class Model:
     def __init__(self, rng, unsupported=()):
-        """No mapping and no value holds one of the words in `unsupported`."""
+        """No mapping, and no value after the name of its type, matches a pattern in `unsupported`."""
         self.rng = rng
         self.root = random_branch(rng, depth=2, size=12, unsupported=unsupported)
         self.documents = {}
         self.merges = True
+        self.indexed_lists = set()
         members = self.root.members
         self.strict = rng.random() < 0.3
         """With `dynamic: false`, "late" is mapped only after documents have been written with it."""
@@ -132,7 +133,7 @@ class Model:
         self.fields = dict(walk(self.root))
         for path in self.leaf_paths():
             leaf = self.fields[path][-1]
-            leaf.draw = partial(draw_without, leaf.draw, unsupported)
+            leaf.draw = partial(draw_without, leaf.draw, leaf.type, unsupported)
         self.list_odds = {path: rng.choice([0, 0, 0.02, 0.3]) for path in self.fields}
         self.alias = rng.choice([path for path in self.leaf_paths() if self._may_be_aliased(path)])
 
@@ -223,6 +224,8 @@ class Model:
         """The model of a read with `values="source"`."""
         model = copy.deepcopy(self, {id(NULL): NULL})
         model.merges = False
+        # These stay lists, although the numbers that make them so may be left to `_unmapped`.
+        model.indexed_lists = {path for name in self.root.members for path in self._lists_under(name)}
         for path, chain in model.fields.items():
             leaf = chain[-1]
             if isinstance(leaf, Leaf) and (pa.types.is_integer(leaf.type) or pa.types.is_floating(leaf.type)):
@@ -240,9 +243,13 @@ class Model:
     def whole_column(self, name, keys):
         """A top-level field's type and exact values."""
         field = self.root.members[name]
-        lists = set(self._lists(field, (name,), [each.get(name) for each in self.documents.values()]))
+        lists = {*self._lists_under(name), *self.indexed_lists}
         values = [self._exact(field, (name,), self.documents[key].get(name), lists) for key in keys]
         return self._type(field, (name,), lists), values
+
+    def _lists_under(self, name):
+        written = [each.get(name) for each in self.documents.values()]
+        return self._lists(self.root.members[name], (name,), written)
 
     def _lists(self, field, path, written):
         groups = [[each for each in items(cell) if each is not NULL] for cell in written if cell is not None]

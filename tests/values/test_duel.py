@@ -72,7 +72,7 @@ def check_flat_columns(server, index, model, values):
         assert table[name].type == (pa.list_(leaf.type) if is_list else leaf.type), name
         is_indexed = values == "indexed" and leaf.doc_values and not model.is_nested(path)
         merges = is_indexed or model.merges_at(path)
-        several = any(are_several(leaf, row, merges) for row, _ in rows)
+        several = path in model.indexed_lists or any(are_several(leaf, row, merges) for row, _ in rows)
         # Beneath a list of objects, a member may be a list although no document has two.
         assert is_list == several or (is_list and (len(path) > 1 or values == "indexed")), name
         expected = [shaped(row, is_list, written_as_list) for row, written_as_list in rows]
