@@ -11,6 +11,7 @@ import shardflight
 from flight_server.demo.server import Server, running_server
 from tests.changes.following import KEPT_HISTORY, Follower
 from tests.repository import writers
+from tests.spatial.shapes import filtered
 from tests.support.matrix import ELASTICSEARCH, ES8, ES9
 from tests.support.reading import explain, read, read_both
 
@@ -168,6 +169,14 @@ def test_vectors_are_as_written_whether_or_not_the_index_normalises_them(server,
     index = make_index(fields, {f"{n:02}": {name: vectors[name][n] for name in fields} for n in range(90)})
     for name, expected in vectors.items():
         assert read_both(server, index, [name])[name].to_pylist() == expected
+
+
+@on_all
+def test_points_near_an_edge_are_judged_as_written(client, make_index):
+    places = [*np.random.default_rng(3).uniform(0, 8, (300, 2)).tolist(), [2.3, 4], [2.3, 4.00000001]]
+    index = make_index({"n": "integer", "g": "geo_point"}, [{"n": n, "g": g} for n, g in enumerate(places)])
+    found = filtered(client, index, "intersects", "POLYGON ((0 0, 4 0, 4 4, 0 4, 0 0))", read="local")
+    assert found == [n for n, (x, y) in enumerate(places) if x <= 4 and y <= 4]
 
 
 @on_all
