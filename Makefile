@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # A test keeps about one core busy, so each suite runs as two processes, with nodes of their own.
 # With ARGS it runs as one.
-QUICK_APART := 2.19.1 or values or spatial or test_dsl or test_export or test_loading or acceleration
+QUICK_APART := test_rest.py or test_rest_ or test_flight.py or values or spatial or test_dsl or test_export or test_loading or acceleration
 FULL_APART := tests/cluster tests/repository tests/external tests/jvm tests/k8s tests/security tests/test_install.py
 
 # Each of these runs a short form of the duels in test-full, and all that applies to it in test-matrix.
@@ -20,8 +20,8 @@ test: lint
 test-full: spark-jar $(VENV)/.installed-examples
 	$(if $(ARGS),$(BIN)/pytest -m full $(ARGS),$(MAKE) -j2 --keep-going full-1 full-2 $(ENGINES:%=short-%))
 
-test-matrix: spark-jar
-	$(MAKE) -j2 --keep-going $(ENGINES:%=whole-%)
+test-matrix: $(VENV)/.installed-dev
+	$(MAKE) -j2 --keep-going $(ENGINES:%=whole-%) secured-3.4.0
 
 quick-1:
 	$(BIN)/pytest -q --durations=10 -m "not full" -k "$(QUICK_APART)"
@@ -40,6 +40,9 @@ short-%:
 
 whole-%:
 	$(BIN)/pytest -q --durations=10 --engine $* --form whole $(ARGS)
+
+secured-%:
+	$(BIN)/pytest -q --durations=10 --secured $* tests/security
 
 test-spark3: test-spark-3.5 test-spark-3.5-scala2.13 test-spark-3.4
 

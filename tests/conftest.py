@@ -27,16 +27,20 @@ Server.jvm_options = ["-XX:TieredStopAtLevel=1"]
 _LONG = (
     "tests/client/test_copy",
     "tests/client/test_transfers",
+    "tests/engines/test_services",
     "tests/limits/test_runaways",
     "tests/mirror/test_indexes",
     "tests/mirror/test_lakes",
     "tests/operations/test_beside_a_node",
     "tests/operations/test_health",
     "tests/query/test_duels",
+    "tests/read/test_start",
     "tests/repository/test_changes",
     "tests/repository/test_faults",
     "tests/test_docs.py::test_the_examples_run",
     "tests/values/test_history",
+    "tests/values/test_packing",
+    "tests/values/test_sizes",
     "tests/write/test_faults",
 )
 SERVERS = pytest.StashKey[list]()
@@ -48,9 +52,7 @@ def pytest_addoption(parser):
         "--engine", action="append", default=[], choices=ENGINES, help="run only the tests of `node`, on this"
     )
     parser.addoption("--form", choices=("short", "whole"), help="with --engine, its part of the matrix")
-    parser.addoption(
-        "--secured", default="2.19.1", choices=("2.19.1", "3.4.0"), help="the OpenSearch of tests/security"
-    )
+    parser.addoption("--secured", choices=ENGINES, help="run tests/security on this OpenSearch")
 
 
 def pytest_generate_tests(metafunc):

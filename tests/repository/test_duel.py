@@ -28,8 +28,9 @@ def test_snapshots_in_folders(archive, make_index3):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("version", [*VERSIONS, ELASTICSEARCH])
-def test_snapshots_of_a_stopped_node_in_a_folder_and_in_s3(version, s3, start_server, tmp_path):
+@pytest.mark.only_on(*VERSIONS, ELASTICSEARCH)
+def test_snapshots_of_a_stopped_node_in_a_folder_and_in_s3(engine_version, s3, start_server, tmp_path):
+    version = engine_version
     hashed = {} if version == ELASTICSEARCH else {"shard_path_type": "HASHED_PREFIX", "base_path": "a/b"}
     with own_nodes(version) as [node]:
         writers = [Writer(node, compress=False), Writer(node, compress=True, chunk_size="16kb", **hashed)]

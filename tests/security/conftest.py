@@ -10,7 +10,7 @@ from tests.security.world import TOTALS, World
 
 @pytest.fixture(scope="session")
 def world(pytestconfig):
-    version = pytestconfig.getoption("secured")
+    version = pytestconfig.getoption("secured") or secured.VERSION
     with secured.secured_node(version) as node, closing(World(node)) as world:
         world.start()
         yield world

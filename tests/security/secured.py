@@ -22,6 +22,8 @@ from flight_server.demo.process import scratch_directory
 from tests.support.nodes import quick_options
 from tests.support.waiting import eventually
 
+# Maven Central has the plugin for few versions. `--secured 3.4.0` takes another of them.
+VERSION = "2.19.1"
 API = "/_plugins/_security/api"
 JWT_KEY = "a key that signs the tokens of these tests, and no others at all"
 MANUAL = Path(__file__).parents[2] / "docs" / "security.md"

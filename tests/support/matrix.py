@@ -11,17 +11,22 @@ ES7, ES8, ES9 = ELASTICSEARCH = ("7.17.28", "8.19.4", "9.1.4")
 # One duel of each kind, which CI runs on every engine.
 SHORT = (
     "tests/changes/test_model.py::test_followers_equal_the_model[1]",
-    "tests/engines/",
+    "tests/engines/test_disk.py::test_snapshots",
     "tests/query/test_dsl.py::test_random_queries_find_the_ids_that_the_cluster_finds",
-    "tests/query/test_duels.py::test_sort_and_limit",
     "tests/values/test_duel.py::test_disk_rest_and_model_agree[0]",
     "tests/write/test_round_trip.py::test_random_tables_read_back_equal[0]",
 )
+# The newest of each engine also runs the tests of what is peculiar to it.
+_SHORT_ADDS = {
+    ES9: ("tests/engines/", "tests/security/test_elasticsearch.py"),
+    "3.8.0": ("tests/engines/",),
+}
 _WHOLE = (
     "tests/changes/",
     "tests/engines/",
     "tests/query/test_dsl.py",
     "tests/query/test_duels.py",
+    "tests/repository/test_duel.py",
     "tests/security/test_elasticsearch.py",
     "tests/values/",
     "tests/write/test_round_trip.py",
@@ -110,7 +115,7 @@ def unsupported_words(version):
 def form(name, version):
     """The tests of an engine's "short" or "whole" form."""
     if name == "short":
-        return SHORT
+        return (*SHORT, *_SHORT_ADDS.get(version, ()))
     return ("tests/",) if version in VERSIONS else _WHOLE
 
 
