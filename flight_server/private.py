@@ -12,6 +12,7 @@ from shardflight.no_pandas import load_pyarrow_alone
 
 def _main(listen: str) -> None:
     gc.disable()  # until it serves
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # more would spin while numpy is imported
     load_pyarrow_alone()
     import_module("flight_server.lifecycle")  # while the client is still loading its own modules
     from flight_server import cli

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -50,8 +51,11 @@ def _engines(bench: Bench, dataset: Dataset, title: str, columns: Sequence[str])
     client, index, expected = bench.client, dataset.index, dataset.expected.select(columns)
     listed = ", ".join(f'"{name}"' for name in columns)
 
+    def in_duckdb(rows: object) -> pa.Table:
+        return duckdb.from_arrow(rows).select(listed).to_arrow_table()
+
     def through_duckdb() -> pa.Table:
-        return duckdb.from_arrow(client.scan(index).to_dataset()).select(listed).to_arrow_table()
+        return in_duckdb(client.scan(index).to_dataset())
 
     # Its result stays a Polars frame until it is checked.
     class Collected:
@@ -62,12 +66,14 @@ def _engines(bench: Bench, dataset: Dataset, title: str, columns: Sequence[str])
         def __getitem__(self, name: str) -> pa.ChunkedArray:
             return pa.chunked_array([self._frame[name].to_arrow()])
 
+    plain = Contender("`to_table()`", lambda: client.scan(index, columns=columns).to_table())
     contenders = [
-        Contender("`to_table()`", lambda: client.scan(index, columns=columns).to_table()),
+        plain,
         Contender("Polars, to a frame", Collected),
         Contender("DuckDB, to an Arrow table", through_duckdb),
+        Contender("DuckDB's own part: from a table in memory", partial(in_duckdb, plain.read())),
     ]
-    peer, *others = results = bench.measure_in_turn(contenders, expected)
+    peer, *others, _ = results = bench.measure_in_turn(contenders, expected)
     rows = []
     for result in results:
         ratio = result.rows_per_second / peer.rows_per_second

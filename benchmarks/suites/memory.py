@@ -12,10 +12,10 @@ import psutil
 from pyarrow import flight
 
 from benchmarks import datasets, report
-from benchmarks.harness import Bench, WrongResult
+from benchmarks.harness import Bench, WrongResult, default_server
 from benchmarks.meter import anonymous_memory, metered
 from flight_server.demo.node import LocalNode
-from flight_server.demo.server import Server, running_server
+from flight_server.demo.server import running_server
 
 LIMIT_BYTES = 1e9
 FLAT_RATIO = 1.25
@@ -121,7 +121,7 @@ def _load(node: LocalNode, extreme: Extreme) -> None:
 
 def _measure(bench: Bench, index: str, expected_rows: int, read: str, stall: float) -> tuple[int, int]:
     """The memory of a new server before any read, and at its peak during one."""
-    with running_server(Server(bench.node.url, beside=bench.node)) as server:
+    with running_server(default_server(bench.node)) as server:
         idle = anonymous_memory(psutil.Process(server.pid))
         # Plain Flight, since our own client would go on reading ahead for a while.
         with flight.connect(server.uri) as client, metered([server.pid]) as usage:

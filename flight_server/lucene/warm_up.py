@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import tempfile
 import time
-from itertools import cycle
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,25 +25,26 @@ _NUMBERS = {"time": "date", "status": "short", "size": "long", "seconds": "doubl
 _TERMS = {"level": "keyword", "path": "keyword", "address": "ip"}
 _RANGES = [{"range": {"status": {"gte": 500}}}, {"range": {"time": {"gte": 1_700_001_000_000}}}]
 _QUERIES = [_RANGES[0], {"bool": {"filter": [_RANGES[1], {"terms": {"level": ["INFO", "WARN"]}}]}}]
-_ROUNDS = 20
-# Many calls get a method compiled, and long ones get it compiled for long loops.
-_BATCH_ROWS = (257, 1100, 5000)
+_ROUNDS = 10
+# Each is more than a segment leaves over, so that its last rows join the first of the next.
+_FIRST_ROWS, _BATCH_ROWS = 2600, 2000
 _BATCH_BYTES = 1 << 20
 # OpenSearch sets this bit in the number of its version.
 _OPENSEARCH_BIT = 1 << 27
 _LOOK_SECONDS = 0.05
-_MOST_LOOKS = 60
+_MOST_LOOKS = 40
 
 
 def warm_up(kernel: Kernel, state_dir: Path) -> None:
     model = kernel.workers.submit(java_errors()(kernel.model), _definition(kernel))
     with tempfile.TemporaryDirectory(prefix=f"warm-up-{os.getpid()}-", dir=state_dir) as folder:
         kernel.call(lambda: jpype.JClass("shardflight.SampleShard").write(folder))
-        for _ in range(_ROUNDS):
-            kernel.call(lambda: _read(kernel, folder, None))
-        for _ in range(_ROUNDS // 2):
-            kernel.call(lambda: _read(kernel, folder, model.result()))
-    _await_compiler()
+        # A busy compiler drops requests, so the plain reads come again once it has rested.
+        for filters in (False, True, False):
+            for _ in range(_ROUNDS):
+                kernel.call(partial(_read, kernel, folder, model.result() if filters else None))
+            if model.done():
+                _await_compiler()
 
 
 def _definition(kernel: Kernel) -> IndexMetadata:
@@ -66,33 +68,39 @@ def _read(kernel: Kernel, folder: str, model: Any) -> None:
             if query is not None:
                 selected.matching(model, "sample", 0, msgspec.json.encode(query).decode(), 0)
                 selected.canMatch()
-            for segment in range(commit.segmentCount()):
-                _drain(kernel, selected.scan(segment), with_source=query is _QUERIES[0])
+            segments = [*range(commit.segmentCount())] * (2 if query is None else 1)
+            _drain(kernel, map(selected.scan, segments), with_source=query is _QUERIES[0])
     finally:
         commit.close()
         jpype.JClass("shardflight.SampleShard").forgetTerms()
 
 
-def _drain(kernel: Kernel, scan: Any, with_source: bool) -> None:
+def _drain(kernel: Kernel, scans: Iterable[Any], with_source: bool) -> None:
     projection, builder = kernel.Projection(with_source, False, False), kernel.BatchBuilder()
     for name in _NUMBERS:
         projection.addNumbers(name)
     for name, kind in _TERMS.items():
         projection.addTerms(name, kind == "ip")
     if with_source:
-        projection.pickMembers(["path", "place.lat"], [], False)
-    scan.project(projection)
-    has_more, batch_rows = True, cycle(_BATCH_ROWS)
-    while has_more:
-        has_more = builder.add(scan, next(batch_rows), _BATCH_BYTES)
+        projection.pickMembers(["path", "place", "place.lat"], [], False)
+
+    def take() -> None:
         rows, *sizes = np.asarray(builder.sizes()).tolist()
         if rows:
             buffer = pa.allocate_buffer(padded_size([*sizes, 4 * rows]))
             builder.moveTo(writable_view(buffer))
 
+    for scan in scans:
+        scan.project(projection)
+        rows = _FIRST_ROWS
+        while builder.add(scan, rows, _BATCH_BYTES):
+            take()
+            rows = _BATCH_ROWS
+    take()
+
 
 def _await_compiler() -> None:
-    """Waits a few seconds at most, until the process is idle."""
+    """Waits two seconds at most, until the process is idle."""
     for _ in range(_MOST_LOOKS):
         before = time.process_time()
         time.sleep(_LOOK_SECONDS)

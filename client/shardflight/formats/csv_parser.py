@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -167,6 +168,8 @@ def _may_be_untidy(
     rows: pa.RecordBatch, chunk: Bytes, leading: int, name: str, totals: Totals | None
 ) -> bool:
     """Whether `_tidy` may drop a row. Its first named column mostly tells, without the others."""
+    if not leading and not name[:1].isdigit() and _are_all_figures(rows["0"]):
+        return False
     first = pc.utf8_trim_whitespace(rows[str(leading)])
     if _repeats(first, name).true_count or (totals != "keep" and is_label(first).true_count):
         return True
@@ -178,6 +181,17 @@ def _may_be_untidy(
         if blank.true_count:
             blank = pc.and_(blank, pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True))
     return bool(blank.true_count)
+
+
+def _are_all_figures(cells: pa.Array) -> bool:
+    """Whether each cell begins as a number or a date does, and ends so. No blank cell or label does both."""
+    if cells.null_count or not len(cells):
+        return False
+    _, offsets, content = cells.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+    data = np.frombuffer(content, np.uint8)
+    first, last = data.take(bounds[:-1]) - ord("0"), data.take(bounds[1:] - 1)
+    return bool((first < 10).all() and ((last - ord("0") < 10) | (last == ord("Z"))).all())
 
 
 def _repeats(cells: pa.Array, name: str) -> pa.Array:

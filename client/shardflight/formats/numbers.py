@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -41,6 +42,8 @@ def first_rounded(plain: pa.Array, doubles: pa.Array | None = None) -> str | Non
     """The first of these plain numbers that a double would change. `doubles` saves parsing them again."""
     doubles = plain.cast(pa.float64()) if doubles is None else doubles
     length = pc.binary_length(plain)
+    if (pc.max(length).as_py() or 0) <= 15 and _has_no_letter(plain):
+        return None
     # A double holds any 15 digits, unless their exponent is out of its range.
     extreme = pc.or_(pc.is_inf(doubles), pc.and_(pc.less(pc.abs(doubles), 1e-307), pc.greater(length, 5)))
     doubtful = pc.or_(pc.greater(length, 15), extreme)
@@ -49,6 +52,11 @@ def first_rounded(plain: pa.Array, doubles: pa.Array | None = None) -> str | Non
     plain, doubles = plain.filter(doubtful), doubles.filter(doubtful)
     respelled = plain.filter(pc.not_equal(plain, doubles.cast(plain.type)))
     return next(filter(is_rounded, pc.unique(respelled).to_pylist()), None)
+
+
+def _has_no_letter(texts: pa.Array) -> bool:
+    is_plain = isinstance(texts, pa.StringArray)
+    return is_plain and bool(np.frombuffer(texts.buffers()[2] or b"", np.uint8).max(initial=0) <= ord("9"))
 
 
 def is_rounded(text: str) -> bool:

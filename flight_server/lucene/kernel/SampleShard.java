@@ -63,10 +63,10 @@ public final class SampleShard {
         long time = 1_700_000_000_000L + 1000L * row;
         int status = STATUSES[random.nextInt(STATUSES.length)];
         String level = LEVELS[random.nextInt(LEVELS.length)];
-        String path = (row % 2 == 0 ? "/orders/of/the/day/" : "/") + random.nextInt(900);
+        String path = (row % 2 == 0 ? "/orders/of/the/day/" : "/") + random.nextInt(9000) + "/items?page=1";
         byte[] address = new byte[16];
         random.nextBytes(address);
-        byte[] network = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, -1, -1, 10, (byte) random.nextInt(2)};
+        byte[] network = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, -1, -1, 10, 0, (byte) random.nextInt(24)};
         System.arraycopy(network, 0, address, 0, row % 10 == 0 ? 12 : network.length);
         String source = "{\"time\":" + time + ",\"level\":\"" + level + "\",\"path\":\"" + path + "\",\"place\":{\"lat\":" + row + "}}";
         List<Field> fields = new ArrayList<>(List.of(
