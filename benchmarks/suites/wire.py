@@ -1,7 +1,7 @@
 """8 columns through a Unix socket, gRPC and compressed gRPC, and what dictionary arrays could save."""
 
 from contextlib import ExitStack
-from importlib import import_module
+from dataclasses import replace
 from typing import Literal
 
 import pyarrow as pa
@@ -11,12 +11,8 @@ from benchmarks import datasets, report
 from benchmarks.ceiling import ceiling
 from benchmarks.contenders import product
 from benchmarks.harness import Bench, Contender, Result
-from flight_server.demo.process import LOOPBACK
 from flight_server.demo.sample import EIGHT_COLUMNS
 from flight_server.demo.server import Server, running_server
-
-# The tests' helpers have no types for mypy to follow.
-tcp_proxy = import_module("tests.support.tcp_proxy")
 
 _COMPRESSIONS: dict[str, Literal["lz4", "zstd"] | None] = {
     "gRPC": None,
@@ -44,27 +40,31 @@ def _transports(bench: Bench, dataset: datasets.Dataset, expected: pa.Table) -> 
         flags = ["--warm-up", "--no-local-socket"]
         server = stack.enter_context(running_server(Server(bench.node.url, beside=bench.node, flags=flags)))
         for name, compression in _COMPRESSIONS.items():
-            with (
-                tcp_proxy.TcpProxy(server.port) as wire,
-                shardflight.connect(f"grpc://{LOOPBACK}:{wire.port}", compression=compression) as counted,
-            ):
-                scan(counted).to_table()
-                sizes.append(wire.bytes_to_clients)
             client = stack.enter_context(shardflight.connect(server.uri, compression=compression))
             contenders.append(Contender(name, scan(client).to_table))
+            sizes.append(_size(contenders[-1].read(), compression))
         _print(bench.measure_in_turn(contenders, expected), sizes)
 
 
 def _dictionaries(bench: Bench, expected: pa.Table) -> None:
-    """No read sends dictionary arrays. From memory, this shows how much less they would cost to send."""
+    """Sends only the indices, since pyarrow's Flight streams of a generator send no dictionaries."""
     columns = {name: expected[name] for name in EIGHT_COLUMNS}
-    encoded = pa.table(columns | {name: columns[name].dictionary_encode() for name in _FEW_TERMS})
+    encoded = pa.table(
+        columns | {name: columns[name].chunk(0).dictionary_encode().indices for name in _FEW_TERMS}
+    )
     with ceiling(expected) as plain, ceiling(encoded) as coded:
-        contenders = [
-            Contender("The ceiling", plain.read),
-            Contender("The ceiling, with three keywords as dictionary arrays", coded.read),
+        results = [
+            bench.measure(replace(plain, name="The ceiling"), expected),
+            bench.measure(replace(coded, name="The ceiling, with indices for three keywords"), encoded),
         ]
-        _print(bench.measure_in_turn(contenders, expected), [expected.nbytes, encoded.nbytes])
+    _print(results, [expected.nbytes, encoded.nbytes])
+
+
+def _size(table: pa.Table, compression: str | None) -> int:
+    options = pa.ipc.IpcWriteOptions(compression=compression)
+    with pa.ipc.new_stream(sink := pa.MockOutputStream(), table.schema, options=options) as writer:
+        writer.write_table(table)
+    return int(sink.size())
 
 
 def _print(results: list[Result], sizes: list[int]) -> None:
