@@ -14,6 +14,7 @@ Function = Literal["count", "sum", "min", "max"]
 _FARTHEST_TIME = 2**53
 _STATE_BYTES = 96 << 20
 _VALUE_BYTES = 24
+_FEWEST_SAMPLED = 1000
 
 
 class Key(msgspec.Struct, frozen=True, array_like=True):
@@ -41,7 +42,7 @@ class Grouping(msgspec.Struct, frozen=True):
         return _STATE_BYTES // (_VALUE_BYTES * (len(self.keys) + len(self.calls)))
 
     def of(self, table: pa.Table) -> pa.Table | None:
-        """Returns the groups, or None if a sum or a time may be out of range."""
+        """Returns the groups, which may repeat if there is no call, or None if a value is too large."""
         sums = {each.column for each in self.calls if each.function == "sum"}
         for position, column in enumerate(table.columns):
             if pa.types.is_timestamp(column.type) and _magnitude(column) > _FARTHEST_TIME:
@@ -54,9 +55,20 @@ class Grouping(msgspec.Struct, frozen=True):
             ([], "count_all") if call.column is None else (f"p{n}", call.function)
             for n, call in enumerate(self.calls)
         ]
-        groups = pa.table(keys | operands or table).group_by([*keys], use_threads=False).aggregate(calls)
+        groups = pa.table(keys | operands or table)
+        if calls or not _is_mostly_distinct(groups):
+            groups = groups.group_by([*keys], use_threads=False).aggregate(calls)
         schema = pa.ipc.read_schema(pa.py_buffer(self.serialized_schema))
         return groups.rename_columns(schema.names).cast(schema)
+
+
+def _is_mostly_distinct(rows: pa.Table) -> bool:
+    """Returns whether so few of the first rows repeat that grouping all would not even halve them."""
+    first = rows.slice(0, rows.num_rows // 12)
+    if first.num_rows < _FEWEST_SAMPLED:
+        return False
+    distinct: int = first.group_by(first.column_names, use_threads=False).aggregate([]).num_rows
+    return bool(distinct > 0.95 * first.num_rows)
 
 
 def _magnitude(column: pa.ChunkedArray) -> int:

@@ -91,7 +91,8 @@ def test_four_times_the_memory_finishes_within_it(tmp_path, check):
 @pytest.mark.full
 def test_two_large_statements_share_the_memory(tmp_path):
     engine = SqlEngine(512, 1, SpillSpace(tmp_path, 10240))
-    with within(engine, 512), ThreadPoolExecutor(2) as threads:
+    # The server learns that they crowd each other only once they have passed the total.
+    with within(engine, 512 + 64), ThreadPoolExecutor(2) as threads:
         for each in [threads.submit(check_sort, engine, (512 << 20) // WIDTH) for _ in range(2)]:
             each.result()
 

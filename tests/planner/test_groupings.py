@@ -79,3 +79,10 @@ def test_values_out_of_range_are_left_to_duckdb():
     assert both_ways(table, [], ["sum(c0)"])[0].of(table) is None
     far = table.set_column(1, "c1", pa.array([0, -(2**63)], pa.timestamp("ms", "UTC")))
     assert both_ways(table, ["c1"], [])[0].of(far) is None
+
+
+def test_keys_that_seldom_repeat_are_passed_on_as_they_are():
+    table = pa.table({"c0": [*range(20_000), 7], "c1": [n % 900 for n in range(20_001)]})
+    assert both_ways(table, ["c0"], [])[0].of(table)[0].equals(table[0])
+    assert both_ways(table, ["c0"], ["count(*)"])[0].of(table).num_rows == 20_000
+    assert both_ways(table, ["c1"], [])[0].of(table).num_rows == 900
