@@ -200,6 +200,9 @@ def _lay_out(home: Path, engine: Distribution, options: NodeOptions, settings: M
     files = {f"{engine.product.lower()}.yml": json.dumps(settings, indent=1), **options.config_files}
     if engine.elasticsearch and options.jvm_options is not None:
         files["jvm.options"] = "\n".join([*options.jvm_options, "-Djava.io.tmpdir=${ES_TMPDIR}"])
+    elif engine.elasticsearch:
+        # It would take half of the machine's memory. This is OpenSearch's default.
+        files["jvm.options.d/heap.options"] = "-Xms1g\n-Xmx1g\n"
     for name, text in files.items():
         (home / "config" / name).parent.mkdir(parents=True, exist_ok=True)
         (home / "config" / name).write_text(text, encoding="utf-8")
