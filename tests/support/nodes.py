@@ -16,7 +16,6 @@ _UNUSED_MODULES = (
     "opensearch-dashboards",
     "rank-eval",
     "repository-url",
-    "rule-framework",
     "store-subdirectory",
     "systemd",
     "test-delayed-aggs",
@@ -67,8 +66,8 @@ def quick_options(engine, **options):
         versioned = ("-Djava.locale.providers=SPI,CLDR", f"-Xbootclasspath/a:{agent}")
     else:
         versioned = ("-Djava.locale.providers=SPI,COMPAT", "-Djava.security.manager=allow")
-    # Plugins may extend the gRPC transport, as k-NN does.
-    unused = _UNUSED_MODULES if chosen.plugins else (*_UNUSED_MODULES, "transport-grpc")
+    # Plugins may extend these two, as k-NN and security do.
+    unused = _UNUSED_MODULES if chosen.plugins else (*_UNUSED_MODULES, "rule-framework", "transport-grpc")
     settings = _ELASTICSEARCH_SETTINGS if engine.elasticsearch else _SETTINGS
     return replace(
         chosen,
