@@ -15,6 +15,8 @@ from flight_server.demo.engine import JDK_OF_VERSION, LATEST, Distribution, cach
 _JDK_FROM = {"3.8.0": LATEST, "3.4.0": LATEST, "7.17.28": "2.19.1", "8.19.4": "2.19.1", "9.1.4": "2.19.1"}
 # Of Elasticsearch's other modules, only these are published, as the jars of version 7's client.
 _MODULES = {"mapper-extras": "index.mapper.MapperExtrasPlugin", "parent-join": "join.ParentJoinPlugin"}
+# This archive is here for its security plugin, but lacks modules, which it takes from the next version.
+_BORROWED_MODULES = {"3.4.0": ("geo", "lang-painless", "rule-framework", "search-pipeline-common")}
 ENGINES = (*JDK_OF_VERSION, *_JDK_FROM)
 
 
@@ -30,6 +32,8 @@ def installed(version: str) -> Distribution:
             _unpack(engine)
         for name in _MODULES if engine.major == 7 else ():
             _add_module(engine, name)
+        for name in _BORROWED_MODULES.get(version, ()):
+            _borrow_module(engine, name)
     return engine
 
 
@@ -56,3 +60,11 @@ def _add_module(engine: Distribution, name: str) -> None:
     descriptor.write_text("".join(f"{key}={value}\n" for key, value in facts.items()))
     for path in (folder, *folder.iterdir()):
         path.chmod(0o755)
+
+
+def _borrow_module(engine: Distribution, name: str) -> None:
+    if (folder := engine.home / "modules" / name).exists():
+        return
+    shutil.copytree(install_engine(LATEST).home / "modules" / name, folder)
+    descriptor = folder / "plugin-descriptor.properties"
+    descriptor.write_text(descriptor.read_text().replace(LATEST, engine.version))
