@@ -83,6 +83,20 @@ def with_internal_names(schema: pa.Schema) -> pa.Schema:
     )
 
 
+def without_enums(field: pa.Field) -> pa.Field:
+    """Returns a result's field with each ENUM as text, since the streams to clients carry no dictionaries."""
+    kind = field.type
+    if pa.types.is_dictionary(kind):
+        return field.with_type(kind.value_type)
+    if pa.types.is_struct(kind):
+        return field.with_type(pa.struct([*map(without_enums, kind)]))
+    if pa.types.is_map(kind):
+        return field.with_type(pa.map_(without_enums(kind.key_field), without_enums(kind.item_field)))
+    if pa.types.is_fixed_size_list(kind):
+        return field.with_type(pa.list_(without_enums(kind.value_field), kind.list_size))
+    return field.with_type(pa.list_(without_enums(kind.value_field))) if pa.types.is_list(kind) else field
+
+
 def evaluate(sql: str, table: pa.Table, *, trusted: bool = False) -> pa.Table:
     """Returns the result of SQL that calls the table TABLE, and each column by `internal_name`.
 

@@ -17,7 +17,7 @@ from flight_server.core.batches import Batches
 from flight_server.core.workers import Workers
 from flight_server.operators.addresses import address_keys
 from flight_server.operators.database import VECTOR_ROWS, MemoryExceeded, ResultTooLarge
-from flight_server.operators.duck import TABLE, evaluate
+from flight_server.operators.duck import TABLE, evaluate, without_enums
 from flight_server.operators.grouping import Grouping
 from flight_server.operators.ordering import best_batches, sort_batches
 from flight_server.operators.slicing import after_rows, batches_of, first_rows, in_tables
@@ -153,6 +153,8 @@ class Project(msgspec.Struct, frozen=True, tag=True):
             table = evaluate(
                 f"SELECT {', '.join(self.expressions)} FROM {TABLE}", _inputs(batch, self.columns)
             )
+            if (as_text := pa.schema(map(without_enums, table.schema))) != table.schema:
+                table = table.cast(as_text)
             fields = [*map(with_crs84, table.schema)]
             computed = zip(fields, (column.combine_chunks() for column in table.columns), strict=True)
         pairs = [

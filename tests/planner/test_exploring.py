@@ -26,6 +26,8 @@ def answer(client, sql):
         """SELECT t.table_type, count(*) FROM information_schema.tables t JOIN INFORMATION_SCHEMA.COLUMNS c
             USING (table_name) WHERE c.table_name LIKE 'th%' AND t.table_schema = 'main' GROUP BY 1""",
         "SELECT count(*) FROM information_schema.table_constraints",
+        """SELECT table_name, current_database() = table_catalog FROM information_schema.tables
+            WHERE table_name = 'things' AND table_catalog = current_catalog""",
         "SELECT main.things.id, main.things.shop.size FROM main.things ORDER BY 1 LIMIT 3",
     ],
     ids=lambda sql: sql[:40],
@@ -60,6 +62,33 @@ def test_summarize_gives_duckdbs_statistics_and_takes_objects_apart(memory, orac
         answer(memory, "SELECT count, null_percentage FROM (SUMMARIZE FROM odd WHERE false)")
         == [(0, None)] * 3
     )
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT word, count(*) AS n FROM things GROUP BY 1",
+        "SELECT DISTINCT i8 FROM things",
+        "SELECT a.id AS c1, b.word AS c0 FROM things a JOIN things b ON a.id = 2 * b.id",
+        "SELECT id, i8 + 1000 AS n FROM things ORDER BY id LIMIT 9",
+        "SELECT 1 AS one",
+    ],
+)
+def test_summarize_takes_a_query_of_any_plan(memory, oracle, query):
+    sql = f"SELECT column_name, min, max, approx_unique, count, null_percentage FROM (SUMMARIZE {query})"
+    assert answer(memory, sql) == oracle.sql(sql).fetchall()
+
+
+def test_summarize_takes_apart_the_objects_of_groups(memory):
+    sql = "SELECT column_name, min, max, approx_unique FROM (SUMMARIZE SELECT {} shop FROM things)"
+    assert answer(memory, sql.format("DISTINCT")) == answer(memory, sql.format("")) != []
+
+
+@pytest.mark.parametrize("select", ["SELECT", "SELECT DISTINCT"])
+def test_an_enum_arrives_as_text(memory, oracle, select):
+    sql = f"""{select} id, (id % 2)::VARCHAR::ENUM('1', '0') AS e, [e], {{'a': e}}, MAP {{e: e}}
+        FROM things ORDER BY id LIMIT 3"""
+    assert answer(memory, sql) == rows(oracle.sql(sql).to_arrow_table())
 
 
 def test_explain_gives_the_plan_as_rows_and_takes_parameters(memory_server):

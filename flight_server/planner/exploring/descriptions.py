@@ -14,10 +14,11 @@ from flight_server.operators.duck import TABLE, internal_name, with_internal_nam
 from flight_server.operators.steps import Extract
 from flight_server.planner.results import Result, in_one_stream, inline, single
 from flight_server.planner.select.tables import schema_of, sql_types, statement_task
+from flight_server.planner.sources import Statement
 from flight_server.planner.statement import Select
 from flight_server.planner.syntax.parsing import render
 from flight_server.spi.table import PinnedScan
-from flight_server.spi.tasks import ROW_ID
+from flight_server.spi.tasks import ROW_ID, Task
 from shardflight.errors import InvalidRequest
 from shardflight.protocol.arrow_types import holds_addresses
 
@@ -67,15 +68,36 @@ class Summarize:
                 "give it a SELECT of those that you need."
             )
         flat = pa.schema(field for _, field in leaves)
-        inputs = with_internal_names(flat)
         [(task, partition)] = rows.endpoints
         assert partition is None
-        extract = Extract(tuple(way for way, _ in leaves), bytes(inputs.serialize()), ROW_ID)
-        task = replace(task, serialized_schema=extract.serialized_schema, steps=(*task.steps, extract))
+        source, tables = _flattened(task, [way for way, _ in leaves], with_internal_names(flat))
         summaries = map(_summary, map(internal_name, range(len(flat))), flat, type_names(flat))
-        sql = f"SELECT unnest([{', '.join(summaries)}], recursive := true) FROM {TABLE}"
-        summary = statement_task(sql, {TABLE: task}, schema_of(sql, {TABLE: inputs}))
-        return single(summary, len(flat), [*rows.steps, "The coordinator summarizes the rows."])
+        sql = f"SELECT unnest([{', '.join(summaries)}], recursive := true) FROM {source}"
+        schema = schema_of(sql, {name: each.schema for name, each in tables.items()})
+        steps = [*rows.steps, "The coordinator summarizes the rows."]
+        return single(statement_task(sql, tables, schema), len(flat), steps)
+
+
+def _flattened(task: Task, ways: Sequence[tuple[str, ...]], flat: pa.Schema) -> tuple[str, dict[str, Task]]:
+    """Returns a FROM that has a task's members as the columns of `flat`, and the tables that it reads."""
+    if not isinstance(task.source, Statement):
+        extract = Extract(tuple(ways), bytes(flat.serialize()), ROW_ID)
+        steps = (*task.steps, extract)
+        return TABLE, {TABLE: replace(task, serialized_schema=extract.serialized_schema, steps=steps)}
+    # As a subquery, since two statements would each hold a sandbox, and one may wait for the other's.
+    members = ", ".join(
+        f"{_member(task.schema, way)} AS {n}" for way, n in zip(ways, flat.names, strict=True)
+    )
+    columns = ", ".join(f"r{position}" for position in range(len(task.schema)))
+    return f"(SELECT {members} FROM ({task.source.sql}) AS summarized({columns}))", task.source.tables
+
+
+def _member(schema: pa.Schema, way: tuple[str, ...]) -> str:
+    """Returns the SQL of a member by its positions, since Arrow's names for them may not be DuckDB's."""
+    sql, kind = f"r{schema.get_field_index(way[0])}", schema.field(way[0]).type
+    for name in way[1:]:
+        sql, kind = f"struct_extract_at({sql}, {kind.get_field_index(name) + 1})", kind.field(name).type
+    return sql
 
 
 def _leaves(field: pa.Field, way: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], pa.Field]]:

@@ -13,7 +13,8 @@ from flight_server.planner.exploring.descriptions import type_names
 from flight_server.planner.listing import Listing, is_view
 from flight_server.planner.results import Result, inline
 from flight_server.planner.select.general import may_filter_early
-from flight_server.planner.select.tables import CATALOG, SCHEMA, Read
+from flight_server.planner.select.tables import Read
+from flight_server.planner.syntax.catalog_names import CATALOG, SCHEMA
 from flight_server.planner.syntax.parsing import Node, conjuncts, is_volatile, render
 from flight_server.spi.connector import TableEntry
 from flight_server.spi.table import PinnedScan

@@ -8,18 +8,15 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 from sqlglot import exp
 
-from flight_server.operators.duck import ask_binder, remembered
+from flight_server.operators.duck import ask_binder, remembered, without_enums
 from flight_server.operators.introspection import lossless_schema, result_schema, result_types
 from flight_server.operators.spatial.inputs import with_crs84
 from flight_server.planner.semantics.scopes import Relation
 from flight_server.planner.sources import Statement
+from flight_server.planner.syntax.catalog_names import CATALOG, INFORMATION_SCHEMA, SCHEMA
 from flight_server.planner.syntax.parsing import Node
 from flight_server.spi.tasks import Fragment, Task
 
-# What Flight SQL's metadata calls the one catalog and schema.
-CATALOG = "shardflight"
-SCHEMA = "main"
-INFORMATION_SCHEMA = "information_schema"
 # In a table's meta: a catalog has its name with the very capitals that the statement has.
 KEEPS_CASE = "keeps case"
 
@@ -117,7 +114,7 @@ def index_name(table: exp.Table) -> str:
 def schema_of(sql: str, tables: Mapping[str, pa.Schema]) -> pa.Schema:
     """Returns the schema of a statement, or refuses one that DuckDB cannot bind."""
     types, names = ask_binder(result_schema, sql, tables)
-    return named(pa.schema([*map(with_crs84, types)]), names)
+    return named(pa.schema([with_crs84(without_enums(each)) for each in types]), names)
 
 
 @remembered

@@ -14,6 +14,7 @@ from flight_server.operators.database import SqlError
 from flight_server.operators.duck import ask_parser
 from flight_server.operators.introspection import expression_name
 from flight_server.planner.syntax.budgets import LimitedParser, tokenize
+from flight_server.planner.syntax.catalog_names import CATALOG
 from flight_server.planner.syntax.fidelity import interval_cast, masked, syntax_fault, unmask
 from flight_server.planner.syntax.variables import mark_columns
 from shardflight.errors import InvalidRequest
@@ -34,6 +35,8 @@ _CLOCK_TYPES = {
     "current_date": "DATE",
 }
 _NODE_CLOCKS = ("current_time", "get_current_time", "localtime", "current_localtime", "today")
+# DuckDB would give the name of its own database.
+_CATALOG_NAMES = ("current_database", "current_catalog")
 _VOLATILE = {"rand", "random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid"}
 _FORBIDDEN = {"current_setting", "getenv", "getvariable", "setseed", "nextval", "currval", "write_log"}
 _FORBIDDEN_PREFIXES = (
@@ -189,7 +192,8 @@ def _name_outputs(tree: Node) -> None:
     """Names columns after their text now, so that no clock, bound value or rewrite can change a name."""
     for item in [*tree.selects] if isinstance(tree, exp.Query) else ():
         varies = any(
-            isinstance(each, exp.Placeholder | exp.Query) or function_name(each) in _CLOCK_TYPES
+            isinstance(each, exp.Placeholder | exp.Query)
+            or function_name(each) in (*_CLOCK_TYPES, *_CATALOG_NAMES)
             for each in item.walk()
         )
         is_star = item.is_star and not isinstance(item, exp.Query)
@@ -206,6 +210,8 @@ def _bound(node: Node, now: int, parameters: Sequence[Node]) -> Node:
     name = function_name(node)
     if name in _FORBIDDEN or name.startswith(_FORBIDDEN_PREFIXES):
         raise InvalidRequest(f"SQL here cannot call {name}(): it reads indexes and nothing else.")
+    if name in _CATALOG_NAMES:
+        return exp.cast(exp.Literal.string(CATALOG), "VARCHAR")
     if (kind := _CLOCK_TYPES.get(name)) is None:
         return node
     text = moment(now).replace(tzinfo=None).isoformat(" ")

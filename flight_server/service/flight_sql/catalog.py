@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flight_server.planner.listing import is_view
-from flight_server.planner.select.tables import CATALOG, SCHEMA
+from flight_server.planner.syntax.catalog_names import CATALOG, SCHEMA
 from flight_server.runtime.coordinator import Coordinator
 from flight_server.runtime.runtime import Runtime
 from flight_server.service.flight_sql import abilities

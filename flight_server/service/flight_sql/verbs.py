@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyarrow import flight
 
 from flight_server.operators.slicing import batches_of
-from flight_server.planner.select.tables import CATALOG, SCHEMA
+from flight_server.planner.syntax.catalog_names import CATALOG, SCHEMA
 from flight_server.runtime.runtime import Runtime
 from flight_server.service import put, reads
 from flight_server.service.calls import Call
