@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from contextlib import closing
+from numbers import Integral
 
 import pyarrow as pa
 
@@ -13,7 +14,7 @@ Batches = Generator[pa.RecordBatch, None, None]
 
 
 def check_count(name: str, count: object, least: int = 1) -> None:
-    if not isinstance(count, int) or isinstance(count, bool) or count < least:
+    if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < least:
         raise InvalidRequest(f"{name!r} must be a whole number of {least} or more, not {count!r}.")
 
 

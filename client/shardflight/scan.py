@@ -86,12 +86,12 @@ class Scan:
         self._require_rows_alone()
         request = self._request
         if request.sql is None and request.since is None:
-            request = replace(request, limit=rows if request.limit is None else min(rows, request.limit))
+            request = replace(request, limit=int(rows if request.limit is None else min(rows, request.limit)))
 
         def attempt(request: Request) -> pa.Table:
             with (
                 open_plan(self._connection, request) as plan,
-                closing(rebatched(read_batches(plan), rows or 1)) as batches,
+                closing(rebatched(read_batches(plan), int(rows) or 1)) as batches,
             ):
                 return pa.Table.from_batches(islice(batches, min(rows, 1)), plan.schema)
 
@@ -160,7 +160,7 @@ class Scan:
 
         return ScanDataset(self._pushdown_source())
 
-    def to_pandas(self) -> pandas.DataFrame:
+    def to_pandas(self, *, progress: bool | None = None) -> pandas.DataFrame:
         """Returns a pandas frame.
 
         Integers and booleans get nullable types; lists and structs stay Arrow's.
@@ -168,9 +168,11 @@ class Scan:
         require("pandas", extra="pandas")
         from shardflight.engines.pandas import data_frame
 
-        return data_frame(self.to_table())
+        return data_frame(self.to_table(progress=progress))
 
-    def to_geopandas(self, geometry: str | None = None) -> geopandas.GeoDataFrame:
+    def to_geopandas(
+        self, geometry: str | None = None, *, progress: bool | None = None
+    ) -> geopandas.GeoDataFrame:
         """Returns a GeoDataFrame.
 
         Its active column is `geometry`, or the first that holds one shape a row.
@@ -178,7 +180,7 @@ class Scan:
         require("geopandas", extra="pandas")
         from shardflight.engines.pandas import geo_data_frame
 
-        table = self.to_table()
+        table = self.to_table(progress=progress)
         shapes = geometry_columns(table.schema)
         if not shapes:
             raise InvalidRequest("No column holds one point or shape a row; name such a field in 'columns'.")

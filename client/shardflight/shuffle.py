@@ -38,6 +38,10 @@ class Shuffle:
     def for_rank(self, rank: int, world_size: int) -> Shuffle:
         """Returns one rank's share. All ranks must hold the same Shuffle, sent by the one that made it."""
         _check_place("rank", rank, "world_size", world_size)
+        if self._world_size > 1:
+            raise InvalidRequest(
+                "This is one rank's share already. Divide it with batches(worker=..., workers=...)."
+            )
         if world_size > 1 and not self._was_sent:
             raise InvalidRequest(
                 "Ranks that plan a read each may share or miss rows. Call shuffle() on one rank, and send "

@@ -5,6 +5,7 @@ import sys
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -60,6 +61,18 @@ def test_an_epoch_gives_each_row_once_in_an_order_that_the_seed_fixes(client3, n
         assert sorted(n for share in shares for n in share) == [*range(ROWS)]
         with pytest.raises(shardflight.InvalidRequest, match="more 'partitions'"):
             shuffle.for_rank(0, 1000)
+        with pytest.raises(shardflight.InvalidRequest, match="one rank's share already"):
+            ranks[1].for_rank(0, 2)
+
+
+def test_numpys_numbers_count_as_pythons(client3, numbers):
+    def read(whole, fraction):
+        sample = {"fraction": fraction(0.5), "seed": whole(7)}
+        scan = client3.scan(numbers, sample=sample, sort="n", limit=whole(20))
+        with scan.shuffle(whole(1), batch_size=whole(8), buffer_rows=whole(16)) as shuffle:
+            return scan.head(whole(3)), [*scan.to_reader(batch_size=whole(8))], [*shuffle.batches(whole(2))]
+
+    assert read(np.int64, np.float32) == read(int, float)
 
 
 def test_a_shuffle_keeps_its_version_of_the_index(client3, make_index3):
@@ -90,6 +103,8 @@ def test_progress_is_shown_when_it_is_asked_for(client3, numbers, capsys):
     client3.scan(numbers).to_table()
     assert capsys.readouterr().err == ""
     client3.scan(numbers).to_table(progress=True)
+    assert "3.00k/3.00k" in capsys.readouterr().err
+    client3.scan(numbers).to_pandas(progress=True)
     assert "3.00k/3.00k" in capsys.readouterr().err
 
 

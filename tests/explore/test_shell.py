@@ -21,6 +21,7 @@ from typer.testing import CliRunner
 
 import shardflight
 from shardflight.cli.app import app
+from shardflight.cli.rows import show
 from shardflight.cli.shell.completion import NameCompleter
 from shardflight.cli.shell.statements import split
 from tests.support.waiting import eventually
@@ -194,3 +195,11 @@ def test_without_a_terminal_the_statement_is_standard_input(folder_server):
     assert run("\ufeffSELECT 6 * 7 AS n;\n").output.split() == ["n", "42"]
     with pytest.raises(shardflight.InvalidRequest, match="needs a terminal"):
         run("")
+
+
+def test_the_steps_of_a_plan_are_shown_whole(monkeypatch, capsys):
+    step = "Each shard aggregates its rows, and the coordinator combines the results."
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    show(pa.table({"explain_key": ["step"], "explain_value": [step]}))
+    assert step in capsys.readouterr().out

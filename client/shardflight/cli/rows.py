@@ -13,6 +13,8 @@ from shardflight.scan import Scan
 
 SHOWN_ROWS = 1000
 _WIDEST_CELL = 60
+# A row of one or two columns, such as a step of a plan, can still be read where it wraps.
+_WIDEST_OF_FEW = 500
 
 
 def first_rows(scan: Scan) -> tuple[pa.Table, bool]:
@@ -36,7 +38,8 @@ def show(table: pa.Table) -> None:
         cell_text(field, values.combine_chunks()).fill_null("null").to_pylist()
         for field, values in zip(table.schema, table.columns, strict=True)
     ]
-    widest = max(_WIDEST_CELL, shutil.get_terminal_size().columns // max(1, len(columns)))
+    least = _WIDEST_OF_FEW if len(columns) <= 2 else _WIDEST_CELL
+    widest = max(least, shutil.get_terminal_size().columns // max(1, len(columns)))
     print_table(
         table.column_names, zip(*columns, strict=True), widest=widest if sys.stdout.isatty() else None
     )
