@@ -32,6 +32,7 @@ app = typer.Typer(
     help="Serve OpenSearch indexes as Arrow Flight streams.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,  # Rich's table cuts off the names of flags in 80 columns
     pretty_exceptions_enable=False,
 )
 
@@ -49,10 +50,6 @@ class LogLevel(StrEnum):
 
 def _flag(name: str, text: str, **more: Any) -> Any:
     return typer.Option(envvar=f"SHARDFLIGHT_{name.upper()}", help=text, **more)
-
-
-def _security(name: str, text: str, **more: Any) -> Any:
-    return _flag(name, text, rich_help_panel="Security", **more)
 
 
 def _print_version(asked: bool) -> None:
@@ -79,29 +76,27 @@ def serve(
         str | None, _flag("cluster_user", "Its password is SHARDFLIGHT_CLUSTER_PASSWORD.")
     ] = None,
     cluster_ca: Annotated[Path | None, _flag("cluster_ca", "A PEM file to trust the cluster by.")] = None,
-    cluster_cert: Annotated[
-        Path | None, _security("cluster_cert", "A certificate to show the cluster.")
-    ] = None,
-    cluster_key: Annotated[Path | None, _security("cluster_key", "The key of --cluster-cert.")] = None,
+    cluster_cert: Annotated[Path | None, _flag("cluster_cert", "A certificate to show the cluster.")] = None,
+    cluster_key: Annotated[Path | None, _flag("cluster_key", "The key of --cluster-cert.")] = None,
     cluster_aws_region: Annotated[
-        str | None, _security("cluster_aws_region", "Sign requests to the cluster with AWS SigV4.")
+        str | None, _flag("cluster_aws_region", "Sign requests to the cluster with AWS SigV4.")
     ] = None,
-    cluster_aws_service: Annotated[str, _security("cluster_aws_service", "SigV4's service name.")] = "es",
-    auth: Annotated[bool, _security("auth", "Have the cluster authorise each call as its caller.")] = False,
+    cluster_aws_service: Annotated[str, _flag("cluster_aws_service", "SigV4's service name.")] = "es",
+    auth: Annotated[bool, _flag("auth", "Have the cluster authorise each call as its caller.")] = False,
     auth_ttl: Annotated[
-        float, _security("auth_ttl", "Seconds that the cluster's answer is believed.", min=0.1, max=55)
+        float, _flag("auth_ttl", "Seconds that the cluster's answer is believed.", min=0.1, max=55)
     ] = 30,
     insecure: Annotated[
-        bool, _security("insecure", "Let anyone who reaches it read, without TLS or --auth.")
+        bool, _flag("insecure", "Let anyone who reaches it read, without TLS or --auth.")
     ] = False,
-    tls_cert: Annotated[Path | None, _security("tls_cert", "Flight's certificate chain, as PEM.")] = None,
-    tls_key: Annotated[Path | None, _security("tls_key", "The key of --tls-cert.")] = None,
+    tls_cert: Annotated[Path | None, _flag("tls_cert", "Flight's certificate chain, as PEM.")] = None,
+    tls_key: Annotated[Path | None, _flag("tls_key", "The key of --tls-cert.")] = None,
     tls_client_ca: Annotated[
-        Path | None, _security("tls_client_ca", "Demand a certificate from this CA of every client.")
+        Path | None, _flag("tls_client_ca", "Demand a certificate from this CA of every client.")
     ] = None,
-    peer_ca: Annotated[Path | None, _security("peer_ca", "A PEM file to trust other servers by.")] = None,
-    peer_cert: Annotated[Path | None, _security("peer_cert", "A certificate to show other servers.")] = None,
-    peer_key: Annotated[Path | None, _security("peer_key", "The key of --peer-cert.")] = None,
+    peer_ca: Annotated[Path | None, _flag("peer_ca", "A PEM file to trust other servers by.")] = None,
+    peer_cert: Annotated[Path | None, _flag("peer_cert", "A certificate to show other servers.")] = None,
+    peer_key: Annotated[Path | None, _flag("peer_key", "The key of --peer-cert.")] = None,
     role: Annotated[Role, _flag("role", "'data' serves partitions only.", case_sensitive=False)] = Role.ALL,
     listen: Annotated[str, _flag("listen", "Where Flight listens.", metavar="URI")] = "grpc://127.0.0.1:8815",
     advertise: Annotated[
@@ -321,7 +316,10 @@ def demo(
         typer.Option(help="The server's port; 0 for any. By default 8815, if it is free.", min=0, max=65535),
     ] = None,
 ) -> None:
-    """Start a local OpenSearch with sample data and a server beside it, and read from it."""
+    """Try it on a local OpenSearch.
+
+    This starts a node with sample data and a server beside it, and reads from them.
+    """
     from flight_server.demo.run import run_demo
 
     run_demo(once, rows, port)

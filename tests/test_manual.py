@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import typer
+from typer.testing import CliRunner
 
 from flight_server.cli import app as server_app
 from shardflight.cli.app import app as client_app
@@ -61,6 +62,11 @@ def test_the_manual_names_every_flag_of_a_server():
     named = set(re.findall(FLAG, " ".join(MANUAL.values())))
     spellings = {flag.replace("--no-", "--") for flag in named}
     assert {flag.replace("--no-", "--") for flag in flags(server_app, "serve")} - spellings == set()
+
+
+def test_the_servers_help_spells_out_every_flag_in_a_narrow_terminal():
+    shown = CliRunner().invoke(server_app, ["serve", "--help"], env={"COLUMNS": "80"}).output
+    assert flags(server_app, "serve") - set(re.findall(FLAG, shown)) == set()
 
 
 def test_commands_in_the_manual_take_the_flags_that_they_are_given():
