@@ -127,6 +127,8 @@ class _Redactor:
         if may_be_masked_constant or (is_masked and options.get("type") in _TEXT_WHEN_MASKED):
             options = {"type": "keyword", "store": options.get("store", False)}
         is_masked |= not self._known and options.get("type") not in _NEVER_STRINGS
+        # OpenSearch 3 may open the index to a member that only its object's name lets in, but not _source.
+        is_queried &= all(_names_itself(entries, path) for entries in (self._entries, self._sure_entries))
         limits = _SOURCE_ONLY if is_masked or not is_queried or path in self._copied_into else {}
         multi_fields = {
             name: multi_field | limits
@@ -147,6 +149,11 @@ def _lets_through(entries: Sequence[str], path: str) -> bool:
     if any(entry.startswith(_NOT) for entry in entries):
         return not _excludes(entries, _path_and_parents(path))
     return any(_matches(entry, _path_and_parents(path)) or entry.startswith(f"{path}.") for entry in entries)
+
+
+def _names_itself(entries: Sequence[str], path: str) -> bool:
+    """Returns False if these are inclusions, and none matches the field's own path."""
+    return not entries or any(entry.startswith(_NOT) or _matches(entry, [path]) for entry in entries)
 
 
 def _path_and_parents(path: str) -> list[str]:
