@@ -80,7 +80,8 @@ spec:
             preStop:
               exec: {command: [sleep, "5"]}
           resources:
-            requests: {cpu: 500m, memory: 4Gi}
+            # The disk is for SQL that spills, by default up to 10 GiB.
+            requests: {cpu: 500m, memory: 4Gi, ephemeral-storage: 11Gi}
             limits: {cpu: "2", memory: 4Gi}
           securityContext:
             runAsNonRoot: true
