@@ -89,6 +89,8 @@ class Index(msgspec.Struct, frozen=True):
     foreign_format: bool = False
     # A snapshot that is restored over it leaves its UUID, and changes this.
     history: str = ""
+    # Its aliases and its data stream.
+    other_names: tuple[str, ...] = ()
 
 
 class Target(msgspec.Struct, frozen=True):

@@ -194,3 +194,23 @@ def test_what_needs_the_node_goes_over_rest_with_its_reason(server, make_index, 
         assert read(server, index, columns=["n"], query=query)["n"].to_pylist() == [1]
         assert "needs the node itself" in str(explain(server, index, columns=["n"], query=query))
     assert read(server, index, columns=["n"], where="n = 1", read="local").num_rows == 1
+
+
+@pytest.mark.only_on(*ELASTICSEARCH, "3.8.0")
+def test_a_query_on_index_matches_by_an_alias_too(mounted, make_index):
+    writer, server = mounted
+    index = make_index({"n": "long"}, [{"n": 1}])
+    alias = f"other-{index.name}"
+    index.call("PUT", f"/_alias/{alias}")
+    writer.snapshot(alias, index)
+    for query in (
+        {"term": {"_index": alias}},
+        {"bool": {"must_not": [{"terms": {"_index": ["none", alias]}}]}},
+        {"prefix": {"_index": {"value": "other-"}}},
+        {"query_string": {"query": f'n:1 AND _index:"{alias}"'}},
+    ):
+        assert sources(server, index, query=query, read="auto") == searched(index, query), query
+        with pytest.raises(shardflight.InvalidRequest, match="needs a cluster"):
+            read(server, f"own/{index.name}", query=query)
+    for name in (index.name, f"own/{index.name}"):
+        assert len(sources(server, name, query={"wildcard": {"_index": f"*{index.name}"}})) == 1

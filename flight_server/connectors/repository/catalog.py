@@ -13,7 +13,7 @@ from flight_server.connectors.repository.names import Member, Names, matches, sp
 from flight_server.connectors.repository.repository import Repository, SnapshotIndex, side_by_side
 from flight_server.connectors.repository.store import RepositoryShardStore
 from flight_server.index.changes.tracker import ChangeTracker
-from flight_server.index.metadata import common_definition
+from flight_server.index.metadata import BACKING_INDEX, common_definition
 from flight_server.index.table import IndexTable, mapped_schema
 from flight_server.index.topology import Copy, Engine, Index, Shard, Target
 from flight_server.runtime.runtime import Runtime
@@ -140,8 +140,15 @@ def _index(
     filters = [alias.get("filter") for alias in aliases]
     dsl = {"bool": {"should": filters, "minimum_should_match": 1}} if all(filters) else None
     own = tuple(shards[index, number] for number in range(metadata.shards))
+    backing = BACKING_INDEX.fullmatch(index.name)
     return Index(
-        index.name, index.id, metadata.definition, index.name, msgspec.json.encode(dsl) if dsl else None, own
+        index.name,
+        index.id,
+        metadata.definition,
+        index.name,
+        msgspec.json.encode(dsl) if dsl else None,
+        own,
+        other_names=(*metadata.aliases, *([backing[1]] if backing else [])),
     )
 
 

@@ -22,6 +22,7 @@ from flight_server.core.cancellation import current_cancellation
 from flight_server.index.binding import Lists
 from flight_server.index.columns import digest_of
 from flight_server.index.lists import Probe
+from flight_server.index.other_names import other_name_in
 from flight_server.index.shard_reader import Selection
 from flight_server.index.shard_store import (
     PinnedShards,
@@ -172,6 +173,12 @@ class RepositoryShardStore:
 
     def pin(self, wanted: PinRequest, lease: Lease) -> PinnedShards:
         request, servers = wanted.request, self._servers()
+        for index in wanted.target.indexes:
+            if name := other_name_in(request.query, index):
+                raise InvalidRequest(
+                    f"The query matches _index by the alias or data stream {name!r}, which needs a cluster; "
+                    "read that name itself, or match the names of its indexes."
+                )
         shards = [
             (n, shard) for n, group in enumerate(wanted.groups) for it in group.indexes for shard in it.shards
         ]

@@ -424,6 +424,7 @@ def _index(
         search_only,
         settings.get("index.pluggable.dataformat.enabled") == "true",
         history=settings.get("index.history.uuid", ""),
+        other_names=tuple(filter(None, (*described.aliases, described.data_stream))),
     )
 
 

@@ -16,6 +16,7 @@ from flight_server.connectors.cluster.pins.neighbours import Neighbour, Neighbou
 from flight_server.connectors.cluster.pins.placement import Choice, off_disk_reason, place
 from flight_server.core.cancellation import current_cancellation
 from flight_server.index.binding import Lists
+from flight_server.index.other_names import other_name_in
 from flight_server.index.shard_store import (
     PinnedShards,
     PinRequest,
@@ -149,6 +150,7 @@ class _Pinning:
         counts = split_counts(
             [each.shard for each in choices], None if is_gathered else self._request.partitions
         )
+        named = self._asked_by_other_names() if on_disk else {}
         slots = []
         for choice, parts in zip(choices, counts, strict=True):
             slot = Slot(choice, *places[choice.shard.index], parts, [])
@@ -158,10 +160,20 @@ class _Pinning:
                 slot.refuse(*reason)
             elif target.undiscovered:
                 slot.refuse(Fallback.NO_DISCOVERY, target.undiscovered)
+            elif name := named.get(slot.index.name):
+                slot.refuse(Fallback.QUERY, f"its query needs the node itself (to match _index by {name!r})")
             else:
                 slot.untried = [copy for copy in reversed(choice.copies) if self._is_usable(slot, copy)][::-1]
             slots.append(slot)
         return slots
+
+    def _asked_by_other_names(self) -> dict[str, str | None]:
+        named: dict[str, str | None] = {}
+        for number, group in enumerate(self._wanted.groups):
+            if any(index.other_names for index in group.indexes):
+                query = self._wanted.trial(number).query
+                named |= {index.name: other_name_in(query, index) for index in group.indexes}
+        return named
 
     def _is_usable(self, slot: Slot, copy: Copy) -> bool:
         neighbour = self._neighbours[copy.node]
