@@ -109,14 +109,15 @@ class Callers:
 
     def _of_elasticsearch(self, connection: Connection, user: User) -> Identity:
         # A key may do less than its owner, and so must not pass for them.
-        is_key = user.authentication_type == "api_key"
+        is_key = user.authentication_type == "api_key" or user.api_key is not None  # or a token made from one
         name = _name_in(connection.authorization or "") if is_key else user.username
         roles = frozenset(ADMIN_ROLE if it == "superuser" else it for it in user.roles if it != ADMIN_ROLE)
         if (grants := index_grants(self._account, connection, user)) is None:
             return Identity(name, roles, None, _UNTOLD, "")
         limits = [grant for grant in grants if grant.query or grant.hides_fields]
-        # A query may be a template, which takes values from the user's metadata.
-        facts = [*sorted(map(msgspec.json.encode, limits)), sorted(roles), limits and user.metadata]
+        # A query may be a template, which takes values from the user's details.
+        details = [user.full_name, user.email, user.metadata]
+        facts = [*sorted(map(msgspec.json.encode, limits)), sorted(roles), limits and details]
         grant = hashlib.sha256(msgspec.json.encode(facts, order="sorted")).hexdigest()
         rules = None if any(each.hides_fields for each in limits) else ()
         restriction = "the caller is under document or field security" if limits else ""

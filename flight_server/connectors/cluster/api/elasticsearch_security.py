@@ -28,7 +28,8 @@ class IndexGrant(msgspec.Struct):
 
 
 class _Privileges(msgspec.Struct):
-    indices: list[IndexGrant] = []
+    # It has no default, so that a reply of another shape is not taken for one without restrictions.
+    indices: list[IndexGrant]
 
 
 class _Key(msgspec.Struct):
@@ -46,6 +47,8 @@ class User(msgspec.Struct):
     username: str
     authentication_type: str
     roles: list[str] = []
+    full_name: str | None = None
+    email: str | None = None
     metadata: dict[str, Any] = {}
     api_key: _Key | None = None
 
