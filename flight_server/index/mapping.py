@@ -67,6 +67,8 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
     # The kind of its column, where a write has marked a date field as holding days or microseconds.
     marked_as: Kind | None = None
     old_locale_data: bool = False
+    # The sign of an epoch_second holds for its fraction too, as from Elasticsearch 8.2.
+    signs_fraction: bool = False
     scaling_factor: float = 1.0
     # Its doc values are less by 2^63, as Elasticsearch keeps an unsigned_long.
     is_shifted: bool = False
@@ -205,6 +207,7 @@ class _Parser:
         self._may_keep_escapes = engine.elasticsearch and (engine.major, engine.minor) >= (8, 19)
         since = (8, 16) if engine.elasticsearch else (3, 0)
         self._has_old_locale_data = (engine.major, engine.minor) < since
+        self._signs_fraction = engine.elasticsearch and (engine.major, engine.minor) >= (8, 2)
         self._ranks = {path: rank for rank, path in enumerate(order)}
 
     def note_dynamic(self, options: Mapping[str, Any], path: str) -> None:
@@ -325,6 +328,7 @@ class _Parser:
             locale=self._locale(options),
             marked_as=marked_kind(options),
             old_locale_data="format" in options and self._has_old_locale_data,
+            signs_fraction="format" in options and self._signs_fraction,
             scaling_factor=float(options.get("scaling_factor", 1.0)),
             is_shifted=self._engine.elasticsearch and mapped_type == "unsigned_long",
             dimension=dimension,

@@ -99,6 +99,35 @@ def test_times_before_1970_are_compared_to_the_millisecond(server, make_index):
 
 
 @on_all
+def test_a_fraction_of_a_negative_second_is_read_as_it_is_indexed(server, make_index, node):
+    texts = ["-1.25", "-1.0005", "-7", "1.25"]
+    fields = {"at": {"type": "date", "format": "yyyy-MM-dd||epoch_second"}}
+    index = make_index(fields, {n: {"at": text} for n, text in enumerate(texts)})
+    parsed, indexed = (read_both(server, index, ["at"], values=it)["at"] for it in ("source", "indexed"))
+    assert parsed.to_pylist() == indexed.to_pylist()
+    assert parsed.cast(pa.int64())[0].as_py() == (-750 if node.version.startswith("7") else -1250)
+
+
+@pytest.mark.only_on(*ELASTICSEARCH, "3.8.0")
+def test_a_time_before_1970_is_not_written_as_seconds_with_a_fraction(client, server, make_index):
+    index = make_index({"at": {"type": "date", "format": "epoch_second||strict_date_time"}})
+    times = pa.array([-1250, -2000, 1250, None], pa.timestamp("ms", "UTC"))
+    client.write(index.name, pa.table({"_id": [*"abcd"], "at": times}))
+    assert read_both(server, index, ["at"], values="indexed")["at"].to_pylist() == times.to_pylist()
+    assert (
+        '"1969-12-31T23:59:58.750Z"' in read(server, index, columns=["_id", "_source"])["_source"][0].as_py()
+    )
+
+
+@from_8
+def test_a_value_that_logsdb_would_ignore_fails_its_row(client, make_index):
+    index = make_index({"n": "integer"}, settings={"mode": "logsdb"})
+    rows = pa.table({"@timestamp": ["2025-01-01T00:00:00Z"] * 2, "n": ["7", "many"]})
+    result = client.write(index.name, rows, on_error="collect")
+    assert (result.written, [error.row for error in result.errors]) == (1, [1])
+
+
+@on_all
 def test_a_runtime_field_does_not_stand_in_for_the_mapped_one(server, make_index):
     index = make_index({"n": "double"}, {1: {"n": 1.5}}, mappings={"runtime": {"n": {"type": "long"}}})
     assert column(server, index, "n", where="n > 1.2") == [1.5]
@@ -166,3 +195,10 @@ def test_a_data_stream_is_read_by_its_name(server, node):
     node.call("PUT", f"/_index_template/{name}", body)
     Index(node, name).bulk([{"create": {}}, {"@timestamp": 5, "n": 7}])
     assert column(server, name, "n") == [7]
+
+
+@from_8
+def test_a_field_and_its_dotted_namesake_are_written_as_source(client, server, make_index):
+    index = make_index({"a": "long", "a.b": "long"}, mappings={"subobjects": False})
+    client.write(index.name, pa.table({"_source": ['{"a": 1, "a.b": 2}']}))
+    assert read_both(server, index).drop_columns("_id").to_pylist() == [{"a": 1, "a.b": 2}]

@@ -159,7 +159,9 @@ _OVERFLOWS = {
     "strict_hour": Overflow.CLAMP,
     "strict_hour_minute": Overflow.CLAMP,
 }
-_EPOCH_FRACTION_DIGITS = {"epoch_second": 9, "epoch_millis": 6, "epoch_micros": 3}
+# No mapping has this name. It stands for epoch_second where "-1.25" is 1.25 s before 1970.
+SIGNED_SECONDS = "signed epoch_second"
+_EPOCH_FRACTION_DIGITS = {"epoch_second": 9, SIGNED_SECONDS: 9, "epoch_millis": 6, "epoch_micros": 3}
 
 
 @functools.lru_cache(maxsize=1024)

@@ -23,6 +23,7 @@ from flight_server.core.buffers import (
     spread,
 )
 from flight_server.index.dates import DateParser
+from flight_server.index.dates.formats import SIGNED_SECONDS
 from flight_server.index.documents import scalars
 from flight_server.index.documents.repair import decode, without_lone_surrogates
 from flight_server.index.documents.splitting import elements
@@ -95,7 +96,10 @@ def vectors(field: Field, cells: pa.Array) -> pa.Array:
 
 def date_parser(field: Field) -> DateParser:
     all_indexed = not field.ignore_malformed
-    return _date_parser(field.format, field.locale, field.kind, field.old_locale_data, all_indexed)
+    pattern = field.format
+    if pattern and field.signs_fraction:
+        pattern = pattern.replace("epoch_second", SIGNED_SECONDS)
+    return _date_parser(pattern, field.locale, field.kind, field.old_locale_data, all_indexed)
 
 
 @lru_cache(maxsize=256)

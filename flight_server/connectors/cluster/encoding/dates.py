@@ -121,6 +121,10 @@ def _epoch(values: pa.Array, wanted_rate: int) -> pa.Array:
     if scale <= 0:
         return exact
     trimmed = pc.ascii_rtrim(pc.ascii_rtrim(exact, "0"), ".")
+    if wanted_rate == 1:
+        # Some engines read "-1.25" as 0.75 s before 1970.
+        is_unclear = pc.match_substring_regex(trimmed, r"^-.*\.").fill_null(False)
+        trimmed = keep(trimmed, pc.invert(is_unclear))
     # A fraction goes as a string, or the cluster would take it through a double.
     return pc.if_else(pc.match_substring(trimmed, "."), concat('"', trimmed, '"'), trimmed)
 

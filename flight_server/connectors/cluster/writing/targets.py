@@ -94,7 +94,8 @@ class Targets:
         # Without members, the account may not see the mapping, and nothing is known.
         if fields is not None and target.members:
             target = replace(target, mappings=expected_mappings(fields, target.mappings))
-        if str(target.settings.get("index.mapping.ignore_malformed")).lower() == "true":
+        by_default = target.settings.get("index.mode") == "logsdb"
+        if str(target.settings.get("index.mapping.ignore_malformed", by_default)).lower() == "true":
             target = replace(target, mappings=_ignoring_malformed(target.mappings))
         return target
 
