@@ -35,6 +35,8 @@ def main(folder):
     )
     near = cluster.add_node(num_cpus=1, node_ip_address="127.0.0.3", **small)
     ray.init(address=cluster.address, _node_ip_address="127.0.0.2")
+    # Ray falls back to any node until its scheduler has heard of this one.
+    ray.get(ray.remote(label_selector={"ray.io/node-id": near.node_id})(lambda: None).remote())
 
     def placed_blocks(partition):
         (folder / f"read-on-{ray.get_runtime_context().get_node_id()}").touch()
@@ -47,6 +49,8 @@ def main(folder):
         with redirect_stdout(StringIO()) as output:
             exec(example.pointed_at({"8815": f"127.0.0.1:{server.port}"}), names)
         assert set(example.promised) <= set(output.getvalue().splitlines()), output.getvalue()
+        for each in folder.glob("read-on-*"):
+            each.unlink()
         assert sorted(row["bytes"] for row in names["dataset"].take_all()) == [*range(2000)]
         assert [each.name for each in folder.glob("read-on-*")] == [f"read-on-{near.node_id}"]
         gc.collect()

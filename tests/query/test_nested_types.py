@@ -87,6 +87,7 @@ def test_a_member_of_json_is_compared_by_its_value(client3, index, where, expect
             "SELECT hdr, hdr.via, hops.via AS vias FROM (SELECT hdr, hops FROM {t} WHERE n = 1)",
             {"hdr": TWINS, "via": "x", "vias": ["x"]},
         ),
+        ("WITH x AS (SELECT hdr FROM {t} WHERE n = 1) SELECT hdr.host FROM x", {"host": "low"}),
         ("SELECT unnest(hops) AS hop FROM {t}", {"hop": TWINS}),
     ],
 )
@@ -97,7 +98,7 @@ def test_objects_are_taken_apart(client3, index, sql, expected):
 @pytest.mark.parametrize(
     "sql",
     [
-        "WITH x AS (SELECT hdr FROM {t}) SELECT hdr.host FROM x",
+        "WITH x AS (SELECT hdr FROM {t} UNION ALL SELECT hdr FROM {t}) SELECT hdr.host FROM x",
         "SELECT hdr['host'] FROM {t}",
         "SELECT struct_extract_at(hdr, 2) FROM {t}",
         "SELECT hdr.* FROM {t}",
@@ -123,7 +124,7 @@ def test_a_twin_is_never_given_the_values_of_the_other(client3, index, sql):
         "SELECT max(life.end) FROM {t}",
         "SELECT median(life.end) FROM {t}",
         "SELECT n FROM {t} WHERE year(life.end) > 0",
-        "SELECT life FROM (SELECT life FROM {t})",
+        "SELECT life FROM {t} UNION ALL SELECT life FROM {t}",
     ],
 )
 def test_a_date_beyond_duckdb_names_its_field(client3, index, sql):
