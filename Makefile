@@ -6,19 +6,22 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # A test keeps about one core busy, so each suite runs as two processes, with nodes of their own.
 # With ARGS it runs as one.
-QUICK_APART := test_rest.py or test_rest_ or test_flight.py or values or spatial or test_dsl or test_export or test_loading or acceleration
+QUICK_APART := test_rest.py or test_rest_ or test_flight.py or values or spatial or test_dsl or test_loading or acceleration
 FULL_APART := tests/cluster tests/repository tests/external tests/jvm tests/k8s tests/security tests/test_install.py
 
 # Each of these runs a short form of the duels in test-full, and all that applies to it in test-matrix.
 ENGINES := 9.1.4 8.19.4 7.17.28 3.8.0 2.19.1
 
-.PHONY: test test-full test-matrix test-spark3 test-jvm spark-jar lint demo bench quick-1 quick-2 full-1 full-2
+.PHONY: test test-full test-long test-matrix test-spark3 test-jvm spark-jar lint demo bench quick-1 quick-2 full-1 full-2
 
 test: lint
 	$(if $(ARGS),$(BIN)/pytest -m "not full" $(ARGS),$(MAKE) -j2 --keep-going quick-1 quick-2)
 
 test-full: spark-jar $(VENV)/.installed-examples
 	$(if $(ARGS),$(BIN)/pytest -m full $(ARGS),$(MAKE) -j2 --keep-going full-1 full-2 $(ENGINES:%=short-%))
+
+test-long: spark-jar
+	$(BIN)/pytest -m long $(ARGS)
 
 test-matrix: $(VENV)/.installed-dev
 	$(MAKE) -j2 --keep-going $(ENGINES:%=whole-%) secured-3.4.0
@@ -30,10 +33,10 @@ quick-2:
 	$(BIN)/pytest -q --durations=10 -m "not full" -k "not ($(QUICK_APART))"
 
 full-1:
-	$(BIN)/pytest -q --durations=10 -m full $(FULL_APART)
+	$(BIN)/pytest -q --durations=10 -m "full and not long" $(FULL_APART)
 
 full-2:
-	$(BIN)/pytest -q --durations=10 -m full $(FULL_APART:%=--ignore=%)
+	$(BIN)/pytest -q --durations=10 -m "full and not long" $(FULL_APART:%=--ignore=%)
 
 short-%:
 	$(BIN)/pytest -q --durations=5 --engine $* --form short

@@ -11,7 +11,7 @@ import shardflight
 from benchmarks.engines import ENGINES
 from flight_server.demo.engine import LATEST
 from flight_server.demo.server import Server, running_server
-from tests.support import matrix
+from tests.support import matrix, suites
 from tests.support.cluster import running_cluster
 from tests.support.http_proxy import HttpProxy
 from tests.support.indexes import Indexes
@@ -23,26 +23,6 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # On indexes this small, the optimising compiler costs more than it saves.
 Server.jvm_options = ["-XX:TieredStopAtLevel=1"]
 
-# These take seconds a test, which the ten minutes of `make test` cannot spare.
-_LONG = (
-    "tests/client/test_copy",
-    "tests/client/test_transfers",
-    "tests/engines/test_services",
-    "tests/limits/test_runaways",
-    "tests/mirror/test_indexes",
-    "tests/mirror/test_lakes",
-    "tests/operations/test_beside_a_node",
-    "tests/operations/test_health",
-    "tests/query/test_duels",
-    "tests/read/test_start",
-    "tests/repository/test_changes",
-    "tests/repository/test_faults",
-    "tests/test_docs.py::test_the_examples_run",
-    "tests/values/test_history",
-    "tests/values/test_packing",
-    "tests/values/test_sizes",
-    "tests/write/test_faults",
-)
 SERVERS = pytest.StashKey[list]()
 RULED_OUT = pytest.StashKey[Counter]()
 
@@ -78,7 +58,7 @@ def pytest_ignore_collect(collection_path, config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Picks the tests of the engines that were asked for, and leaves what is long to `make test-full`."""
+    """Picks the tests of the engines that were asked for, and marks those of the longer suites."""
     kept = []
     for item in items:
         version = item.callspec.params.get("engine_version") if hasattr(item, "callspec") else None
@@ -88,8 +68,10 @@ def pytest_collection_modifyitems(config, items):
             config.stash[RULED_OUT][version, reason] += 1
             continue
         kept.append(item)
-        if item.nodeid.startswith(_LONG):
+        if item.nodeid.startswith(suites.FULL + suites.LONG):
             item.add_marker(pytest.mark.full)
+        if item.nodeid.startswith(suites.LONG):
+            item.add_marker(pytest.mark.long)
     items[:] = kept
 
 
