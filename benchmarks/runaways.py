@@ -87,7 +87,8 @@ RUNAWAYS = {
         endless=True,
     ),
     "a pattern that backtracks": Runaway(
-        "SELECT host FROM {} WHERE repeat('a', 6000) || host LIKE '%a%a%a%a%a%a%a%a%a_#'", endless=True
+        "SELECT host FROM {} WHERE repeat('a', 6000) || host LIKE '%' || repeat('a_', 1000) || '#%'",
+        endless=True,
     ),
     "an endless sum": Runaway("SELECT sum(n) FROM range(1000000000000) AS r(n)", endless=True),
 }
