@@ -8,6 +8,7 @@ import msgspec
 import pytest
 from pyarrow import flight
 
+import flight_server.assembly  # noqa: F401  # a ticket decodes only once its connector is loaded
 import shardflight
 from flight_server.runtime.signing import Signer
 from flight_server.runtime.tickets import Ticket
