@@ -10,6 +10,8 @@ SEQ_NOS_REPEAT = "index.shardflight.seq_nos_repeat"
 FIRST_MAPPING = "index.shardflight.first_mapping"
 ALLOW_EXPENSIVE_QUERIES = "search.allow_expensive_queries"
 NO_SEQ_NOS = "index.disable_sequence_numbers"
+# OpenSearch sets this bit in the number of its version.
+OPENSEARCH_VERSION_BIT = 0x08000000
 MAX_CLAUSE_COUNT = "indices.query.bool.max_clause_count"
 
 

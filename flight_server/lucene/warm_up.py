@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from flight_server.index.topology import IndexMetadata
+from flight_server.index.topology import OPENSEARCH_VERSION_BIT, IndexMetadata
 from flight_server.lucene.decoding import padded_size
 from flight_server.lucene.errors import java_errors
 from flight_server.lucene.installation import OPENSEARCH
@@ -29,8 +29,6 @@ _ROUNDS = 10
 # Each is more than a segment leaves over, so that its last rows join the first of the next.
 _FIRST_ROWS, _BATCH_ROWS = 2600, 2000
 _BATCH_BYTES = 1 << 20
-# OpenSearch sets this bit in the number of its version.
-_OPENSEARCH_BIT = 1 << 27
 _LOOK_SECONDS = 0.05
 _MOST_LOOKS = 40
 
@@ -50,7 +48,7 @@ def warm_up(kernel: Kernel, state_dir: Path) -> None:
 def _definition(kernel: Kernel) -> IndexMetadata:
     installed = kernel.installation
     version = int(installed.version.partition(".")[0]) * 1_000_000 + 99
-    version |= _OPENSEARCH_BIT if installed.distribution == OPENSEARCH else 0
+    version |= OPENSEARCH_VERSION_BIT if installed.distribution == OPENSEARCH else 0
     mapping = {"properties": {name: {"type": kind} for name, kind in (_NUMBERS | _TERMS).items()}}
     return IndexMetadata(
         msgspec.json.encode(mapping), msgspec.json.encode({"index.version.created": version})

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -19,6 +21,15 @@ GEOMETRY_METADATA = {
 # On the Arrow field of a string that holds addresses, so that an engine does not push text order down.
 ADDRESS_METADATA = {b"shardflight:type": b"ip"}
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+
+def leaf_fields(fields: Iterable[pa.Field], above: str = "") -> Iterator[tuple[str, pa.Field]]:
+    """Yields each field with its path, and a struct's members in its place."""
+    for field in fields:
+        if pa.types.is_struct(field.type):
+            yield from leaf_fields(field.type, f"{above}{field.name}.")
+        else:
+            yield above + field.name, field
 
 
 def extension_name(field: pa.Field) -> str | None:

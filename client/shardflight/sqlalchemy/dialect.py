@@ -11,9 +11,10 @@ from adbc_driver_manager import AdbcStatusCode
 from sqlalchemy import exc, util
 from sqlalchemy.engine import default, reflection
 
+from shardflight.protocol.arrow_types import leaf_fields
 from shardflight.sqlalchemy import dbapi as driver
 from shardflight.sqlalchemy.compiler import Compiler, Preparer
-from shardflight.sqlalchemy.types import TypeCompiler, flat_columns
+from shardflight.sqlalchemy.types import TypeCompiler, type_of
 
 SCHEMA = "main"
 _CATALOG = "shardflight"
@@ -109,8 +110,8 @@ class ShardflightDialect(default.DefaultDialect):
         if (found := self._schema(connection, table_name, schema)) is None:
             raise exc.NoSuchTableError(table_name)
         return [
-            {"name": name, "type": kind, "nullable": True, "default": None, "autoincrement": False}
-            for name, kind in flat_columns(found)
+            {"name": name, "type": type_of(field), "nullable": True, "default": None, "autoincrement": False}
+            for name, field in leaf_fields(found)
         ]
 
     def get_pk_constraint(self, connection, table_name, schema=None, **options):

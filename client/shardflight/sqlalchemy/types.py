@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -46,15 +45,6 @@ class TypeCompiler(GenericTypeCompiler):
         return "JSON"
 
     visit_datetime = visit_TIMESTAMP
-
-
-def flat_columns(fields: Iterable[pa.Field], above: str = "") -> Iterator[tuple[str, Any]]:
-    """Yields each column's name and type, with an object's members in its place, named by their paths."""
-    for field in fields:
-        if pa.types.is_struct(field.type):
-            yield from flat_columns(field.type, f"{above}{field.name}.")
-        else:
-            yield above + field.name, type_of(field)
 
 
 def type_of(field: pa.Field) -> types.TypeEngine[Any]:

@@ -7,9 +7,7 @@ from typing import Any
 
 import msgspec
 
-from flight_server.index.topology import Engine
-
-OPENSEARCH_VERSION_BIT = 0x08000000
+from flight_server.index.topology import OPENSEARCH_VERSION_BIT, Engine
 
 # The state of a snapshot whose own blob cannot be read. No engine writes it.
 DAMAGED = "DAMAGED"

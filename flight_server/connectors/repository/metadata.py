@@ -8,10 +8,10 @@ from functools import lru_cache
 
 import msgspec
 
-from flight_server.connectors.repository.format import OPENSEARCH_VERSION_BIT, StoredIndex
+from flight_server.connectors.repository.format import StoredIndex
 from flight_server.core.http import Json
 from flight_server.index.metadata import reading_metadata
-from flight_server.index.topology import IndexMetadata
+from flight_server.index.topology import OPENSEARCH_VERSION_BIT, IndexMetadata
 from flight_server.lucene.installation import ELASTICSEARCH, OPENSEARCH
 from flight_server.lucene.origins import may_be_derived
 

@@ -12,6 +12,7 @@ from flight_server.operators.duck import TABLE, evaluate, internal_name
 from flight_server.planner.exploring.descriptions import type_names
 from flight_server.planner.listing import Listing, is_view
 from flight_server.planner.results import Result, inline
+from flight_server.planner.rewrites.queries import select_over
 from flight_server.planner.select.general import may_filter_early
 from flight_server.planner.select.tables import Read
 from flight_server.planner.syntax.catalog_names import CATALOG, SCHEMA
@@ -92,8 +93,8 @@ class InformationSchema:
 
 def _name_tests(table: exp.Table) -> Iterator[str]:
     """Yields the conditions beside the table that are about its column `table_name` alone."""
-    select = table.parent.parent if isinstance(table.parent, exp.From | exp.Join) else None
-    if not (isinstance(select, exp.Select) and select.args.get("where") and may_filter_early(table, select)):
+    select = select_over(table)
+    if not (select is not None and select.args.get("where") and may_filter_early(table, select)):
         return
     own = [[table.alias_or_name.lower(), "table_name"], ["table_name"]]
 

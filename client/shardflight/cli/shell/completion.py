@@ -5,13 +5,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
-import pyarrow as pa
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 from shardflight.client import Client
 from shardflight.errors import ShardflightError
-from shardflight.protocol.arrow_types import type_name
+from shardflight.protocol.arrow_types import leaf_fields, type_name
 
 _BEFORE_TABLE = r"\b(?:from|join|describe|summarize)\s+"
 _TABLE = re.compile(rf'{_BEFORE_TABLE}(?:"([^"]+)"|(\w+))', re.IGNORECASE)
@@ -26,7 +25,9 @@ class NameCompleter(Completer):
 
     def __init__(self, client: Client) -> None:
         self._tables = cache(lambda: [(each.name, each.kind) for each in client.list()])
-        self._columns = cache(lambda table: [*_paths(client.scan(table).schema)])
+        self._columns = cache(
+            lambda table: [(path, type_name(field)) for path, field in leaf_fields(client.scan(table).schema)]
+        )
         self._latest: list[str] = []
 
     def note(self, statement: str) -> None:
@@ -55,14 +56,6 @@ class NameCompleter(Completer):
 
 def _tables_in(text: str) -> list[str]:
     return [quoted or bare.lower() for quoted, bare in _TABLE.findall(text)]
-
-
-def _paths(fields: Iterable[pa.Field], above: str = "") -> Iterator[tuple[str, str]]:
-    for field in fields:
-        if pa.types.is_struct(field.type):
-            yield from _paths(field.type, f"{above}{field.name}.")
-        else:
-            yield above + field.name, type_name(field)
 
 
 def _matching(names: Iterable[tuple[str, str]], word: str) -> list[Completion]:
