@@ -21,7 +21,8 @@ def test_a_scan_gives_the_table_in_its_splits(memory, things):
         tables = [each.to_table() for each in partitions]
     assert [*map(len, tables)] == [1000, 1000, 500]
     assert pa.concat_tables(tables).to_pylist() == things.to_pylist()
-    assert [(each.name, each.kind) for each in memory.list()] == [("odd", "table"), ("things", "table")]
+    listed = [(each.name, each.kind) for each in memory.list()]
+    assert listed == [(name, "table") for name in ("labels", "odd", "things")]
 
 
 def test_columns_take_members_wildcards_and_exclusions(memory, things):

@@ -136,6 +136,12 @@ def test_names_and_order_keep_their_meaning(memory, oracle, sql):
             {"word"},
         ),
         (
+            "FROM (SELECT word, i8 FROM things GROUP BY ALL HAVING count(*) > 1) WHERE word = 'a' AND i8 = 1",
+            AGGREGATED,
+            ["\"word\" = 'a'", '"i8" = 1'],
+            {"word", "i8"},
+        ),
+        (
             "SELECT word FROM (FROM things ORDER BY id LIMIT 5) WHERE i8 > 0",
             "best 5",
             [],
@@ -154,13 +160,29 @@ def test_names_and_order_keep_their_meaning(memory, oracle, sql):
             {"id"},
         ),
     ],
-    ids=["virtual table", "with", "grouped", "top rows", "join", "as Ibis names members"],
+    ids=["virtual table", "with", "grouped", "having", "top rows", "join", "as Ibis names members"],
 )
 def test_the_splits_get_the_conditions_and_only_the_needed_columns(memory, sql, step, filters, columns):
     told = memory.sql(sql).explain()
     assert step in told["steps"][0]
     assert [each["condition"] for each in told["filters"]] == filters
     assert {each["name"] for each in told["columns"]} == columns
+
+
+@pytest.mark.parametrize("test", ["word::INT > 0", "word = 1", "word IN (1, 2)"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "(SELECT word, id FROM labels GROUP BY word, id HAVING min(word) < 'a' AND min(id) > 1000) WHERE",
+        "(SELECT word, id, min(word) < 'a' AND id > 1000 ok FROM labels GROUP BY word, id) WHERE ok AND",
+        "(SELECT DISTINCT a.word, a.id FROM labels a JOIN range(1007, 2000, 50) b(n) ON a.id = b.n) WHERE",
+    ],
+    ids=["having", "aggregate", "join"],
+)
+def test_a_condition_does_not_fail_on_rows_that_are_dropped_first(memory, oracle, source, test):
+    expected = oracle.sql("SELECT word, id FROM labels WHERE id % 50 = 7 AND id > 1000")
+    expected = oracle.from_arrow(expected.to_arrow_table()).filter(test).fetchall()
+    assert sorted(rows(memory.sql(f"SELECT word, id FROM {source} {test}").to_table())) == sorted(expected)
 
 
 def test_drawn_variances_and_picks_are_split_and_give_what_duckdb_gives(memory, oracle):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pyarrow as pa
 from sqlglot import exp
 
 from flight_server.core.cancellation import current_cancellation
@@ -28,6 +29,8 @@ from flight_server.planner.syntax.search import searches_in
 _MOST_COPIES = 20_000
 # A filter on a column that passes through these unchanged may come before them.
 _TRANSPARENT = {"with_", "expressions", "from_", "joins", "where", "group", "having", "order", "distinct"}
+_ORDERINGS = (exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between)
+_EQUALITIES = (exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.In)
 
 
 def push_conditions(tree: Node, namespaces: Namespaces) -> None:
@@ -39,14 +42,54 @@ def push_conditions(tree: Node, namespaces: Namespaces) -> None:
             if inner is None or not select.args.get("where") or not _is_transparent(inner):
                 continue
             assert isinstance(source, exp.Subquery)
-            for condition in conjuncts(select.args["where"].this) if may_filter_early(source, select) else ():
+            conditions = conjuncts(select.args["where"].this) if may_filter_early(source, select) else []
+            movable = []
+            for condition in conditions:
                 current_cancellation().check()
                 if (copies_left := copies_left - size_of(condition)) < 0:
                     return
                 if (pushed := _inside(condition, select, source, inner, namespaces)) is not None:
-                    inner.where(pushed, copy=False)
-                    if searches_in(condition):
-                        condition.replace(exp.true())
+                    movable.append((condition, pushed))
+            # A cast, say, must not meet a value that the statement drops before it.
+            drops_later = len(movable) < len(conditions) or bool(given_parts(inner) & {"having", "joins"})
+            for condition, pushed in movable:
+                if searches_in(condition):
+                    condition.replace(exp.true())
+                elif drops_later and not _cannot_fail(pushed, inner, namespaces):
+                    continue
+                inner.where(pushed, copy=False)
+
+
+def _cannot_fail(test: Node, select: exp.Select, namespaces: Namespaces) -> bool:
+    """Returns whether a condition in this SELECT surely converts and computes nothing from a row."""
+    operands = [each.unnest() for each in test.iter_expressions()]
+    if name_parts(test) is not None:
+        return _is_known_as_no_text(test, select, namespaces)
+    if isinstance(test, exp.And | exp.Or | exp.Not | exp.Paren):
+        return all(_cannot_fail(each, select, namespaces) for each in operands)
+    varying = [each for each in operands if each.find(exp.Column)]
+    if len(varying) != 1 or name_parts(varying[0]) is None:
+        return False
+    constants = [each for each in operands if each is not varying[0]]
+    # DuckDB converts a literal text to the column's type, and refuses to order text by anything else.
+    if isinstance(test, (*_EQUALITIES, exp.Is, exp.Like, exp.ILike)) and all(
+        each.is_string or isinstance(each, exp.Null) for each in constants
+    ):
+        return True
+    if isinstance(test, _EQUALITIES):
+        return _is_known_as_no_text(varying[0], select, namespaces)
+    return isinstance(test, _ORDERINGS)
+
+
+def _is_known_as_no_text(column: Node, select: exp.Select, namespaces: Namespaces) -> bool:
+    """Returns whether this is a table's own column of numbers, times or truth values."""
+    resolvers = [resolver_of(source, namespaces) for source in sources_of(select)]
+    kinds = [
+        resolver.names.field(found[0]).type
+        for resolver in resolvers
+        if resolver is not None and (found := resolver.find(name_parts(column) or []))
+    ]
+    return bool(kinds) and all(map(pa.types.is_primitive, kinds))
 
 
 def _is_transparent(select: exp.Select) -> bool:
