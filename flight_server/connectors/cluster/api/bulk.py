@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,6 +20,7 @@ from flight_server.connectors.cluster.api.connection import (
     segment,
 )
 from flight_server.connectors.cluster.api.product import identify
+from flight_server.index.topology import Engine
 from shardflight.errors import ShardflightError, Unavailable
 
 logger = logging.getLogger(__name__)
@@ -92,6 +94,30 @@ class BulkSender:
             except Unreachable:
                 self._avoid(node, url)
         return _rejections(self._post(index, body, None), items)
+
+    def stored_documents(
+        self, index: str, keys: Sequence[tuple[str, str | None]], *, sources: bool
+    ) -> list[StoredDocument | None]:
+        """Returns what the index holds right now for each id and routing, on its primaries if it can."""
+        wanted = [{"_id": id} if routing is None else {"_id": id, "routing": routing} for id, routing in keys]
+        params = {"_source": str(sources).lower()}
+        # Elasticsearch has no such preference.
+        params |= {} if self._engine.elasticsearch else {"preference": "_primary"}
+        asked = msgspec.json.encode({"docs": wanted})
+        body = self._connection.send("POST", f"/{segment(index)}/_mget", params, asked)
+        try:
+            documents = msgspec.json.decode(body, type=_Documents).docs
+        except msgspec.DecodeError:
+            raise Unavailable("The documents that the cluster holds are not plain JSON.") from None
+        if error := next((document.error for document in documents if document.error), None):
+            raise Unavailable(f"The cluster cannot tell which rows it holds: {describe_failure(error)[1]}.")
+        return [
+            StoredDocument(each.version, bytes(each.source)) if each.found else None for each in documents
+        ]
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return identify(self._connection)
 
     def _post(self, index: str, body: memoryview, url: str | None) -> bytes:
         return self._connection.send(
@@ -174,21 +200,3 @@ def _rejection(position: int, item: _Item) -> Rejection:
     if item.error is None and item.failure_store == "used":
         return Rejection(position, 400, "failure_store", _IN_FAILURE_STORE)
     return Rejection(position, item.status, *describe_failure(item.error or "no reason was given"))
-
-
-def stored_documents(
-    connection: Connection, index: str, keys: Sequence[tuple[str, str | None]], *, sources: bool
-) -> list[StoredDocument | None]:
-    """Returns what the index holds right now for each id and routing, on its primaries if it can."""
-    wanted = [{"_id": id} if routing is None else {"_id": id, "routing": routing} for id, routing in keys]
-    params = {"_source": str(sources).lower()}
-    # Elasticsearch has no such preference.
-    params |= {} if identify(connection).elasticsearch else {"preference": "_primary"}
-    body = connection.send("POST", f"/{segment(index)}/_mget", params, msgspec.json.encode({"docs": wanted}))
-    try:
-        documents = msgspec.json.decode(body, type=_Documents).docs
-    except msgspec.DecodeError:
-        raise Unavailable("The documents that the cluster holds are not plain JSON.") from None
-    if error := next((document.error for document in documents if document.error), None):
-        raise Unavailable(f"The cluster cannot tell which rows it holds: {describe_failure(error)[1]}.")
-    return [StoredDocument(each.version, bytes(each.source)) if each.found else None for each in documents]

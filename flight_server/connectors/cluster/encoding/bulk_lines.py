@@ -18,6 +18,7 @@ from flight_server.connectors.cluster.encoding.field_names import check_names, n
 from flight_server.connectors.cluster.encoding.index_names import IndexPattern
 from flight_server.connectors.cluster.encoding.json_values import DocumentEncoder
 from flight_server.connectors.cluster.encoding.keys import field_columns, key_column, key_text
+from flight_server.connectors.cluster.encoding.long_numbers import own_losses
 from flight_server.connectors.cluster.encoding.mapping import define_index
 from shardflight.errors import InvalidRequest
 from shardflight.formats.text_columns import TEXT, concat, escape, keep, literal, where
@@ -174,7 +175,8 @@ class BulkEncoder:
             parts += ["}}\n", *self._documents(encoder, batch), "\n"]
         rows = pa.record_batch(columns | {"lines": concat(*parts, skip_nulls=True)})
         faults = encoder.faults | faults
-        changes = {at: reason for at, reason in encoder.changes.items() if at not in faults}
+        rounded = own_losses(rows["lines"]) if partial and not request.coerce else {}
+        changes = {at: reason for at, reason in (rounded | encoder.changes).items() if at not in faults}
         if faults or changes:
             rows = rows.take(np.setdiff1d(np.arange(len(rows)), [*faults, *changes]))
         return EncodedRows(rows, faults, changes)

@@ -13,12 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from flight_server.connectors.cluster.api.bulk import BulkSender, Rejection, stored_documents
+from flight_server.connectors.cluster.api.bulk import BulkSender, Rejection
 from flight_server.connectors.cluster.api.connection import Connection, Refusal, Unreachable
 from flight_server.connectors.cluster.api.write_targets import WriteTarget, find_target
 from flight_server.connectors.cluster.writing import metrics
 from flight_server.connectors.cluster.writing.progress import WriteProgress
 from flight_server.connectors.cluster.writing.retry_log import error_cause, log_retry, rejection_cause
+from flight_server.connectors.cluster.writing.rounding import rounding_updates
 from shardflight.errors import DataError, PermissionDenied, Unavailable
 from shardflight.formats.text_columns import bytes_of
 from shardflight.protocol.writes import PASSING_STATUSES, RowError, WriteRequest
@@ -173,6 +174,11 @@ class Delivery:
     def _attempt(self, positions: Positions) -> dict[int, tuple[int, str]]:
         """Sends rows once, and returns those that are worth another try."""
         try:
+            positions = self._without_rounding(positions)
+        except Unavailable as error:
+            self._causes[error_cause(error)] += len(positions)
+            return dict.fromkeys(positions.tolist(), (503, str(error)))
+        try:
             if self._target.kind != "index" and self._maybe_applied[positions].any():
                 positions = self._not_in_former_indexes(positions)
             rejections = self._send(positions)
@@ -202,6 +208,15 @@ class Delivery:
                 self._fail(positions, 503, f"The write stopped at this row. {error}")
                 self._channel.progress.stop(error)
             return {}
+
+    def _without_rounding(self, positions: Positions) -> Positions:
+        """Fails the updates that would round a number which they do not write, and returns the others."""
+        request = self._channel.request
+        if request.op not in ("update", "upsert") or request.coerce:
+            return positions
+        reasons = rounding_updates(self._channel.connection, self._target, self._rows.take(positions))
+        self._failures |= {int(positions[at]): (400, reason) for at, reason in reasons.items()}
+        return np.delete(positions, list(reasons))
 
     def _send(self, positions: Positions) -> list[Rejection]:
         if not len(positions):
@@ -276,7 +291,7 @@ class Delivery:
         rows = self._rows.take(positions).to_pylist()
         keys = [(row["id"], row["routing"] or self._target.alias_routing) for row in rows]
         try:
-            documents = stored_documents(channel.connection, index, keys, sources=not channel.generated_ids)
+            documents = channel.sender.stored_documents(index, keys, sources=not channel.generated_ids)
         except PermissionDenied:
             return np.zeros(len(rows), bool)
         verdicts = []
