@@ -138,6 +138,31 @@ def test_sql_finds_an_alias_with_capitals(names, name):
     assert names.sql(f'SELECT n FROM "names/{name}" ORDER BY n').to_table()["n"].to_pylist() == [3, 4, 5]
 
 
+def test_an_index_that_may_have_been_reindexed_is_not_read_beside_its_copy(names, archive, node3):
+    writer = archive.writers["names"]
+    with closing(Indexes(node3)) as make:
+
+        def member(name, number, alias):
+            make(FIELDS, rows(number), name=name, aliases={alias: {}})
+
+        member("shoes", 1, "shop")
+        member("hats", 2, "shop")
+        member("day-01", 1, "days")
+        member("day-02", 2, "days")
+        writer.snapshot("before", "shoes,hats,day-*")
+        member("footwear", 1, "shop")
+        member("day-03", 3, "days")
+        node3.call("DELETE", "/shoes,day-01")
+        writer.snapshot("after", "footwear,hats,day-*")
+    try:
+        with pytest.raises(shardflight.InvalidRequest, match="may have left 'shoes'"):
+            numbers_in(names, "names/shop")
+        assert numbers_in(names, "names/shop,-shoes") == numbers_in(names, "names/after/shop") == [1, 2]
+        assert numbers_in(names, "names/days") == [1, 2, 3]
+    finally:
+        node3.call("DELETE", f"/_snapshot/{writer.name}/before,after")
+
+
 def test_polars_and_duckdb_read_a_snapshot(names):
     scan = names.scan("names/old/arch-*", columns=["n"])
     assert sorted(scan.to_polars().filter(pl.col("n") > 1).collect()["n"]) == [2, 3, 4]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import pairwise
 from math import inf
 
 from flight_server.connectors.repository.format import SnapshotInfo
@@ -15,6 +16,7 @@ from shardflight.errors import DataError, NotFound, suggest
 
 # Each alias, with the indexes that had it when they were last seen.
 Aliases = dict[str, dict[SnapshotIndex, Json]]
+_NUMBER = re.compile(r"\d+")
 
 
 class Contents:
@@ -100,6 +102,8 @@ class Contents:
         seen = sorted(aliases[alias], key=lambda index: -self._time(index.snapshot_uuid))
         kept: dict[str, Json] = {}
         doubted = []
+        is_whole = all(index.snapshot_uuid == seen[0].snapshot_uuid for index in seen)
+        strangers = set() if is_whole else self._strangers(alias, seen)
         for index in seen:
             if index.snapshot_uuid != seen[0].snapshot_uuid:
                 if self.kind(index.name, aliases) != "index":
@@ -108,11 +112,38 @@ class Contents:
                 if not all(self._had(name, alias, index.snapshot_uuid) for name in successors):
                     continue
                 is_rolled_over = alias in self._repository.metadata(index).rolled_over
-                if not (is_rolled_over or any(self._had(name, alias, index.snapshot_uuid) for name in kept)):
+                stood_beside = is_rolled_over or any(self._had(it, alias, index.snapshot_uuid) for it in kept)
+                # One that joined the alias only after this index was last seen may be its reindexed copy.
+                if not stood_beside or not all(
+                    self._had(name, alias, index.snapshot_uuid) for name in kept.keys() & strangers
+                ):
                     doubted.append(index)
                     continue
             kept[index.name] = aliases[alias][index]
         return {index.name: aliases[alias][index] for index in doubted} | kept, doubted
+
+    def _strangers(self, alias: str, members: list[SnapshotIndex]) -> set[str]:
+        """Returns the members of an alias that neither continue a series nor are named after another."""
+        series: dict[str, list[SnapshotIndex]] = {}
+        for index in sorted(members, key=lambda it: (len(it.name), it.name)):
+            series.setdefault(_NUMBER.sub("0", index.name), []).append(index)
+        continuing = {
+            later.name
+            for indexes in series.values()
+            for earlier, later in pairwise(indexes)
+            if self._had(later.name, alias, earlier.snapshot_uuid)
+            or alias in self._repository.metadata(earlier).rolled_over
+        }
+        # An index may be shrunk before any snapshot has caught it.
+        forms = {_NUMBER.sub("0", name) for name in continuing}
+
+        def is_copy(name: str) -> bool:
+            form = _NUMBER.sub("0", name)
+            return any(_is_named_after(name, it.name) for it in members if it.name != name) or any(
+                _is_named_after(form, it) for it in forms - {form}
+            )
+
+        return {index.name for index in members if index.name not in continuing and not is_copy(index.name)}
 
     def backing_indexes(self, stream: str) -> list[str]:
         """Returns a data stream's present indexes, and those of its own that only older snapshots have."""
