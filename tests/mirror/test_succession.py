@@ -36,7 +36,7 @@ def test_only_retention_keeps_rows_unasked(source, gone, left, is_retention):
     before = LakeState(selection=Selection(index=source), indexes={gone: version}, **empty)
 
     def retained(**given):
-        return [*Succession(before, {left: version}, [left], Decisions(**given)).retained]
+        return [*Succession(before, {left: version}, [left], Decisions(**given), lambda _: None).retained]
 
     assert (retained(old_rows="keep"), retained(drop_deleted_indexes=True)) == ([gone], [])
     assert retained(old_rows="drop") == [gone] * is_retention
@@ -58,6 +58,28 @@ def test_an_alias_swap_is_refused_until_it_is_decided(client, make_index3, delta
     run("mirror", old.name, delta.target, "--old-rows", "drop")
     assert delta.rows("_id", "n") == [("1", 2)]
     new.call("DELETE")
+
+
+@pytest.mark.parametrize(("source", "keys"), [("{}-*", None), ("{}", ["_index"])])
+def test_a_reindexed_copy_is_not_taken_for_retention(client, make_index3, delta, source, keys):
+    prefix = unique_name()
+
+    def make(number, ids):
+        documents = {str(n): {"n": n} for n in ids}
+        return make_index3(NUMBERS, documents, name=f"{prefix}-{number:06}", aliases={prefix: {}})
+
+    def mirrored(**options):
+        client.mirror(source.format(prefix), delta.target, partition_by=keys, **options)
+        return sorted(n for (n,) in delta.rows("n"))
+
+    expired, old = make(1, [0]), make(2, [1, 2, 3])
+    mirrored()
+    make(3, [2, 3, 4])
+    for index in (expired, old):
+        index.call("DELETE")
+    with pytest.raises(shardflight.InvalidRequest, match=rf"{old.name}.*{prefix}-000003.*--old-rows"):
+        mirrored()
+    assert mirrored(old_rows="drop") == [0, 2, 3, 4]
 
 
 @pytest.mark.full

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from shardflight.connection import Connection
 from shardflight.mirror.commit import Batches, Commit, merge_small_files
 from shardflight.mirror.conversion import Unfit
+from shardflight.mirror.copies import copy_in, sampled_ids
 from shardflight.mirror.encoding import Encoder, key_fields, with_fractions
 from shardflight.mirror.files import FileWriter, read_file, small_file_groups
 from shardflight.mirror.lake import DataFile, LakeTable
@@ -91,10 +92,17 @@ class _Round:
         self._widens = True
         self._unfit: set[int] = set()
         self._renamed: dict[str, str] = {}
+        self._copies: dict[str, str | None] = {}
 
     @cached_property
     def _files(self) -> list[DataFile]:
         return self._table.files()
+
+    def _copy_of(self, index: str) -> str | None:
+        if index not in self._copies:
+            ids = sampled_ids(self._table, self._before, self._files, index)
+            self._copies[index] = copy_in(self._connection, self._selection.index, ids)
+        return self._copies[index]
 
     def attempt(self, request: Request) -> MirrorRound:
         try:
@@ -113,7 +121,7 @@ class _Round:
             if is_idle and not (self._given.drop_deleted_indexes and before.retained):
                 return MirrorRound()
             whole = {*plan.added, *plan.replaced}
-            succession = Succession(before, plan.indexes, whole, self._given)
+            succession = Succession(before, plan.indexes, whole, self._given, self._copy_of)
             indexes, retained, self._renamed = {*plan.indexes}, succession.retained, succession.renamed
             state = replace(
                 before,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import count
@@ -44,12 +44,20 @@ def is_same_index(old: IndexVersion, new: IndexVersion) -> bool:
 
 
 class Succession:
-    """The indexes whose rows stay. `renamed` has the new `_index` of those that give up their name."""
+    """The indexes whose rows stay. `renamed` has the new `_index` of those that give up their name.
+
+    `copy_of` names an index of the source that holds the documents of one that is gone, if there is one.
+    """
 
     def __init__(
-        self, before: LakeState, indexes: Mapping[str, IndexVersion], whole: Collection[str], given: Decisions
+        self,
+        before: LakeState,
+        indexes: Mapping[str, IndexVersion],
+        whole: Collection[str],
+        given: Decisions,
+        copy_of: Callable[[str], str | None],
     ) -> None:
-        self._before, self._indexes, self._given = before, indexes, given
+        self._before, self._indexes, self._given, self._copy_of = before, indexes, given, copy_of
         # A repository's name and a snapshot's come before a slash.
         parts = (part.strip() for part in before.selection.index.split(","))
         self._parts = [part if part.startswith("<") else part.rpartition("/")[2] for part in parts]
@@ -70,10 +78,14 @@ class Succession:
                 self.retained[free], self.renamed[name] = old, free
 
     def _keeps_gone(self, name: str) -> bool:
-        return self._is_retention(name) or self._keeps(
-            f"{name!r} has left {self._before.selection.index!r}, and another index may have taken over its "
-            "documents, as in an alias swap."
-        )
+        left = f"{name!r} has left {self._before.selection.index!r}"
+        if not self._is_retention(name):
+            return self._keeps(
+                f"{left}, and another index may have taken over its documents, as in an alias swap."
+            )
+        if self._given.old_rows == "keep" or not self._indexes or (copy := self._copy_of(name)) is None:
+            return True
+        return self._keeps(f"{left}, and {copy!r} has documents with its ids, as after a reindex.")
 
     def _keeps_namesake(self, name: str) -> bool:
         if self._indexes[name].is_snapshot:
