@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 import pyarrow as pa
@@ -100,13 +100,14 @@ class Roots:
         return RemoteStore(system, path)
 
     def widest(self, uri: str) -> tuple[Store, str]:
-        """The highest folder around the address that a root allows, and the path from there to it."""
-        address = outer = _Address.parse(uri, "'uri'")
-        # Without an `@`, Azure has the container as the first name.
-        fewest = int(address.scheme == "abfs" and "@" not in address.place)
-        while len(outer.names) > fewest and self.covers(str(above := replace(outer, names=outer.names[:-1]))):
-            outer = above
-        return self.store(str(outer)), "".join(f"{name}/" for name in address.names[len(outer.names) :])
+        """The disk or the bucket around an allowed address, and the path from there to it.
+
+        It reaches beyond the roots, so nothing that it lists or reads may be shown to a caller.
+        """
+        store, address = self.store(uri), _Address.parse(uri, "'uri'")
+        if isinstance(store, RemoteStore):
+            return store.whole_bucket(), store.key_prefix
+        return LocalStore("/", lambda _: True), os.path.join(os.path.realpath(address.path), "")[1:]
 
     def _is_allowed(self, real: str) -> bool:
         return f"{real}/".startswith(tuple(self._folders))

@@ -186,6 +186,9 @@ class RemoteStore:
         # Without a hierarchical namespace, pyarrow's walk through Azure never ends where there is an `a//`.
         self._may_circle = system.type_name == "abfs"
 
+    def whole_bucket(self) -> RemoteStore:
+        return RemoteStore(self._system, self._bucket)
+
     def listed(self, folder: str, recursive: bool) -> tuple[list[Entry], list[str]]:
         if _has_empty_name(folder):
             if self._may_circle:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -15,9 +15,9 @@ from flight_server.connectors.files import selection
 from flight_server.connectors.files.collection import CollectionSchema, check_definition
 from flight_server.connectors.files.readers.footers import Footers
 from flight_server.connectors.files.readers.inferred_schema import InferredSchema, surveyed
-from flight_server.connectors.files.readers.keys import Layout
-from flight_server.connectors.files.readers.lakes import check_no_table, logs_above
-from flight_server.connectors.files.readers.listing import Listing, list_files
+from flight_server.connectors.files.readers.keys import Layout, checked_path
+from flight_server.connectors.files.readers.lakes import check_no_table_around
+from flight_server.connectors.files.readers.listing import FolderTest, Listing, list_files
 from flight_server.connectors.files.table_scan import CollectionScan
 from flight_server.runtime.tickets import digest
 from flight_server.storage.roots import Roots
@@ -43,10 +43,7 @@ class Collections:
         check_definition(definition)
         definition = replace(definition, uri=self.roots.plain(definition.uri), inferred=b"")
         store = self.roots.store(definition.uri)
-        listing = list_files(store, definition)
-        if listing.entries:
-            outer, above = self.roots.widest(definition.uri)
-            check_no_table(listing.entries, logs_above(outer, above + listing.entries[0].key), above)
+        listing = self._listed(store, definition)
         if definition.format is None:
             check_definition(definition := replace(definition, format=_format_of(listing)))
         entries = [entry for entry in listing.entries if entry.size >= 0]
@@ -60,8 +57,20 @@ class Collections:
     def listing(self, table: CollectionSchema, scan: CollectionScan | None = None) -> Listing:
         store, definition = self.roots.store(table.definition.uri), table.definition
         if scan is None or not (columns := scan.folder_columns()):
-            return list_files(store, definition)
-        return list_files(store, definition, columns, partial(selection.wanted_folders, scan))
+            return self._listed(store, definition)
+        return self._listed(store, definition, columns, partial(selection.wanted_folders, scan))
+
+    def _listed(
+        self,
+        store: Store,
+        definition: ExternalCollection,
+        columns: Collection[str] = (),
+        test: FolderTest | None = None,
+    ) -> Listing:
+        listing = list_files(store, definition, columns, test)
+        prefix = checked_path(definition.prefix, "prefix")
+        check_no_table_around(self.roots, definition.uri, prefix, listing.entries, store.linked)
+        return listing
 
     def with_folders(self, table: CollectionSchema, listing: Listing) -> CollectionSchema:
         return table.knowing(_with_folders(table.findings, table.definition, listing))

@@ -16,6 +16,7 @@ from pyarrow import types
 
 from flight_server.connectors.files.readers.column_types import is_local_time, plain
 from flight_server.connectors.files.readers.contents import Contents
+from flight_server.connectors.files.readers.lakes import table_in_footer
 from flight_server.storage.stores import Entry, Range
 from shardflight.formats.columnar import spaced_labels
 from shardflight.formats.description import Description, description_in_schema
@@ -42,6 +43,8 @@ class Footer:
             parquet = pq.ParquetFile(pa.BufferReader(b"".join((before, tail))))
             self.metadata = parquet.metadata
             self.schema = parquet.schema_arrow
+        if reason := table_in_footer(self.metadata):
+            raise file.refusal(reason)
         self._file = file
         self._leaves: dict[str, list[int]] = {}
         for leaf, path in enumerate(parquet.reader.column_paths):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import compress
 from operator import attrgetter
 
@@ -78,6 +79,10 @@ def list_files(
         keys = sorted({key for key in store.linked.values() if key.startswith(prefix) and key[0] != "/"})
         _choose(own, [Entry(key, 1, 0) for key in keys], store.key_prefix, len(start), definition, layout)
         _drop_repeats(listing, store.linked, {entry.key for entry in own.entries})
+    # Iceberg's log is told by the names in its folder, which a template keeps the listing out of.
+    unentered = [folder for folder in listing.misfits if f"/{folder}".endswith("/metadata/")]
+    for files, _ in side_by_side(store, partial(store.listed, recursive=False), unentered):
+        seen += map(attrgetter("key"), files)
     check_no_table(listing.entries, seen)
     return listing
 
