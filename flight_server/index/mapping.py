@@ -60,6 +60,8 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
     ignore_malformed: bool = False
     ignore_z_value: bool = True
     range_bound: bool = False
+    # Its object has no subobjects, so what is written below its name belongs to fields with dotted names.
+    is_flat: bool = False
     # The type of the object that holds it, if that may be written as one string.
     spelled_in: str = ""
     format: str | None = None
@@ -229,7 +231,10 @@ class _Parser:
             if each.get("type") != "star_tree"
         }
         names = sorted(members, key=lambda name: self._ranks.get(scope.prefix + name, len(self._ranks)))
-        return {name: self._field(scope.prefix + name, members[name], scope) for name in names}
+        fields = {name: self._field(scope.prefix + name, members[name], scope) for name in names}
+        if _is_flat(options) or any("." in name for name in names):
+            return {name: _flattened(each) for name, each in fields.items()}
+        return fields
 
     def _field(self, path: str, options: Mapping[str, Any], scope: _Scope) -> Field:
         mapped_type = options.get("type", "object")
@@ -364,6 +369,17 @@ def leaves_unmapped(options: Mapping[str, Any], inherited: str = "true") -> bool
     """Returns whether an object takes members that its mapping will not list."""
     dynamic = str(options.get("dynamic", inherited)).lower()
     return dynamic in ("false", "runtime", "false_allow_templates") or bool(options.get("dynamic_properties"))
+
+
+def _is_flat(options: Mapping[str, Any]) -> bool:
+    return not _flag(options.get("subobjects", True)) or _flag(options.get("disable_objects"))
+
+
+def _flattened(field: Field) -> Field:
+    if field.children or field.mapped_type in (*OBJECT_TYPES, "disabled"):
+        return field
+    multi_fields = {name: _flattened(each) for name, each in field.multi_fields.items()}
+    return msgspec.structs.replace(field, is_flat=True, multi_fields=multi_fields)
 
 
 def _derives_source(source: Mapping[str, Any], settings: Mapping[str, Any]) -> bool:

@@ -202,3 +202,39 @@ def test_a_field_and_its_dotted_namesake_are_written_as_source(client, server, m
     index = make_index({"a": "long", "a.b": "long"}, mappings={"subobjects": False})
     client.write(index.name, pa.table({"_source": ['{"a": 1, "a.b": 2}']}))
     assert read_both(server, index).drop_columns("_id").to_pylist() == [{"a": 1, "a.b": 2}]
+
+
+@from_8
+@pytest.mark.parametrize("values", ["exact", "source", "indexed"])
+def test_an_object_beside_a_leaf_of_its_name_holds_other_fields(server, make_index, values):
+    documents = [
+        {"t": 1, "t.max": 2, "k": "a", "k.n": 1},
+        {"t": {"max": 4}, "k": {"n": 2}},
+        {"t": [5, {"max": 6}], "k": ["b", {"n": 3}], "only": {"n": 7}},
+    ]
+    fields = {"t": "long", "t.max": "long", "k": "keyword", "only": "long"}
+    index = make_index(fields, dict(enumerate(documents)), mappings={"subobjects": False})
+    assert read_both(server, index, values=values).drop_columns("_id").to_pydict() == {
+        "k": ["a", None, "b"],
+        "k.n": [1, 2, 3],
+        "only.n": [None, None, 7],
+        "t": [1, None, 5],
+        "t.max": [2, 4, 6],
+        "only": [None] * 3,
+    }
+    assert column(server, index, "t.max", values=values) == [2, 4, 6]
+    assert column(server, index, "t.max", where="t IS NULL", values=values) == [4]
+
+
+@from_8
+def test_unmapped_has_only_what_no_dotted_field_holds(server, make_index):
+    documents = [
+        {"t": 1, "t.max": 2, "host": {"name": "a"}, "at": "1,2", "at.floor": 3},
+        {"t": {"max": 4, "min": 3}, "host.name": "b", "host.os": {"name": "c"}},
+        {"host": 5},
+    ]
+    fields = {"t": "long", "t.max": "long", "host.name": "keyword", "at": "geo_point", "at.floor": "long"}
+    index = make_index(fields, dict(enumerate(documents)), mappings={"subobjects": False, "dynamic": False})
+    table = read_both(server, index, values="source")
+    assert table["_unmapped"].to_pylist() == [None, '{"t.min":3,"host.os":{"name":"c"}}', '{"host":5}']
+    assert table["at"].is_valid().to_pylist() == [True, False, False]

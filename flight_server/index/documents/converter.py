@@ -17,7 +17,7 @@ from flight_server.index.documents.cells import NO_CELLS, JsonCells, flattened, 
 from flight_server.index.documents.picked import Path, Picked, member_paths, path_of
 from flight_server.index.documents.repair import valid_json, without_lone_surrogates
 from flight_server.index.documents.unmapped import unmapped_texts
-from flight_server.index.documents.values import leaf_values, spelled_out, value_starts
+from flight_server.index.documents.values import apart_from_namesakes, leaf_values, spelled_out, value_starts
 from flight_server.index.kinds import WHOLE_NUMBERS, Kind
 from flight_server.index.shaping import as_lists, as_scalars, widened
 from flight_server.index.unforeseen import Unforeseen
@@ -97,6 +97,7 @@ def _check_dropped(path: Path, leaves: Sequence[str], cells: JsonCells, unforese
 
 def _build(column: Column, cells: JsonCells, size: int, unforeseen: Unforeseen) -> pa.Array:
     """Returns a value or a list for each of `size` owners."""
+    cells, _ = apart_from_namesakes(column.mapped, cells)
     if not len(cells) or not len(cells := cells.where(~cells.starting("n"))):
         return pa.nulls(size, column.arrow_field.type)
     if column.kind is Kind.OBJECT:

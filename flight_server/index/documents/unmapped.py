@@ -5,7 +5,7 @@ To put a document together, objects merge member by member, and any other value 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 import numpy as np
@@ -15,8 +15,15 @@ import pyarrow.compute as pc
 from flight_server.core.buffers import Mask, Positions, as_mask, first_bytes, offsets_from, patched, spread
 from flight_server.index.columns import Column
 from flight_server.index.documents.casting import fit_float32
-from flight_server.index.documents.cells import JsonCells, flattened, members_by_name, opened, other_members
-from flight_server.index.documents.values import leaf_values, spelled_out
+from flight_server.index.documents.cells import (
+    NO_CELLS,
+    JsonCells,
+    flattened,
+    members_by_name,
+    opened,
+    other_members,
+)
+from flight_server.index.documents.values import apart_from_namesakes, leaf_values, spelled_out
 from flight_server.index.kinds import GEOMETRIES, Kind
 
 _FINER_THAN_MILLISECONDS = r"[.,]\d{3}0*[1-9]|^\"?-?\d{11,}\.0*[1-9]"
@@ -36,17 +43,39 @@ _LOSSES = {
 
 def unmapped_texts(covered: Sequence[Column], documents: JsonCells, size: int) -> pa.Array:
     """Returns a JSON object for each of `size` owners, or null where the columns hold everything."""
-    others = other_members(documents, {column.name for column in covered})
-    texts, owners = [others.texts], [others.owners]
-    members = members_by_name(documents, [column.name for column in covered]) if len(documents) else {}
-    for column in covered:
-        cells = members.get(column.name)
-        if cells is not None and len(cells) and (rest := _rest(column, cells, size)).null_count < size:
-            key = msgspec.json.encode(column.name).decode()
-            texts.append(pc.binary_join_element_wise(key, rest.drop_null(), ":"))
-            owners.append(np.flatnonzero(as_mask(rest.is_valid())))
+    texts, owners = zip(*_members(covered, documents, size, ""), strict=True)
     order = np.argsort(joined := np.concatenate(owners), kind="stable")
     return _enclosed("{", pa.concat_arrays(texts).take(order), joined[order], size, "}")
+
+
+def _members(
+    covered: Sequence[Column], objects: JsonCells, size: int, prefix: str
+) -> Iterator[tuple[pa.Array, Positions]]:
+    """Yields texts `"key":value` and their owners. Without subobjects, a key is `prefix` and a name."""
+    columns = {column.name: column for column in covered if "." not in column.name}
+    dotted: dict[str, list[Column]] = {name: [] for name in columns}
+    for column in (each for each in covered if "." in each.name):
+        head, _, tail = column.name.partition(".")
+        dotted.setdefault(head, []).append(msgspec.structs.replace(column, name=tail))
+    others = other_members(objects, dotted)
+    opening = msgspec.json.encode(prefix).decode()[:-1]
+    yield pc.utf8_replace_slice(others.texts, 0, 1, opening) if prefix else others.texts, others.owners
+    for name, cells in members_by_name(objects, [*dotted]).items() if len(objects) else ():
+        if not len(cells):
+            continue
+        own, below = columns.get(name), NO_CELLS
+        if own is not None and own.field is not None:
+            cells, below = apart_from_namesakes(own.field, cells)
+        elif own is None:
+            items = flattened(cells)
+            cells, below = items.where(~items.starting("{")), items.where(items.starting("{"))
+            own = Column(name, name, Kind.STRING)  # no column holds a value of this name
+        if len(below):
+            yield from _members(dotted[name], below, size, f"{prefix}{name}.")
+        if len(cells) and (rest := _rest(own, cells, size)).null_count < size:
+            key = msgspec.json.encode(prefix + name).decode()
+            texts = pc.binary_join_element_wise(key, rest.drop_null(), ":")
+            yield texts, np.flatnonzero(as_mask(rest.is_valid()))
 
 
 def _rest(column: Column, cells: JsonCells, size: int) -> pa.Array:

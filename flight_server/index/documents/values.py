@@ -13,10 +13,10 @@ from flight_server.core.buffers import Mask, Positions, as_mask, holds_byte, pat
 from flight_server.index.columns import Column
 from flight_server.index.documents import scalars
 from flight_server.index.documents.casting import cast_leaves
-from flight_server.index.documents.cells import JsonCells, flattened, opened
+from flight_server.index.documents.cells import NO_CELLS, JsonCells, flattened, opened
 from flight_server.index.documents.leaves import convert_leaves, vectors
 from flight_server.index.documents.repair import without_lone_surrogates
-from flight_server.index.kinds import Kind
+from flight_server.index.kinds import GEOMETRIES, KIND_OF_MAPPED_TYPE, Kind
 from flight_server.index.mapping import SPELLED_OBJECTS, Field
 
 
@@ -37,6 +37,17 @@ def leaf_values(column: Column, cells: JsonCells) -> tuple[JsonCells, pa.Array]:
     items = flattened(cells)
     items = _merged(items) if field.kind is Kind.SHAPE else items.where(~items.fragment)
     return items, convert_leaves(field, items.texts)
+
+
+def apart_from_namesakes(field: Field, cells: JsonCells) -> tuple[JsonCells, JsonCells]:
+    """Returns a leaf's own cells, and the objects among them that hold other fields, as `a` holds `a.b`."""
+    if not field.is_flat:
+        return cells, NO_CELLS
+    if KIND_OF_MAPPED_TYPE.get(field.mapped_type, Kind.JSON) in (Kind.JSON, *GEOMETRIES):
+        return cells.where(~cells.fragment), cells.where(cells.fragment)
+    while len(cells) and (is_mixed := cells.starting("[") & holds_byte(cells.texts, b"{")).any():
+        cells = opened(cells, is_mixed)
+    return cells.where(~cells.starting("{")), cells.where(cells.starting("{"))
 
 
 def _points(field: Field, cells: JsonCells) -> tuple[JsonCells, pa.Array]:
