@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
 from typing import Any, TypedDict
 
 import pyarrow as pa
@@ -17,6 +16,7 @@ from shardflight.protocol.request import (
     ReadPath,
     Request,
     Values,
+    built_in,
     convert_body,
 )
 from shardflight.spatial import spatial_keys
@@ -54,7 +54,7 @@ class ScanOptions(ReadOptions, total=False):
 
 
 def build_request(options: Mapping[str, Any]) -> Request:
-    keys = {key: _plain(value) for key, value in options.items() if value is not None}
+    keys = {key: built_in(value) for key, value in options.items() if value is not None}
     for key in ("columns", "arrays", "keep_fields", "sort"):
         if isinstance(keys.get(key), str | Mapping):
             keys[key] = [keys[key]]
@@ -63,7 +63,7 @@ def build_request(options: Mapping[str, Any]) -> Request:
     if isinstance(keys.get("sample"), int | float):
         keys["sample"] = {"fraction": keys["sample"]}
     if isinstance(keys.get("sample"), Mapping):
-        keys["sample"] = {key: _plain(value) for key, value in keys["sample"].items()}
+        keys["sample"] = {key: built_in(value) for key, value in keys["sample"].items()}
     if isinstance(keys.get("schema"), pa.Schema):
         keys["schema"] = encode_schema(keys["schema"])
     if isinstance(keys.get("spatial"), Mapping):
@@ -77,13 +77,6 @@ def encode_schema(schema: pa.Schema) -> str:
 
 def decode_schema(text: str | bytes) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
-
-
-def _plain(value: Any) -> Any:
-    """Returns a number of numpy's as Python's own, and anything else as it is."""
-    if isinstance(value, bool) or not isinstance(value, Real):
-        return value
-    return int(value) if isinstance(value, Integral) else float(value)
 
 
 def _sort_key(text: str) -> dict[str, str]:

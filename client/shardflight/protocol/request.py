@@ -169,17 +169,21 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         return frozenset(self.arrays).difference(self.found_arrays)
 
     def encode(self) -> bytes:
-        return msgspec.json.encode(self, enc_hook=_plain)
+        return msgspec.json.encode(self, enc_hook=_encodable)
 
 
-def _plain(value: object) -> str | int | float:
+def built_in(value: Any) -> Any:
     """Returns the built-in form of a library's own text or number, such as Ibis's SQL or NumPy's integers."""
     if isinstance(value, str):
         return str.__str__(value)
-    if isinstance(value, Integral):
-        return int(value)
-    if isinstance(value, Real):
-        return float(value)
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return value
+    return int(value) if isinstance(value, Integral) else float(value)
+
+
+def _encodable(value: object) -> object:
+    if isinstance(value, str | Real):
+        return built_in(value)
     raise InvalidRequest(f"A request cannot hold a {type(value).__name__}; give it as text or a number.")
 
 
