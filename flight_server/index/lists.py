@@ -18,7 +18,8 @@ from flight_server.index.columns import UNMAPPED, Column, Origin, separate_reads
 from flight_server.index.documents.converter import convert_documents
 from flight_server.index.empty_fields import dropped_check, empty_fields
 from flight_server.index.kinds import TEXTS
-from flight_server.index.mapping import Field, IndexMapping, parse_mapping
+from flight_server.index.mapping import Field, IndexMapping
+from flight_server.index.mapping_parser import parse_mapping
 from flight_server.index.topology import Engine, IndexMetadata
 from flight_server.index.unforeseen import Unforeseen
 from flight_server.spi.wildcards import ancestors

@@ -11,7 +11,8 @@ import pyarrow as pa
 from flight_server.index.binding import Binder, Lists
 from flight_server.index.columns import METADATA_KINDS
 from flight_server.index.kinds import GEOMETRIES, Kind
-from flight_server.index.mapping import Field, IndexMapping, parse_mapping
+from flight_server.index.mapping import Field, IndexMapping
+from flight_server.index.mapping_parser import parse_mapping
 from flight_server.index.topology import Engine, IndexMetadata
 from flight_server.spi.namespace import Namespace
 from flight_server.spi.wildcards import ancestors, outermost_matches

@@ -7,7 +7,7 @@ import pyarrow as pa
 from flight_server.index.binding import Binder, Lists
 from flight_server.index.columns import assemble, separate_reads
 from flight_server.index.documents.converter import convert_documents
-from flight_server.index.mapping import parse_mapping
+from flight_server.index.mapping_parser import parse_mapping
 from flight_server.index.topology import FIRST_MAPPING, Engine, IndexMetadata
 from flight_server.index.unforeseen import Unforeseen
 

@@ -6,7 +6,7 @@ import struct
 import pyarrow as pa
 import pytest
 
-from flight_server.index.mapping import parse_mapping
+from flight_server.index.mapping_parser import parse_mapping
 from flight_server.index.topology import Engine, IndexMetadata
 from flight_server.lucene.decoding import RawColumn
 from shardflight.errors import DataError

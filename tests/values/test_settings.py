@@ -7,7 +7,7 @@ import pytest
 
 from flight_server.connectors.cluster.api.connection import Connection, Transport
 from flight_server.connectors.cluster.api.discovery import AccountDiscovery
-from flight_server.index.mapping import parse_mapping
+from flight_server.index.mapping_parser import parse_mapping
 from flight_server.index.topology import Engine, IndexMetadata
 from shardflight.errors import DataError
 from tests.support.http_proxy import Reply

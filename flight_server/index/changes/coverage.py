@@ -10,7 +10,8 @@ import msgspec
 from flight_server.core.http import Json
 from flight_server.index.analysis import IndexAnalysis
 from flight_server.index.changes.cursor import Coverage, fingerprint
-from flight_server.index.mapping import OBJECT_TYPES, leaves_unmapped
+from flight_server.index.mapping import OBJECT_TYPES
+from flight_server.index.mapping_parser import leaves_unmapped
 
 
 class Coverages:

@@ -12,7 +12,7 @@ from flight_server.connectors.cluster.api.callers import Rule
 from flight_server.connectors.cluster.api.connection import Connection, Forbidden, segment
 from flight_server.connectors.cluster.api.freshness import in_chunks
 from flight_server.core.http import Json
-from flight_server.index.mapping import copy_targets
+from flight_server.index.mapping_parser import copy_targets
 from flight_server.spi.wildcards import ancestors
 from shardflight.errors import PermissionDenied
 
