@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 import pyarrow as pa
 
 from shardflight.errors import InvalidRequest
 
 Batches = Generator[pa.RecordBatch, None, None]
+# Is told of rows and bytes that have been read, and waits until --max-read-rate allows them.
+Pace = Callable[[int, int], None]
 # With its framing, a batch stays under the 4 MiB that plain gRPC clients accept.
 BATCH_BYTES = 3 << 20
 

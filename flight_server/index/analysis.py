@@ -9,7 +9,7 @@ import msgspec
 from flight_server.core.http import Json
 from flight_server.index.binding import Binder, Lists
 from flight_server.index.choice import ColumnChoice
-from flight_server.index.clock import with_fixed_now
+from flight_server.index.clock import may_depend_on_now, with_fixed_now
 from flight_server.index.columns import Column
 from flight_server.index.mapping import Field, IndexMapping
 from flight_server.index.namespace import IndexNamespace, mapping_of, namespace_of
@@ -61,6 +61,11 @@ class IndexAnalysis:
         self.choice = ColumnChoice(request, self.namespace, self.used)
         self.names = list(dict.fromkeys([*self.choice.outputs, *self.used]))
         self.scored = "_score" in self.names
+
+    @property
+    def may_depend_on_now(self) -> bool:
+        queries = [self.request.query, *self.where.queries.values(), *(it.alias_filter for it in self.groups)]
+        return may_depend_on_now(queries)
 
     def doubted(self, group: int) -> tuple[Column, ...]:
         """Returns the used columns that the index serves better once it is shown to be as it is mapped."""

@@ -14,9 +14,15 @@ _EQUALITIES = ("term", "terms", "match", "match_phrase")
 _DEFAULT_FORMAT = "strict_date_optional_time||epoch_millis"
 # The keys under which a compound query holds other queries.
 _INNER = {"must", "filter", "should", "must_not", "query", "queries", "positive", "negative", "functions"}
+# An escape or base64 can hide the word, and a script or a decay function needs none.
+_NOW_OR_ITS_DISGUISES = re.compile(r"now|\\|wrapper|script|function_score")
 _PHRASE_OR_TIME = re.compile(
     r'"(?:[^"\\]|\\.)*"|(?<![\w.@\\])([\w.@][\w.@-]*):(?:([\[{][^\]}]*[\]}])|([<>]=?|)now(?![a-zA-Z]))'
 )
+
+
+def may_depend_on_now(query: Any) -> bool:
+    return _NOW_OR_ITS_DISGUISES.search(repr(query)) is not None
 
 
 def with_fixed_now(query: Any, mapping: IndexMapping, now: int) -> Any:

@@ -19,12 +19,12 @@ from flight_server.index.pushdown.filters import FilterPushdown, push_down
 from flight_server.index.pushdown.spatial_candidates import is_on_grid
 from flight_server.index.pushdown.translation import Translator
 from flight_server.index.shard_reader import BlockTest, QueryGuards, Selection, Top
-from flight_server.index.sources import Branch, IndexCount, IndexRead, ShardSource, ViewRewrite
+from flight_server.index.sources import Branch, IndexCount, IndexGrouping, IndexRead, ShardSource, ViewRewrite
 from flight_server.index.spatial_scan import JoinKey
 from flight_server.index.topology import MAX_CLAUSE_COUNT
 from flight_server.index.view_basis import view_basis
 from flight_server.operators.spatial.predicates import KEY
-from flight_server.operators.steps import Keep
+from flight_server.operators.steps import Aggregate, Keep
 from flight_server.planner.semantics.references import Resolver
 from flight_server.spi.splits import Partition
 from flight_server.spi.table import FirstRows, LateFetch, SpatialScan, ViewMatch
@@ -56,7 +56,10 @@ class IndexScan(SpatialScan):
             analysis.request.query or self.conditions or any(g.alias_filter for g in analysis.groups)
         )
         self.fewest_rows = 0 if is_filtered else self.documents
+        self.is_lasting = not (analysis.is_joined or analysis.may_depend_on_now)
         self._statistics = statistics
+        self._settled: IndexScan | None = None
+        self._probes: dict[tuple[int, bool], Probe] = {}
         self.lists = lists or Lists()
         choice = analysis.choice
         if lists is None:
@@ -99,12 +102,24 @@ class IndexScan(SpatialScan):
             for group, columns, sure in zip(analysis.groups, self._trusted, verified, strict=True)
         ]
 
+    def settled(self, lists: Lists, statistics: str) -> IndexScan:
+        """Returns the scan with its final types, which is the same object for the same findings."""
+        last = self._settled
+        if last is None or (last.lists, last._statistics) != (lists, statistics):
+            last = self._settled = IndexScan(self.analysis, lists, statistics)
+        return last
+
     def schema(self, names: Iterable[str]) -> pa.Schema:
         fields = arrow_schema(self.shapes.get(name) or self._binder.shape(name) for name in names)
         return pa.schema(map(self.namespace.with_addresses, fields))
 
     def probe(self, group: int, only_sample: bool = False) -> Probe:
         """Returns what must be asked of a group's shards for the types to be final."""
+        if (group, only_sample) not in self._probes:
+            self._probes[group, only_sample] = self._probe(group, only_sample)
+        return self._probes[group, only_sample]
+
+    def _probe(self, group: int, only_sample: bool) -> Probe:
         analysis, columns = self.analysis, self.columns[group].values()
         probe = probe_for(
             columns, analysis.groups[group].mapping, analysis.request.values, counts=not only_sample
@@ -150,6 +165,11 @@ class IndexScan(SpatialScan):
 
     def count(self, group: int, name: str) -> Fragment | None:
         return Fragment(IndexCount(self.read(group, []))) if self._is_exact(group) else None
+
+    def aggregated(self, group: int, aggregate: Aggregate) -> Fragment:
+        if aggregate.grouping is None:
+            return super().aggregated(group, aggregate)
+        return Fragment(IndexGrouping(self.read(group, aggregate.columns), aggregate))
 
     def keyed(self, group: int, names: Sequence[str], field: str) -> Fragment:
         read, column = self.read(group, names), self.columns[group][field]

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import msgspec
+import pyarrow as pa
 
-from flight_server.core.batches import Batches
+from flight_server.core.batches import Batches, Pace
 from flight_server.index.columns import Column
 from flight_server.index.mapping import Field
+from flight_server.operators.grouping import Grouping
 from shardflight.protocol.request import Sample
 
 
@@ -106,6 +109,16 @@ class CommitReader(Protocol):
     """A ShardReader that sees more than the live documents."""
 
     def history(self) -> ShardHistory: ...
+
+
+class GroupingReader(ABC):
+    """A ShardReader that can aggregate rows without making them."""
+
+    @abstractmethod
+    def groups(
+        self, columns: Sequence[Column], selection: Selection, grouping: Grouping, pace: Pace
+    ) -> Generator[pa.RecordBatch, None, Selection | None]:
+        """Yields the partial aggregates of some of the rows. Returns the selection of any others."""
 
 
 class ShardReader(Protocol):

@@ -15,7 +15,7 @@ from flight_server.index.spatial_scan import JoinKey, SpatialFilter
 from flight_server.operators.spatial.boxes import cover_boxes, cover_shape
 from flight_server.operators.spatial.geometries import Geometries
 from flight_server.operators.spatial.grid import edges_of
-from flight_server.operators.steps import Filter, Step
+from flight_server.operators.steps import Aggregate, Filter, Step
 from flight_server.spi.tasks import FetchSource, Source, SpatialSource
 
 
@@ -70,6 +70,20 @@ class IndexCount(ShardSource, msgspec.Struct, frozen=True, tag=True):
     """Gives the number of rows of each branch, as the index counts them."""
 
     read: IndexRead
+
+    @property
+    def rows(self) -> IndexRead:
+        return self.read
+
+    def narrowed(self, **selection: object) -> Self:
+        return replace(self, read=self.read.narrowed(**selection))
+
+
+class IndexGrouping(ShardSource, msgspec.Struct, frozen=True, tag=True):
+    """Gives partial aggregates: the reader's own where it can make them, and else those of the rows."""
+
+    read: IndexRead
+    aggregate: Aggregate
 
     @property
     def rows(self) -> IndexRead:

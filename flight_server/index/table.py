@@ -7,9 +7,10 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from flight_server.core.http import Json
-from flight_server.index.analysis import IndexAnalysis, target_namespace
+from flight_server.index.analysis import IndexAnalysis, groups_of, target_namespace
 from flight_server.index.binding import Lists
 from flight_server.index.changes.table import ChangeTable
 from flight_server.index.changes.tracker import ChangeTracker
@@ -50,12 +51,17 @@ class IndexTable(Table[IndexScan]):
         return IndexScan(IndexAnalysis(wanted, self._target, self._engine))
 
     def pin(self, scan: IndexScan, lease: Lease) -> PinnedScan:
-        it = scan.analysis
-        wanted = PinRequest(it.request, it.target, it.groups, scan.probe, scan.trial, it.scored, it.is_joined)
+        it, target = scan.analysis, self._target
+        groups = it.groups if it.target is target else groups_of(target, self._engine, it.request.declared_arrays)
+        wanted = PinRequest(it.request, target, groups, scan.probe, scan.trial, it.scored, it.is_joined)
         shards = self._store.pin(wanted, lease)
-        settled = IndexScan(it, shards.lists, shards.statistics)
+        settled = scan.settled(shards.lists, shards.statistics)
         check_depth(settled)
         return PinnedScan(settled, shards.partitions, shards.rows)
+
+    def structure(self) -> object:
+        indexes = tuple(replace(index, shards=()) for index in self._target.indexes)
+        return replace(self._target, indexes=indexes), self._engine
 
     def explain(self, scan: IndexScan, partitions: Sequence[Partition]) -> Explanation:
         notes = [*_notes(scan, partitions)]

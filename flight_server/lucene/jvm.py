@@ -79,6 +79,7 @@ class Kernel:
         )
         self.FolderCommit = jpype.JClass("shardflight.FolderCommit")
         self.ShardQuery = jpype.JClass("shardflight.ShardQuery")
+        self.ShardGrouping = jpype.JClass("shardflight.ShardGrouping")
         self.BatchBuilder = jpype.JClass("shardflight.BatchBuilder")
         self.Projection = jpype.JClass("shardflight.Projection")
         jpype.JClass("shardflight.Engine")  # first, as it sets up what the engine's codecs need

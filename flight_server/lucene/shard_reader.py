@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
@@ -14,26 +14,28 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from flight_server.core.batches import Batches
+from flight_server.core.batches import Batches, Pace
 from flight_server.core.buffers import Positions
 from flight_server.core.workers import Workers
 from flight_server.index.columns import Column, Origin, separate_reads
 from flight_server.index.kinds import TEXTS, Kind
 from flight_server.index.mapping import Field
-from flight_server.index.shard_reader import Selection
+from flight_server.index.shard_reader import GroupingReader, Selection
 from flight_server.index.topology import IndexMetadata
 from flight_server.index.unforeseen import Unforeseen
 from flight_server.lucene.acceleration.parts import parts_by_path
 from flight_server.lucene.acceleration.pinned import PinnedFiles, SegmentAcceleration
-from flight_server.lucene.acceleration.proofs import Comparison
+from flight_server.lucene.acceleration.proofs import PROOF, Comparison
 from flight_server.lucene.acceleration.segments import Finish, RawBatch, Segment
 from flight_server.lucene.acceleration.skipping import BLOCK, SKIPPING
 from flight_server.lucene.acceleration.usage import fewest_profiled_rows
 from flight_server.lucene.errors import KernelError, java_errors
+from flight_server.lucene.grouping import KernelGrouping, Turn, doc_value_fields
 from flight_server.lucene.history import CommitHistory
 from flight_server.lucene.origins import OriginChooser, may_be_derived
 from flight_server.lucene.readers import CommitPool, OpenCommit
 from flight_server.lucene.scan import BatchSizer, Report, SegmentBatcher
+from flight_server.operators.grouping import Grouping
 from flight_server.telemetry import metrics
 
 _T = TypeVar("_T")
@@ -41,9 +43,10 @@ _T = TypeVar("_T")
 _SOURCE = Column("_source", "_source", Kind.JSON, origin=Origin.METADATA)
 _SPLIT_SAMPLE = 4096
 _SMALL_BATCH_BYTES = 256 << 10
+_VALUE_BYTES = 8
 
 
-class LuceneShardReader:
+class LuceneShardReader(GroupingReader):
     """A shard's rows, read from the files of one open commit."""
 
     def __init__(
@@ -78,6 +81,29 @@ class LuceneShardReader:
             return sum(batch.num_rows for batch in self.scan([], selection))
         run = self._kernel.call if selection.query is None else self._kernel.workers.run
         return run(java_errors()(lambda: int(self._select(selection).countUpTo(2**63 - 1))))
+
+    def groups(
+        self, columns: Sequence[Column], selection: Selection, grouping: Grouping, pace: Pace
+    ) -> Generator[pa.RecordBatch, None, Selection | None]:
+        if (fields := doc_value_fields(columns, grouping)) is None:
+            return selection
+        left = [*self._numbers(selection)]
+
+        def turns() -> Generator[Turn, None, None]:
+            own = KernelGrouping(self._kernel, self._select(selection), grouping, columns, fields)
+            for number in own.choose(self._with_exact_doc_values(columns, selection)):
+                left.remove(number)
+            yield from own.turns()
+
+        is_proved = any(map(_needs_proof, columns))
+        with self._naming_shard(), closing(_in_step(self._kernel.workers, turns())) as each_turn:
+            for rows, batches in each_turn:
+                pace(rows, rows * _VALUE_BYTES * len(columns))
+                metrics.GROUPED_ROWS.inc(rows)
+                if is_proved:
+                    metrics.ACCELERATED_ROWS.labels(PROOF).inc(rows)
+                yield from _drained(batches)
+        return replace(selection, segments=tuple(left)) if left else None
 
     def history(self) -> CommitHistory:
         return CommitHistory(self._kernel, self.reader)
@@ -220,15 +246,33 @@ class LuceneShardReader:
                 yield from java_errors()(finish)()
 
     def _unfinished(self, columns: Sequence[Column], selection: Selection) -> Generator[Finish, None, None]:
-        with closing(self._read(columns, selection)) as steps:
-            try:
-                yield from iter(java_errors()(lambda: next(steps, None)), None)
-            except KernelError as error:
-                if self.reader.fixed_key:
-                    raise
-                raise KernelError(
-                    f"Shard {self._shard} of {self._index!r} failed on disk ({error}); try read='rest'."
-                ) from None
+        with closing(self._read(columns, selection)) as steps, self._naming_shard():
+            yield from iter(java_errors()(lambda: next(steps, None)), None)
+
+    @contextmanager
+    def _naming_shard(self) -> Iterator[None]:
+        try:
+            yield
+        except KernelError as error:
+            if self.reader.fixed_key:
+                raise
+            raise KernelError(
+                f"Shard {self._shard} of {self._index!r} failed on disk ({error}); try read='rest'."
+            ) from None
+
+    def _with_exact_doc_values(self, columns: Sequence[Column], selection: Selection) -> Sequence[int]:
+        """The selection's segments in which every one of the columns equals its doc values."""
+        numbers, doubted = self._numbers(selection), [*filter(_needs_proof, columns)]
+        has_files = selection.accelerate and self.files.may_serve(separate_reads(columns))
+        if not doubted:
+            return numbers
+        segments, origins = self.segments(), self._origins(doubted) if may_be_derived(self.definition) else None
+        return [
+            number
+            for number in numbers
+            if (has_files and selection.profiled and self.files.proves(segments[number], doubted))
+            or (origins and not origins.of(number).source)
+        ]
 
     def _read(self, columns: Sequence[Column], selection: Selection) -> Generator[Finish, None, None]:
         reads = separate_reads(columns)
@@ -337,6 +381,10 @@ class LuceneShardReader:
         if selection.top is not None:
             selected.nearEnd(selection.top.field.path, selection.top.descending, selection.top.count)
         return selected
+
+
+def _needs_proof(column: Column) -> bool:
+    return column.origin is Origin.SOURCE
 
 
 def _in_step(workers: Workers, items: Generator[_T, None, None]) -> Generator[_T, None, None]:

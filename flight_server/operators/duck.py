@@ -117,11 +117,15 @@ def evaluate(sql: str, table: pa.Table, *, trusted: bool = False) -> pa.Table:
 def naming_far_date(error: SqlError, rows: pa.Table) -> SqlError:
     """Returns an error that names the field, if DuckDB failed on a date of these rows that it cannot hold."""
     if _FAR_DATE.search(str(error)) and (path := far_date_field(rows)) is not None:
-        return SqlError(
-            f"{path!r} holds a date beyond the 290,000 years from 1970 that DuckDB can compute with. "
-            "Select it as it is, in a plain SELECT, or leave its rows out by a range of dates."
-        )
+        return far_date_error(path)
     return error
+
+
+def far_date_error(path: str) -> SqlError:
+    return SqlError(
+        f"{path!r} holds a date beyond the 290,000 years from 1970 that DuckDB can compute with. "
+        "Select it as it is, in a plain SELECT, or leave its rows out by a range of dates."
+    )
 
 
 def far_date_field(rows: pa.Table) -> str | None:

@@ -1,6 +1,6 @@
 """Upper bounds on the memory and time that SQL takes, for the SQL whose cost is linear in its input.
 
-Such SQL reads one table, and uses only the operators and functions that are listed here. The bounds come
+Such SQL reads one table, which it may join with VALUES, and uses only the operators and functions that are listed here. The bounds come
 from DuckDB's own parse, so no spelling can hide a call. All other SQL has no bound, and runs in a sandbox.
 """
 
@@ -69,6 +69,7 @@ class Cost:
     state: Bytes = field(default_factory=Bytes)  # the values that its aggregates keep
     fanout: int = 1  # rows made of each row
     is_blocking: bool = False  # it reads all rows before it gives one
+    repeats_values: bool = False  # any row may get a copy of the widest value, as from a window
     only_on_nulls: bool = False  # it compares shapes, which has no bound unless they are null
 
     def affordable_rows(self, table: pa.Table, result_bytes: int) -> int | None:
@@ -80,6 +81,8 @@ class Cost:
         rows = max(1, table.num_rows) * self.fanout
         # DuckDB takes 16 bytes for a text or a list, where Arrow takes 4.
         sizes = [each.nbytes * (4 if each.type.num_fields else 1) * self.fanout for each in table.columns]
+        if self.repeats_values:
+            sizes = [rows * _widest(each, size) for each, size in zip(table.columns, sizes, strict=True)]
         whole = _by_name(table, sizes)
         vector_rows = min(rows, VECTOR_ROWS)
         if self.work.total(whole, vector_rows) > _VECTOR_BYTES:
@@ -182,8 +185,10 @@ class _Walk:
         return {**(columns if is_plain else {}), _ALL_COLUMNS: _joined(outputs)}
 
     def _source(self, table: Json, named: Mapping[str, _Columns]) -> _Columns:
-        if table["sample"] or table["type"] not in ("EMPTY", "BASE_TABLE", "SUBQUERY"):
+        if table["sample"] or table["type"] not in ("EMPTY", "BASE_TABLE", "SUBQUERY", "JOIN"):
             raise _Unbounded
+        if table["type"] == "JOIN":
+            return self._join(table, named)
         if table["type"] == "EMPTY":
             return {}
         if table["type"] == "SUBQUERY":
@@ -191,6 +196,19 @@ class _Walk:
         else:
             columns = named.get(table["table_name"].lower(), {})
         return _renamed(columns, table["column_name_alias"])
+
+    def _join(self, join: Json, named: Mapping[str, _Columns]) -> _Columns:
+        """Bounds a join with VALUES of constants, in which each row may meet each of them, or none."""
+        other, values = (join["left"], join["right"]) if _values_in(join["right"]) else (join["right"], join["left"])
+        if not (rows := _values_in(values)) or join["ref_type"] not in ("REGULAR", "CROSS", "NATURAL"):
+            raise _Unbounded
+        no_columns = _Scope({}, is_lambda=True)
+        constants = _one_of([_joined(self._count(self._expression(it, no_columns)) for it in row) for row in rows])
+        columns = {_ALL_COLUMNS: _joined([_Scope(self._source(other, named)).find([_ALL_COLUMNS]), _Bound(constants.size)])}
+        self.cost.fanout *= len(rows) + 1
+        if join["condition"]:
+            self._item(join["condition"], _Scope(columns))
+        return columns
 
     def _item(self, node: Json, scope: _Scope) -> _Bound:
         if node["class"] == "STAR" and not (node["expr"] or node["replace_list"]):
@@ -249,7 +267,25 @@ class _Walk:
                 return _call(known.COPY, [tests, _one_of(values)])
             case "FUNCTION", _ if not (node["schema"] or node["order_bys"]["orders"] or node["export_state"]):
                 return self._function(node, scope)
+            case "WINDOW", _ if not (node["schema"] or node["distinct"] or node["arg_orders"]):
+                return self._window(node, scope)
         raise _Unbounded
+
+    def _window(self, node: Json, scope: _Scope) -> _Bound:
+        """Bounds a window, which DuckDB sorts for, and computes for any frame from a segment tree."""
+        if (rule := known.WINDOWS.get(node["function_name"].lower())) is None:
+            raise _Unbounded
+        arguments = [*(each["expression"] for each in node["arguments"]), node["default_expr"]]
+        others = [*node["partitions"], *(each["expression"] for each in node["orders"])]
+        others += [node[key] for key in ("start_expr", "end_expr", "offset_expr", "filter_expr")]
+        value, frame = (
+            _call(own, [self._expression(each, scope) for each in filter(None, operands)])
+            for own, operands in ((rule, arguments), (known.COPY, others))
+        )
+        self.cost.is_blocking = True
+        self.cost.repeats_values |= bool(rule.growth)
+        self.cost.state += value.size + frame.size
+        return _Bound(value.size, value.work + frame.work, value.nodes + frame.nodes)
 
     def _function(self, node: Json, scope: _Scope) -> _Bound:
         name, arguments = node["function_name"].lower(), [each["expression"] for each in node["arguments"]]
@@ -285,6 +321,17 @@ class _Walk:
         size, work = (each[_ALL_COLUMNS] + each[_ROW] / 4 for each in (body.size, body.work))
         made = values.size * size + Bytes({_ROW: 16})
         return _Bound(made, values.work + values.size * (work + size), values.nodes + body.nodes)
+
+
+def _values_in(table: Json) -> list[list[Json]]:
+    """Returns the rows of a source that is VALUES and no more, or none."""
+    if table["type"] != "SUBQUERY" or table["sample"] or (node := table["subquery"]["node"])["type"] != "SELECT_NODE":
+        return []
+    first, *others = node["select_list"]
+    is_star = first["class"] == "STAR" and not (others or first["expr"] or first["replace_list"])
+    clauses = ("modifiers", "where_clause", "group_expressions", "having", "sample", "qualify")
+    is_bare = is_star and not any(map(node.get, clauses)) and not node["cte_map"]["map"]
+    return node["from_table"].get("values", []) if is_bare else []
 
 
 def _cast_rule(kind: Json) -> known.Rule:

@@ -32,6 +32,11 @@ AGGREGATES = {
     **_each(NUMBER, "stddev stddev_pop stddev_samp variance var_pop var_samp"),
     **_each(COPY, "min max any_value first last arg_min arg_max"),
 }
+WINDOWS = {
+    **AGGREGATES,
+    **_each(NUMBER, "row_number rank dense_rank percent_rank cume_dist ntile"),
+    **_each(COPY, "lag lead first_value last_value nth_value"),
+}
 CASTS = {
     **_each(NUMBER, "tinyint smallint integer bigint hugeint utinyint usmallint uinteger ubigint uhugeint"),
     **_each(NUMBER, "int int128 uint128 float real double decimal date time interval uuid"),

@@ -38,6 +38,7 @@ class Analysis:
     scans: list[tuple[Table[Any], Scan]]
     result: Callable[[Sequence[PinnedScan]], Result]
     fits_saved_schema: bool = False  # by itself, as a plain scan does
+    is_lasting: bool = False  # it depends on nothing but the request and its tables, not even on the time
 
 
 class Analyzer:
@@ -101,7 +102,9 @@ class Analyzer:
 
     def _statement(self, parsed: ParsedSql) -> Analysis:
         select = self._select(parsed)
-        return Analysis([self._scan(self._scan_request(read)) for read in select.reads], select.result)
+        scans = [self._scan(self._scan_request(read)) for read in select.reads]
+        is_lasting = not (parsed.reads_clock or parsed.commands or parsed.catalog_tables)
+        return Analysis(scans, select.result, is_lasting=is_lasting)
 
     def _select(self, parsed: ParsedSql) -> Select:
         namespaces = self.namespaces(parsed.tables)
@@ -126,7 +129,7 @@ class Analyzer:
         # A view has read its lists by the mapping alone.
         if self._request.accelerate and not self._request.declared_arrays and parsed.may_aggregate_one_index:
             table = self._lookup.table(parsed.indexes[0])
-            for defined in [named] if named else self._lookup.definitions.recent().values():
+            for defined in [named] if named else self._lookup.recent_definitions.values():
                 # One that no longer fits the mapping answers nothing, and its listing says why.
                 with suppress(InvalidRequest):
                     if isinstance(defined, MaterializedView) and table.may_use_view(index_of(defined.sql)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, Protocol
 
 from flight_server.spi.caller import Caller
@@ -31,8 +32,22 @@ class Lookup:
         self.catalogs = catalogs
         self.caller = caller
         self._found: dict[str, Table[Any] | MaterializedView] = {}
+        self.asked: set[str] = set()  # whether they were found or not
+
+    @cached_property
+    def recent_definitions(self) -> dict[str, Defined]:
+        return dict(self.definitions.recent())
+
+    def structure_of(self, name: str) -> object | None:
+        """Returns what `Table.structure` does, or None where the name is no table's."""
+        if name in self.asked and name not in self._found:
+            return None
+        with suppress(NotFound, PermissionDenied):
+            return found.structure() if isinstance(found := self.find(name), Table) else None
+        return None
 
     def find(self, name: str) -> Table[Any] | MaterializedView:
+        self.asked.add(name)
         if name not in self._found:
             try:
                 self._found[name] = self._in_catalogs(name)

@@ -10,6 +10,7 @@ from sqlglot import exp
 from flight_server.planner.results import Result
 from flight_server.planner.rewrites.columns import narrow_columns
 from flight_server.planner.rewrites.conditions import push_conditions
+from flight_server.planner.rewrites.eager_aggregation import aggregate_before_joins
 from flight_server.planner.rewrites.merging import inline_definitions, merge_subqueries
 from flight_server.planner.rewrites.queries import NAMELESS, Namespaces, as_simple, names_in
 from flight_server.planner.select.general import GeneralSelect, goes_by_position
@@ -22,10 +23,11 @@ from flight_server.spi.tasks import Task
 
 
 def unnest_queries(tree: Node, namespaces: Namespaces) -> None:
-    """Merges the subqueries that can be, and pushes conditions into the others."""
+    """Merges the subqueries that can be, pushes conditions into the others, and aggregates early."""
     inline_definitions(tree)
     merge_subqueries(tree, namespaces)
     push_conditions(tree, namespaces)
+    aggregate_before_joins(tree, namespaces)
 
 
 class NestedSelect:

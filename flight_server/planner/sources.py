@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import msgspec
 import pyarrow as pa
 
+from flight_server.operators.combination import Combination
 from flight_server.operators.spatial.joined_rows import Output
 from flight_server.spi.splits import Split
 from flight_server.spi.tasks import Fragment, Source, Task
@@ -49,10 +50,11 @@ class Fetch(Source, msgspec.Struct, frozen=True, tag=True):
 
 
 class Statement(Source, msgspec.Struct, frozen=True, tag=True):
-    """Runs SQL over what other tasks gather."""
+    """Runs SQL over what other tasks gather. `combination` gives the same, from its only table."""
 
     sql: str
     tables: dict[str, Task]
+    combination: Combination | None = None
 
 
 class InlineTable(Source, msgspec.Struct, frozen=True, tag=True):

@@ -16,7 +16,7 @@ from flight_server.planner.semantics.references import Resolver
 from flight_server.planner.spatial.general import GeneralJoinSelect
 from flight_server.planner.spatial.statements import JoinSelect
 from flight_server.planner.syntax.commands import as_query
-from flight_server.planner.syntax.parsing import Node, function_name, parse
+from flight_server.planner.syntax.parsing import READS_CLOCK, Node, function_name, parse
 from flight_server.spi.namespace import Namespace
 from flight_server.spi.table import PinnedScan
 from shardflight.errors import InvalidRequest
@@ -39,6 +39,7 @@ class ParsedSql:
 
     def __init__(self, sql: str | Node, now: int, parameters: Sequence[Node] = ()) -> None:
         tree = parse(as_query(sql), "The SQL", now, parameters) if isinstance(sql, str) else sql
+        self.reads_clock = bool(tree.meta_get(READS_CLOCK))
         self.tree = exp.select("*").from_(exp.Subquery(this=tree), copy=False) if _is_command(tree) else tree
         _unqualify_columns(self.tree, index_tables(self.tree))
         # Each DESCRIBE or SUMMARIZE, with the table that has taken its place and the query that it is about.

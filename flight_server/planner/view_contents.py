@@ -83,6 +83,8 @@ class ViewContents:
             self._split = PartialAggregation(select.tree, self.read.columns)
         except Unsplittable:
             raise InvalidRequest(_SHAPE) from None
+        if self._split.lists:
+            raise InvalidRequest(_SHAPE)
         self._split.also_count()
         self.view = View(
             definition.name,
@@ -97,13 +99,14 @@ class ViewContents:
         columns = columns_of(scan, self.read.columns)
         self._select.in_duckdb(columns)
         try:
-            partials = travelling_schema(self._split.partial_sql(columns), {TABLE: inputs})
-            self._split.final_sql(columns, inputs, partials)
+            keys, calls = self._split.rewritten_parts(columns)
+            partials = travelling_schema(self._split.partial_sql(keys, calls), {TABLE: inputs})
+            self._split.final_stage(columns, keys, inputs, partials)
         except Unsplittable:
             raise InvalidRequest(_SHAPE) from None
         return named(partials, [render(each) for each in (*self.view.keys, *self.view.partials)])
 
     def fragment(self, scan: Scan, group: int) -> Fragment:
         paths = self.read.columns
-        sql = self._split.partial_sql(columns_of(scan, paths))
+        sql = self._split.partial_sql(*self._split.rewritten_parts(columns_of(scan, paths)))
         return scan.fragment(group, paths).then(Aggregate(sql, tuple(paths)))

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -30,7 +30,7 @@ from flight_server.runtime.runtime import Runtime
 from flight_server.runtime.work import current_work
 from flight_server.spi.caller import Caller
 from flight_server.spi.lease import Lease
-from flight_server.spi.table import PinnedScan, Table
+from flight_server.spi.table import PinnedScan, Scan, Table
 from flight_server.telemetry import metrics
 from flight_server.telemetry.logs import audit, fields
 from shardflight.errors import InvalidRequest, Unavailable
@@ -114,15 +114,7 @@ class Coordinator:
             told = self.explain(msgspec.structs.replace(request, sql=statement, schema=None), parameters)
             return Plan(request, now, lease, [], inline(explanation_rows(told), "No row is read."))
         with planning_turn(request):
-            analysis = self.analyzer(request, now).run(parameters)
-            reads = []
-            for table, scan in analysis.scans:
-                current_cancellation().check()
-                reads.append((table, table.pin(scan, lease)))
-                current_work().progress()
-            result = analysis.result([read for _, read in reads])
-        if not analysis.fits_saved_schema:
-            _check_saved_schema(request, result)
+            reads, result = self._pinned(request, parameters, now, lease)
         seconds = time.monotonic() - began
         if seconds > lease.info.ttl / 10:
             self.runtime.lease_manager.renew(lease.info)
@@ -135,6 +127,30 @@ class Coordinator:
         else:
             _log.info("Planned", extra=fields(**told))
         return Plan(request, now, lease, reads, result)
+
+    def _pinned(
+        self, request: Request, parameters: Sequence[Node], now: int, lease: Lease
+    ) -> tuple[list[tuple[Table[Any], PinnedScan]], Result]:
+        """Pins the request's tables, and makes its result unless an earlier plan has it."""
+        plans, lookup = self.runtime.plans, self._lookup()
+        key = plans.key(request, parameters) if lease.will_be_read else None
+        analyse = partial(Analyzer(lookup, request, now, self.listing()).run, parameters)
+        if key is not None and (cached := plans.find(key, lookup)) is not None:
+            scans = cached.scans_in(lookup)
+            pinned = _pin(scans, lease)
+            if cached.serves(pinned):
+                metrics.REUSED_PLANS.inc()
+                return [*zip((table for table, _ in scans), pinned, strict=True)], cached.result
+            analysis = replace(analyse(), scans=scans)
+        else:
+            analysis = analyse()
+            pinned = _pin(analysis.scans, lease)
+        result = analysis.result(pinned)
+        if not analysis.fits_saved_schema:
+            _check_saved_schema(request, result)
+        if key is not None:
+            plans.keep(key, lookup, analysis, pinned, result)
+        return [*zip((table for table, _ in analysis.scans), pinned, strict=True)], result
 
     def schema(self, request: Request, parameters: Sequence[Node] = ()) -> pa.Schema:
         with self.trying(request, parameters, will_be_read=False) as plan:
@@ -151,6 +167,15 @@ class Coordinator:
             for catalog in self.runtime.catalogs:
                 told = catalog.explained(told, reads if request.accelerate else [], plan.lease, self.caller)
         return told
+
+
+def _pin(scans: Sequence[tuple[Table[Any], Scan]], lease: Lease) -> list[PinnedScan]:
+    pinned = []
+    for table, scan in scans:
+        current_cancellation().check()
+        pinned.append(table.pin(scan, lease))
+        current_work().progress()
+    return pinned
 
 
 def _described(request: Request) -> str:

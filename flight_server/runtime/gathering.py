@@ -30,6 +30,7 @@ ReadSplit = Callable[[Split, Task, CancellationToken], Batches]
 
 _INPUTS_AT_ONCE = 16
 _FETCH_BYTES = 64 << 20
+_COMBINED_BYTES = 32 << 20
 _TRIAL_ROWS = 512
 _PLACE = " .place"
 
@@ -120,11 +121,30 @@ class GatherExecutor:
                 yield batch.drop_columns(_PLACE)
 
     def _statement(self, statement: Statement, schema: pa.Schema, cancellation: CancellationToken) -> Batches:
+        if statement.combination is None:
+            yield from self._in_duckdb(statement, schema, [], cancellation)
+            return
+        [task] = statement.tables.values()
+        with closing(self.run(task, cancellation)) as partials:
+            held, is_whole = first_bytes(partials, _COMBINED_BYTES)
+            combine, table = statement.combination.of, pa.Table.from_batches(held, task.schema)
+            result = self._context.workers.run(combine, table, schema) if is_whole else None
+            del table
+            if result is None:
+                yield from self._in_duckdb(statement, schema, [resumed(held, partials)], cancellation)
+                return
+        held.clear()
+        yield from batches_of(result)
+
+    def _in_duckdb(
+        self, statement: Statement, schema: pa.Schema, begun: list[Batches], cancellation: CancellationToken
+    ) -> Batches:
+        """`begun` may hold the first read of the statement's only table."""
         schemas = {name: task.schema for name, task in statement.tables.items()}
         far_dates: list[pa.Table] = []
 
         def scan(name: str) -> Batches:
-            with closing(self.run(statement.tables[name], cancellation)) as batches:
+            with closing(begun.pop() if begun else self.run(statement.tables[name], cancellation)) as batches:
                 for batch in batches:
                     if not far_dates and far_date_field(
                         rows := pa.Table.from_batches([batch], schemas[name])

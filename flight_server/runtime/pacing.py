@@ -7,15 +7,13 @@ import time
 from contextlib import closing
 from dataclasses import dataclass
 
-import pyarrow as pa
-
 from flight_server.core.batches import Batches
 from flight_server.core.cancellation import CancellationToken
 from flight_server.runtime.work import Work
 from shardflight.errors import ShardflightError
 
 
-class Pace:
+class RateLimit:
     """The turns that batches take under --max-read-rate."""
 
     def __init__(self, bytes_per_second: float | None) -> None:
@@ -23,11 +21,11 @@ class Pace:
         self._lock = threading.Lock()
         self._free_at = 0.0
 
-    def wait(self, batch: pa.RecordBatch, cancellation: CancellationToken) -> None:
+    def wait(self, size: int, cancellation: CancellationToken) -> None:
         if self._rate is None:
             return
         with self._lock:
-            now, cost = time.monotonic(), batch.nbytes / self._rate
+            now, cost = time.monotonic(), size / self._rate
             self._free_at = free_at = max(self._free_at, now) + cost
         try:
             cancellation.sleep(free_at - now)
@@ -42,16 +40,16 @@ class Pace:
 class Meter:
     """What paces and counts the batches of one split. They are progress for the work `clock`."""
 
-    rate: Pace
+    rate: RateLimit
     work: Work
     clock: Work
     cancellation: CancellationToken
     _reader_paces: bool = False
 
-    def pace(self, batch: pa.RecordBatch) -> None:
-        """Takes a batch from a reader that paces its own, before it filters them."""
+    def pace(self, rows: int, size: int) -> None:
+        """Takes the rows of a reader that paces its own, before it filters or aggregates them."""
         self._reader_paces = True
-        self._take(batch)
+        self._take(rows, size)
 
     def passing(self, batches: Batches) -> Batches:
         with closing(batches):
@@ -59,11 +57,11 @@ class Meter:
                 self.cancellation.check()
                 self.clock.progress()
                 if not self._reader_paces:
-                    self._take(batch)
+                    self._take(batch.num_rows, batch.nbytes)
                 yield batch
 
-    def _take(self, batch: pa.RecordBatch) -> None:
+    def _take(self, rows: int, size: int) -> None:
         self.cancellation.check()
-        self.work.scanned += batch.num_rows
+        self.work.scanned += rows
         with self.clock.waiting():
-            self.rate.wait(batch, self.cancellation)
+            self.rate.wait(size, self.cancellation)

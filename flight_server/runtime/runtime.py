@@ -18,8 +18,9 @@ from flight_server.runtime.lease_manager import LeaseManager
 from flight_server.runtime.leases import LeaseTable
 from flight_server.runtime.messages import Abandon, FetchTask, Greeting, Hello, KeepTasks
 from flight_server.runtime.own_key import OwnKey
-from flight_server.runtime.pacing import Pace
+from flight_server.runtime.pacing import RateLimit
 from flight_server.runtime.peers import Peers
+from flight_server.runtime.plan_cache import PlanCache
 from flight_server.runtime.queries import QueryTable
 from flight_server.runtime.query_manager import QueryManager
 from flight_server.runtime.rotation import Rotation
@@ -50,6 +51,7 @@ class Runtime:
         self.signer = Signer(settings.secret)
         own_key = OwnKey(settings.state_dir)
         self.definitions = Definitions(store, settings.secret or own_key.keys)
+        self.plans = PlanCache()
         self.leases = LeaseTable()
         self.queries = QueryTable(self.leases, settings.statement_timeout)
         self.streams = Streams(self.queries, settings.max_streams, settings.stall_timeout)
@@ -57,7 +59,7 @@ class Runtime:
         self.lease_manager = LeaseManager(settings, self.leases, self.queries, self.peers)
         self.query_manager = QueryManager(self.queries, self.leases, self.lease_manager, self.peers)
         self.execution = ExecutionContext(Workers(settings.threads, "worker"), settings.state_dir / "spill")
-        self.pace = Pace(settings.max_read_rate)
+        self.rate_limit = RateLimit(settings.max_read_rate)
         spill = SpillSpace(self.execution.spill_dir, settings.sql_spill_mib)
         configure_sql(settings.sql_memory_mib, settings.threads, spill)
         self.health = Health(settings.state_dir, self.execution.workers, self.queries)
@@ -68,7 +70,7 @@ class Runtime:
         self.peers.handle(KeepTasks, self._keep)
         self.peers.handle(FetchTask, self._kept)
         keep_running(self.queries.sweep, self.streams.sweep, self.lease_manager.sweep, self.peers.sweep)
-        keep_running(self.health.check, every=CHECK_SECONDS)
+        keep_running(self.health.check, self.plans.sweep, every=CHECK_SECONDS)
         # glibc keeps what each thread has freed, which over many threads adds up to hundreds of MB.
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
             keep_running(lambda: trim(0), every=_TRIM_SECONDS)

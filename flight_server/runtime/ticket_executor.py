@@ -194,7 +194,7 @@ class TicketExecutor:
     ) -> Batches:
         runtime, reader = self._runtime, self._runtime.reader_of(split)
 
-        meter = Meter(runtime.pace, current_work(), _clock(split, task, "here"), cancellation)
+        meter = Meter(runtime.rate_limit, current_work(), _clock(split, task, "here"), cancellation)
         with self._leases.using(info.id, cancellation) as lease:
             if (path := reader.access_path(split, lease)) is None:
                 raise lost("")

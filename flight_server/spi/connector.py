@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from flight_server.core.batches import Batches
+from flight_server.core.batches import Batches, Pace
 from flight_server.core.cancellation import CancellationToken
 from flight_server.core.http import Json
 from flight_server.operators.steps import ExecutionContext
@@ -120,7 +120,7 @@ class ReadContext:
     lease: Lease | None  # None where this server has no share in it
     execution: ExecutionContext
     cancellation: CancellationToken
-    pace: Callable[[pa.RecordBatch], None]  # waits until --max-read-rate allows a batch
+    pace: Pace
     kept: Callable[[bytes], bytes]  # returns what the plan has left in `Lease.kept`
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from flight_server.core.http import Json
-from flight_server.operators.steps import Step
+from flight_server.operators.steps import Aggregate, Step
 from flight_server.spi.lease import Lease
 from flight_server.spi.namespace import Namespace
 from flight_server.spi.splits import Partition
@@ -62,6 +62,8 @@ class Scan(ABC):
     # The outermost empty fields that wildcards leave out, and the columns that `*` gives beside the fields.
     dropped: frozenset[str] = frozenset()
     added: Sequence[str] = ()
+    # It may be pinned again later, by any table of the same `structure`.
+    is_lasting = False
 
     @abstractmethod
     def schema(self, names: Iterable[str]) -> pa.Schema:
@@ -74,6 +76,10 @@ class Scan(ABC):
     def count(self, group: int, name: str) -> Fragment | None:
         """Returns what gives the number of selected rows as a column `name`, if that needs no SQL."""
         return None
+
+    def aggregated(self, group: int, aggregate: Aggregate) -> Fragment:
+        """Returns what gives the partial aggregates of the selected rows."""
+        return self.fragment(group, aggregate.columns).then(aggregate)
 
     def can_sort_by(self, name: str) -> bool:
         return is_sortable(self.schema([name]).field(0))
@@ -166,6 +172,10 @@ class Table(ABC, Generic[_S]):
     @abstractmethod
     def pin(self, scan: _S, lease: Lease) -> PinnedScan:
         """Fixes the version that the scan reads for as long as the lease lives, and splits it."""
+
+    def structure(self) -> object | None:
+        """Returns all that its scans depend on, which its rows are no part of. With None, no plan is kept."""
+        return None
 
     def explain(self, scan: _S, partitions: Sequence[Partition]) -> Explanation:
         """Describes the scan that `pin` has returned."""

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import zlib
+from functools import cached_property, lru_cache, partial
+from typing import TypeVar
 
 import msgspec
 
 from flight_server.index.binding import Lists
+from flight_server.index.columns import digest_of
 from flight_server.index.lists import Probe
 from flight_server.index.shard_reader import Selection
 from flight_server.index.sources import ShardSource
@@ -16,6 +19,10 @@ from flight_server.runtime.tickets import pack
 from flight_server.spi.lease import LeaseInfo
 from flight_server.telemetry.metrics import Fallback
 from shardflight.protocol.definitions import Structure
+
+_T = TypeVar("_T")
+
+_DEFINITIONS_KEPT = 32
 
 
 class Examine(Message, msgspec.Struct, tag=True):
@@ -29,18 +36,40 @@ class Finding(msgspec.Struct):
     remedy: str
 
 
-class GroupOrder(msgspec.Struct):
-    definition: IndexMetadata
-    probe: Probe
-    trial: Selection
+class GroupOrder(msgspec.Struct, dict=True):
+    """What a group's shards are asked. A wide mapping is most of it, and is packed once for many plans."""
 
-    def packed(self) -> bytes:
-        """Returns it as bytes, made once for all servers: a wide mapping is most of what a plan sends."""
-        return pack(self)
+    packed_definition: bytes
+    packed_probe: bytes
+    packed_trial: bytes
 
     @classmethod
-    def unpacked(cls, packed: bytes) -> GroupOrder:
-        return msgspec.msgpack.decode(zlib.decompress(packed), type=cls)
+    def of(cls, definition: IndexMetadata, probe: Probe, trial: Selection) -> GroupOrder:
+        return cls(_packed_definition(definition), pack(probe), pack(trial))
+
+    @cached_property
+    def definition(self) -> IndexMetadata:
+        return _definition(self.packed_definition)
+
+    @cached_property
+    def probe(self) -> Probe:
+        return _unpacked(self.packed_probe, Probe)
+
+    @cached_property
+    def trial(self) -> Selection:
+        return _unpacked(self.packed_trial, Selection)
+
+    @cached_property
+    def probe_digest(self) -> str:
+        return digest_of([self.probe, self.probe.census and self.definition])
+
+
+def _unpacked(packed: bytes, kind: type[_T]) -> _T:
+    return msgspec.msgpack.decode(zlib.decompress(packed), type=kind)
+
+
+_packed_definition = lru_cache(_DEFINITIONS_KEPT)(pack)
+_definition = lru_cache(_DEFINITIONS_KEPT)(partial(_unpacked, kind=IndexMetadata))
 
 
 class ShardOrder(msgspec.Struct, array_like=True, gc=False):
@@ -58,7 +87,7 @@ class ShardOrder(msgspec.Struct, array_like=True, gc=False):
 
 class PinOrder(Message, msgspec.Struct, tag=True):
     lease: LeaseInfo
-    groups: dict[int, bytes]  # each a packed GroupOrder
+    groups: dict[int, GroupOrder]
     shards: list[ShardOrder]
     disk_settings: dict[str, object]
 

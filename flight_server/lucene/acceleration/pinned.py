@@ -122,6 +122,11 @@ class PinnedFiles:
                 )
         return found
 
+    def proves(self, segment: Segment, columns: Sequence[Column]) -> bool:
+        """Returns whether proofs show that the columns equal their doc values here, with no exception."""
+        proofs = self.by_key(segment, {PROOF: {column.key for column in columns}})[PROOF]
+        return all(it.key in proofs and it.key not in proofs[it.key].header.exceptions for it in columns)
+
     def profile(self, segment: Segment) -> list[Header]:
         """Returns the headers of the segment's proofs and caches."""
         files = self._files(segment, lambda header: header.name == PROFILES)

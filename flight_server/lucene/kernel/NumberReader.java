@@ -18,6 +18,10 @@ final class NumberReader implements ColumnReader {
         single = singleton() == null ? null : new SingleValues(leaf, field, () -> new Cursor(singleton()));
     }
 
+    static boolean isSingleValued(LeafReader leaf, String field) throws IOException {
+        return DocValues.unwrapSingleton(DocValues.getSortedNumeric(leaf, field)) != null;
+    }
+
     private record Cursor(NumericDocValues values) implements SingleValues.Cursor {
         @Override
         public boolean moveTo(int doc) throws IOException {

@@ -9,7 +9,6 @@ import org.apache.lucene.search.DocIdSetIterator;
 import org.apache.lucene.search.Scorer;
 import org.apache.lucene.util.ArrayUtil;
 import org.apache.lucene.util.FixedBitSet;
-import org.apache.lucene.util.StringHelper;
 
 /**
  * The selected rows of one segment, batch by batch. A batch's columns are the four of {@link StoredReader}, the
@@ -46,7 +45,7 @@ public final class SegmentScan {
     /** Opens the columns; called once, before the first read. */
     public void project(Projection projection) throws IOException {
         SegmentReader segment = ShardCommit.segmentOf(leaf);
-        String segmentId = StringHelper.idToString(segment.getSegmentInfo().info.getId());
+        String segmentId = ShardCommit.segmentId(leaf);
         stored = new StoredReader(leaf, segment.getFieldsReader().clone(), projection);
         for (Projection.Opener column : projection.columns) {
             columns.add(column.open(leaf, segmentId));
@@ -82,6 +81,17 @@ public final class SegmentScan {
             out[SCORES].addNumber(Float.floatToRawIntBits(scores[row]));
         }
         return rows;
+    }
+
+    /** In place of `read`, only selects the next rows. Returns their number, which is 0 at the end. */
+    int nextDocuments(int maxRows) throws IOException {
+        Cancellation.check();
+        collect(maxRows);
+        return batchRows = waiting;
+    }
+
+    int[] documents() {
+        return docs;
     }
 
     boolean hasEnded() {

@@ -22,7 +22,6 @@ import org.apache.lucene.index.LeafReader;
 import org.apache.lucene.index.LeafReaderContext;
 import org.apache.lucene.index.NumericDocValues;
 import org.apache.lucene.index.ReaderUtil;
-import org.apache.lucene.index.SegmentInfo;
 import org.apache.lucene.index.SegmentInfos;
 import org.apache.lucene.index.SegmentReader;
 import org.apache.lucene.index.SoftDeletesDirectoryReaderWrapper;
@@ -114,8 +113,7 @@ public class ShardCommit {
 
     /** Returns the segment's name and id, with a space between. */
     public String segmentName(int segment) {
-        SegmentInfo info = segmentOf(leaf(segment)).getSegmentInfo().info;
-        return info.name + " " + HexFormat.of().formatHex(info.getId());
+        return segmentOf(leaf(segment)).getSegmentName() + " " + segmentId(leaf(segment));
     }
 
     /** `model` is null unless the index's documents may have to be rebuilt. */
@@ -188,6 +186,10 @@ public class ShardCommit {
     static SegmentReader segmentOf(LeafReader leaf) {
         LeafReader inner = FilterLeafReader.unwrap(leaf);
         return (SegmentReader) FilterCodecReader.unwrap((CodecReader) inner);
+    }
+
+    static String segmentId(LeafReader leaf) {
+        return HexFormat.of().formatHex(segmentOf(leaf).getSegmentInfo().info.getId());
     }
 
     LeafReader leaf(int segment) {

@@ -21,7 +21,7 @@ public final class ShardQuery {
     // About so many ids are tested in the time that it takes to open one document.
     private static final int IDS_A_DOCUMENT = 16;
 
-    private final ShardCommit commit;
+    final ShardCommit commit;
     private final boolean scored;
     private final List<Query> filters = new ArrayList<>();
     private StatisticsSearcher searcher;

@@ -13,6 +13,7 @@ import org.apache.lucene.util.ArrayUtil;
 final class TermReader implements ColumnReader {
     /** One lookup costs about as much as reading this many terms in order. */
     private static final int TERMS_PER_LOOKUP = 16;
+    private static final int NO_LIMIT = Integer.MAX_VALUE - Dictionary.SLACK;
     // One for all columns, so that it stays in the processor's cache.
     private static final ThreadLocal<long[]> WIDE_ORDINALS = ThreadLocal.withInitial(() -> new long[0]);
 
@@ -56,7 +57,30 @@ final class TermReader implements ColumnReader {
         if (read < rows || out.count == 0) {
             return read;
         }
-        int limit = rows == 1 ? Integer.MAX_VALUE - Dictionary.SLACK : byteLimit;
+        return expand(rows, rows == 1 ? NO_LIMIT : byteLimit, out) ? rows : rows / 2;
+    }
+
+    int termCount() {
+        return Math.toIntExact(terms.getValueCount());
+    }
+
+    /** Fills `out` with ordinals as its numbers, where no document has several. */
+    void readSingleOrdinals(int[] docs, int rows, Values out) throws IOException {
+        out.reset(rows, true);
+        single.read(docs, rows, out.numbers, out);
+    }
+
+    /** Fills `out` with the terms of `count` ordinals. */
+    void readTerms(int[] ordinals, int from, int count, Values out) throws IOException {
+        out.reset(count, false);
+        out.byteEnds = ArrayUtil.grow(out.byteEnds, count + 1);
+        System.arraycopy(ordinals, from, out.byteEnds, 1, count);
+        out.count = count;
+        expand(count, NO_LIMIT, out);
+    }
+
+    /** Replaces the ordinals in `out.byteEnds` by their terms. False if those take more than `limit`. */
+    private boolean expand(int rows, int limit, Values out) throws IOException {
         rowsRead += rows;
         Dictionary dictionary = Dictionary.cached(cacheKey);
         if (dictionary == null && !triedLoading && rowsRead * TERMS_PER_LOOKUP >= terms.getValueCount()) {
@@ -68,7 +92,7 @@ final class TermReader implements ColumnReader {
         if (dictionary == null) {
             dictionary = lookUp(terms.termsEnum(), limit, out);
         }
-        return dictionary != null && dictionary.expand(limit, out) ? rows : rows / 2;
+        return dictionary != null && dictionary.expand(limit, out);
     }
 
     /** The ordinals wait in byteEnds, from position 1, until `expand` replaces them. */

@@ -64,6 +64,13 @@ final class Values {
         oneEach &= count == row + 1;
     }
 
+    /** Moves `ids`, one for each value, to the places of their rows. A row has one value at most; those without get 0. */
+    void spread(int[] ids, int rows) {
+        for (int row = rows - 1; !oneEach && row >= 0; row--) {
+            ids[row] = rowEnds[row + 1] > rowEnds[row] ? ids[rowEnds[row]] : 0;
+        }
+    }
+
     /** Puts the `moreRows` of `more` after these `rows`, with each of its numbers raised by `added`. */
     void append(Values more, int rows, int moreRows, int added) {
         if (!oneEach || !more.oneEach) {

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 from sqlglot import exp
 
 from flight_server.operators.addresses import ADDRESS_KEY
+from flight_server.operators.combination import Combination, Combined, Function
 from flight_server.operators.database import SqlError
 from flight_server.operators.duck import TABLE, ask_binder, internal_name, remembered
 from flight_server.operators.introspection import lossless_schema
 from flight_server.operators.steps import Aggregate
 from flight_server.planner.results import Result, gathered, single
+from flight_server.planner.select.combinations import as_combination
 from flight_server.planner.select.groupings import as_grouping
 from flight_server.planner.select.tables import named, schema_of, sql_types, statement_task
 from flight_server.planner.select.view_matching import View, best_match
 from flight_server.planner.semantics.addresses import is_address
+from flight_server.planner.semantics.calls import operands_of
 from flight_server.planner.semantics.queries import rewritten, rewritten_query
 from flight_server.planner.semantics.references import Resolver, internal_sql, paths_in
 from flight_server.planner.semantics.scopes import Relation
@@ -34,12 +38,21 @@ _SPREADS: dict[type[Node], tuple[int, bool]] = {
     exp.StddevPop: (0, True),
 }
 _PICKS = (exp.ArgMin, exp.ArgMax)
-_SPLITTABLE: tuple[type[Node], ...] = (exp.Count, exp.Sum, exp.Min, exp.Max, exp.Avg, *_PICKS, *_SPREADS)
+_SIMPLE: dict[type[Node], Function] = {exp.Count: "count", exp.Sum: "sum", exp.Min: "min", exp.Max: "max"}
+_SPLITTABLE: tuple[type[Node], ...] = (*_SIMPLE, exp.Avg, *_PICKS, *_SPREADS)
+_QUANTILES = ("median", "quantile", "quantile_cont", "quantile_disc")
 _ROW_COUNT = "COUNT(*)"
 
 
 class Unsplittable(Exception):
     pass
+
+
+class _Combiner(NamedTuple):
+    """What combines an aggregate's partials. The SQL has the keys' types as fields to format."""
+
+    sql: str
+    plain: Combined | None = None
 
 
 def partially_aggregated(
@@ -50,9 +63,13 @@ def partially_aggregated(
     scan, inputs = read.scan, inputs_of(read.scan, paths)
     try:
         split = PartialAggregation(select, paths)
-        partial_sql = split.partial_sql(columns)
+        keys, calls = split.rewritten_parts(columns)
+        partial_sql = split.partial_sql(keys, calls)
         partials = travelling_schema(partial_sql, {TABLE: inputs})
-        final_sql = split.final_sql(columns, inputs, partials)
+        grouping = as_grouping(keys, calls, paths, inputs, partials)
+        if split.lists and grouping is None:
+            return None  # DuckDB would take longer to make the lists than to send the rows
+        final_sql, combination = split.final_stage(columns, keys, inputs, partials)
     except (Unsplittable, SqlError):
         return None
     only_counts = [*map(render, split.partials)] == [_ROW_COUNT] and not split.keys
@@ -62,15 +79,13 @@ def partially_aggregated(
         match = best_match(wanted, views, lambda key: _typed(scan, key))
     groups = {partition.group for partition in read.partitions}
     counts = {group: scan.count(group, partials.names[0]) if only_counts else None for group in groups}
-
-    keys, calls = ([rewritten(each, columns) for each in part] for part in (split.keys, split.partials))
-    aggregate = Aggregate(partial_sql, tuple(paths), as_grouping(keys, calls, paths, inputs, partials))
+    aggregate = Aggregate(partial_sql, tuple(paths), grouping)
 
     def fragment(group: int) -> Fragment:
-        own = counts[group] or scan.fragment(group, paths).then(aggregate)
+        own = counts[group] or scan.aggregated(group, aggregate)
         return own if match is None else scan.from_view(group, own, match)
 
-    task = statement_task(final_sql, {TABLE: gathered(read, partials, fragment)}, schema)
+    task = statement_task(final_sql, {TABLE: gathered(read, partials, fragment)}, schema, grouping and combination)
     counted = only_counts and all(counts.values())
     step = "Each shard counts its matches" if counted else "Each shard aggregates its rows"
     steps = [f"{step}, and the coordinator combines the results."]
@@ -115,6 +130,7 @@ class PartialAggregation:
         self._grouped = _grouping(select)
         self.keys = [*self._grouped]
         self.partials: list[Node] = []
+        self.lists: set[str] = set()  # the partials that hold every value, as a quantile needs
         self._calls: list[Node] = []
         self._windows: list[str] = []  # what the partials get as s0... before they are combined
         self._outer = select.copy()
@@ -128,21 +144,29 @@ class PartialAggregation:
             ordered.set("this", ordered.this.transform(self._lifted))
         if not self._calls and not self.keys:
             raise Unsplittable
-        self._combined = [self._combination(call) for call in self._calls]
+        self._combiners = [*map(self._combiner, self._calls)]
 
     def also_count(self) -> None:
         _position(self.partials, exp.Count(this=exp.Star()))
 
-    def partial_sql(self, read: Relation) -> str:
+    def rewritten_parts(self, read: Relation) -> tuple[list[Node], list[Node]]:
+        """Returns the keys and the partials, as DuckDB must have them."""
+        keys, partials = ([rewritten(each, read) for each in part] for part in (self.keys, self.partials))
+        return keys, partials
+
+    def partial_sql(self, keys: Sequence[Node], partials: Sequence[Node]) -> str:
         columns = [
-            f"{internal_sql(rewritten(each, read), self._paths)} AS {letter}{i}"
-            for letter, values in (("k", self.keys), ("p", self.partials))
+            f"{internal_sql(each, self._paths)} AS {letter}{i}"
+            for letter, values in (("k", keys), ("p", partials))
             for i, each in enumerate(values)
         ]
         return f"SELECT {', '.join(columns)} FROM {TABLE}{_by_positions(len(self.keys))}"
 
-    def final_sql(self, read: Relation, inputs: pa.Schema, partials: pa.Schema) -> str:
-        keys, calls = ([rewritten(each, read) for each in part] for part in (self.keys, self._calls))
+    def final_stage(
+        self, read: Relation, keys: Sequence[Node], inputs: pa.Schema, partials: pa.Schema
+    ) -> tuple[str, Combination | None]:
+        """Returns the SQL over the partials, and what gives the same if they are a Grouping's."""
+        calls = [rewritten(each, read) for each in self._calls]
         # Arrow has no HUGEINT, and a sum of counts is one, so each value is given its own type back.
         found = _types([*keys, *calls], len(self.keys), self._paths, inputs)
         key_types, call_types = found[: len(self.keys)], found[len(self.keys) :]
@@ -155,15 +179,13 @@ class PartialAggregation:
                 raise Unsplittable
         types = [*key_types[: len(self._grouped)], *call_types]
         combined = [
-            _for_types(sql.format(*key_types), _bare(call), read)
-            for sql, call in zip(self._combined, self._calls, strict=True)
+            _for_types(combiner.sql.format(*key_types), _bare(call), read)
+            for combiner, call in zip(self._combiners, self._calls, strict=True)
         ]
         values = [*(f"k{i}" for i in range(len(self._grouped))), *combined]
         names = [*(f"g{i}" for i in range(len(self._grouped))), *(f"f{i}" for i in range(len(self._calls)))]
         columns = ", ".join(f"CAST({v} AS {t}) AS {n}" for v, t, n in zip(values, types, names, strict=True))
-        shifts = "".join(f", {sql} AS s{i}" for i, sql in enumerate(self._windows))
-        source = f"(SELECT *{shifts} FROM {TABLE})" if shifts else TABLE
-        inner = f"SELECT {columns} FROM {source}{_by_positions(len(self._grouped))}"
+        inner = f"SELECT {columns} FROM {self._source()}{_by_positions(len(self._grouped))}"
         outer: Node = self._outer.copy()
         outer.set("from_", exp.From(this=exp.to_table("combined")))
         outer.set("where", self._having and exp.Where(this=self._having))
@@ -175,19 +197,35 @@ class PartialAggregation:
         parts = [*outer.expressions, *(each.this for each in orders), having]
         scalar = " AND ".join(f"({render(part)}) IS NULL" for part in parts)
         schema_of(f"SELECT 1 FROM ({inner}) WHERE {scalar}", {TABLE: partials})
-        return f"WITH combined AS ({inner}) {render(outer)}"
+        # DuckDB interpolates a FLOAT's quantile in single precision.
+        is_narrow = self.lists and "FLOAT" in call_types
+        combination = None if is_narrow else as_combination(outer, names, [it.plain for it in self._combiners])
+        return f"WITH combined AS ({inner}) {render(outer)}", combination
+
+    def _source(self) -> str:
+        """Returns the partials as the SQL that combines them needs them."""
+        shifts = "".join(f", {sql} AS s{i}" for i, sql in enumerate(self._windows))
+        source = f"(SELECT *{shifts} FROM {TABLE})" if shifts else TABLE
+        if not self.lists:
+            return source
+        # Unnests run side by side, so each value of a list has a row, and any other partial is in the first.
+        values = [*(f"p{i}" for i in range(len(self.partials))), *(f"s{i}" for i in range(len(self._windows)))]
+        columns = [f"k{i}" for i in range(len(self.keys))]
+        columns += [f"unnest({name if name in self.lists else f'[{name}]'}) AS {name}" for name in values]
+        return f"(SELECT {', '.join(columns)}, unnest([1]) FROM {source})"
 
     def _lifted(self, node: Node) -> Node:
         if node in self._grouped:
             return exp.column(f"g{self._grouped.index(node)}")
-        if isinstance(_bare(node), _SPLITTABLE):
+        if isinstance(_bare(node), _SPLITTABLE) or _is_quantile(node):
             return exp.column(f"f{_position(self._calls, node.copy())}")
         if isinstance(node, exp.Column):
             raise Unsplittable
         return node
 
-    def _combination(self, whole: Node) -> str:
-        """Returns the SQL that combines an aggregate's partials, with keys' types as fields to format."""
+    def _combiner(self, whole: Node) -> _Combiner:
+        if _is_quantile(whole):
+            return self._quantile(whole)
         call = _bare(whole)
         name, argument = function_name(call), call.this
         more = [key for key, value in call.args.items() if value and key not in ("this", "big_int")]
@@ -196,18 +234,28 @@ class PartialAggregation:
         if isinstance(call, _PICKS) or type(call) in _SPREADS:
             if isinstance(argument, exp.Distinct):
                 raise Unsplittable
-            return self._pick(whole) if isinstance(call, _PICKS) else self._spread(whole)
+            return _Combiner(self._pick(whole)) if isinstance(call, _PICKS) else self._spread(whole)
         if isinstance(argument, exp.Distinct):
             if call is not whole or len(argument.expressions) != 1:
                 raise Unsplittable
             key = _position(self.keys, argument.expressions[0].unnest())
-            return f"{name}(DISTINCT CAST(k{key} AS {{{key}}}))"
-        if isinstance(call, exp.Count):
-            return f"coalesce(sum({self._partial(whole)}), 0)"
+            plain = Combined("distinct", (f"k{key}",)) if isinstance(call, exp.Count) else None
+            return _Combiner(f"{name}(DISTINCT CAST(k{key} AS {{{key}}}))", plain)
         if not isinstance(call, exp.Avg):
-            return f"{name}({self._partial(whole)})"
+            own = self._partial(whole)
+            sql = f"coalesce(sum({own}), 0)" if isinstance(call, exp.Count) else f"{name}({own})"
+            return _Combiner(sql, Combined(_SIMPLE[type(call)], (own,)))
         total, count = (self._partial(_called(whole, kind)) for kind in (exp.Sum, exp.Count))
-        return f"CAST(sum({total}) AS DOUBLE) / sum({count})"
+        return _Combiner(f"CAST(sum({total}) AS DOUBLE) / sum({count})", Combined("avg", (total, count)))
+
+    def _quantile(self, call: Node) -> _Combiner:
+        """Takes a quantile of the values that the splits have listed for each group."""
+        name, (subject, *ranks) = function_name(call), operands_of(call)
+        self.lists.add(values := self._partial(exp.Anonymous(this="list", expressions=[subject.copy()])))
+        rank = 0.5 if name == "median" else float(ranks[0].name) if isinstance(ranks[0], exp.Literal) else None
+        is_plain = rank is not None and name in ("median", "quantile_cont")
+        sql = f"{name}({', '.join([values, *map(render, ranks)])})"
+        return _Combiner(sql, Combined("quantile", (values,), rank or 0) if is_plain else None)
 
     def _pick(self, whole: Node) -> str:
         """Combines arg_min or arg_max, which passes over the rows where either operand is null."""
@@ -219,7 +267,7 @@ class PartialAggregation:
         best = exp.Filter(this=rank, expression=exp.Where(this=has_value))
         return f"{function_name(call)}({self._partial(whole)}, {self._partial(best)})"
 
-    def _spread(self, whole: Node) -> str:
+    def _spread(self, whole: Node) -> _Combiner:
         """Combines a variance from each piece's count, mean and variance.
 
         Sums of squares would cancel where values lie far from zero. So the means are taken as distances from
@@ -234,7 +282,8 @@ class PartialAggregation:
             return self._partial(made)
 
         count, variance = partial("count"), partial("var_pop")
-        mean = f"least(greatest({partial('favg')}, {partial('min')}), {partial('max')})"
+        place = partial("favg"), partial("min"), partial("max")
+        mean = "least(greatest({}, {}), {})".format(*place)
         keys = ", ".join(f"k{i}" for i in range(len(self._grouped)))
         self._windows.append(f"{mean} - arg_max({mean}, {count}) OVER ({keys and 'PARTITION BY'} {keys})")
         shift, total = f"s{len(self._windows) - 1}", f"sum({count})"
@@ -244,7 +293,8 @@ class PartialAggregation:
         lost, is_root = _SPREADS[type(call)]
         value = f"(sum({count} * {variance}) + greatest({between}, 0)) / ({total} - {lost})"
         value = f"CASE WHEN {total} > 1 THEN {value} WHEN {total} > {lost} THEN 0 END"
-        return f"sqrt({value})" if is_root else value
+        plain = Combined("deviation" if is_root else "variance", (count, variance, *place), lost)
+        return _Combiner(f"sqrt({value})" if is_root else value, plain)
 
     def _partial(self, call: Node) -> str:
         return f"p{_position(self.partials, call)}"
@@ -267,6 +317,15 @@ def _of_addresses(extreme: str) -> str:
     name, _, argument = extreme.removesuffix(")").partition("(")
     argument = argument.removeprefix("DISTINCT ")
     return f"arg_{name}({argument}, {ADDRESS_KEY}({argument}))"
+
+
+def _is_quantile(node: Node) -> bool:
+    """Returns whether it takes quantiles of a column, at ranks that are written as numbers."""
+    if (name := function_name(node)) not in _QUANTILES or len(operands_of(node)) != 1 + (name != "median"):
+        return False
+    subject, *ranks = operands_of(node)
+    numbers = [each for rank in ranks for each in (rank.expressions if isinstance(rank, exp.Array) else [rank])]
+    return isinstance(subject, exp.Column) and all(type(it) is exp.Literal and it.is_number for it in numbers)
 
 
 def _bare(call: Node) -> Node:

@@ -20,6 +20,7 @@ from flight_server.planner.select.tables import (
     given_parts,
     index_name,
     named,
+    plain_count,
     schema_of,
     statement_task,
     survives_arrow,
@@ -103,7 +104,7 @@ class SimpleSelect:
         any_rows = all(isinstance(item, exp.Column) for item in self.items) and given_parts(tree).isdisjoint(
             ("group", "order", "distinct", "offset")
         )
-        limit = _count(tree, "limit") if any_rows else None
+        limit = plain_count(tree, "limit") if any_rows else None
         self.reads = [Read(index_name(table), self._paths, condition, limit, named=self._named())]
 
     def result(self, pinned: Sequence[PinnedScan]) -> Result:
@@ -188,7 +189,7 @@ class SimpleSelect:
         select = self.tree
         if not given_parts(select).isdisjoint(("group", "having", "distinct")):
             return None
-        limit, offset = _count(select, "limit"), _count(select, "offset")
+        limit, offset = plain_count(select, "limit"), plain_count(select, "offset")
         if any(
             select.args.get(key) and count is None for key, count in (("limit", limit), ("offset", offset))
         ):
@@ -341,15 +342,6 @@ def _varying(key: Node) -> Node:
     if isinstance(key, exp.Literal | exp.Neg) and not key.find(exp.Column):
         raise _NotSimple
     return key
-
-
-def _count(select: Node, clause: str) -> int | None:
-    """Returns the plain number in LIMIT or OFFSET."""
-    node = select.args.get(clause)
-    if node is None or given_parts(node) != {"expression"} or not node.expression.is_int:
-        return None
-    count: int = node.expression.to_py()
-    return count if 0 <= count < 2**63 else None
 
 
 def _are_scalar(expressions: Sequence[str], schema: pa.Schema) -> bool:

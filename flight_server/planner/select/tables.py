@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 from sqlglot import exp
 
+from flight_server.operators.combination import Combination
 from flight_server.operators.duck import ask_binder, remembered, without_enums
 from flight_server.operators.introspection import lossless_schema, result_schema, result_types
 from flight_server.operators.spatial.inputs import with_crs84
@@ -50,6 +51,15 @@ class PlannedSubquery:
 def given_parts(node: Node) -> set[str]:
     """Returns the names of the clauses or options that a node has."""
     return {key for key, value in node.args.items() if value not in (None, [], False)}
+
+
+def plain_count(select: Node, clause: str) -> int | None:
+    """Returns the plain number in LIMIT or OFFSET."""
+    node = select.args.get(clause)
+    if node is None or given_parts(node) != {"expression"} or not node.expression.is_int:
+        return None
+    count: int = node.expression.to_py()
+    return count if 0 <= count < 2**63 else None
 
 
 def is_index(table: exp.Table) -> bool:
@@ -132,5 +142,7 @@ def named(schema: pa.Schema, names: Sequence[str]) -> pa.Schema:
     return pa.schema([each.with_name(name) for each, name in zip(schema, names, strict=True)])
 
 
-def statement_task(sql: str, tables: dict[str, Task], schema: pa.Schema) -> Task:
-    return Task.of(schema, Fragment(Statement(sql, tables)), repeatable=False)
+def statement_task(
+    sql: str, tables: dict[str, Task], schema: pa.Schema, combination: Combination | None = None
+) -> Task:
+    return Task.of(schema, Fragment(Statement(sql, tables, combination)), repeatable=False)

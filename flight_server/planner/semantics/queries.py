@@ -23,6 +23,8 @@ from shardflight.errors import InvalidRequest
 
 # In a SELECT's meta: the positions of the items that a star was expanded to. Whole rows may be told apart.
 STARRED = "starred"
+# In a GROUP BY's meta: the planner has added it, and its keys may be whole lists.
+PLANNED = "planned"
 
 
 def rewritten_query(query: Node, tables: Mapping[str, Relation]) -> tuple[Node, Relation]:
@@ -120,6 +122,8 @@ class _QueryRewriter:
             for key in [*keys.iter_expressions()] if keys else ():
                 if (output := _at_position(key, relation)) is not None:
                     check_key(output.type, use)
+                elif keys.meta_get(PLANNED):
+                    self._rewrite(key, scope)
                 else:
                     self._key(key, scope, use)
         by_all = bool(group and group.args.get("all"))

@@ -24,6 +24,8 @@ Node = exp.Expr
 
 # sqlglot would read match(...) as MySQL's MATCH ... AGAINST.
 MATCH = "match_text"
+# In the meta of a parsed statement: its text depends on the time.
+READS_CLOCK = "reads clock"
 
 _DIALECT = DuckDB()
 _OPENING = (TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE)
@@ -55,6 +57,7 @@ def parse(text: str, what: str, now: int, parameters: Sequence[Node] = ()) -> No
     tree = parse_unbound(text, what)
     try:
         _name_outputs(tree)
+        tree.meta[READS_CLOCK] = reads_clock(tree)
         return tree.transform(lambda node: _bound(node, now, parameters), copy=False)
     except RecursionError:
         raise _too_deep(what) from None

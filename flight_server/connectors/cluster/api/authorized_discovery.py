@@ -15,7 +15,6 @@ from flight_server.connectors.cluster.api.discovery import (
     AccountDiscovery,
     Discovery,
     checked_expression,
-    definition_of,
 )
 from flight_server.connectors.cluster.api.freshness import in_chunks
 from flight_server.connectors.cluster.api.pipelines import with_pipeline_filter
@@ -154,7 +153,7 @@ class AuthorizedDiscovery(Discovery):
             )
             yield replace(
                 index,
-                definition=definition_of(described[index.name]),
+                definition=described[index.name].definition,
                 reached_by=index.reached_by if index.alias_filter is None else expression,
                 alias_filter=None,
                 shards=shards,

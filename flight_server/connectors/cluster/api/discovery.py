@@ -6,7 +6,7 @@ import fnmatch
 import threading
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from functools import lru_cache, partial
@@ -28,7 +28,7 @@ from flight_server.connectors.cluster.api.product import identify
 from flight_server.connectors.cluster.api.search import MATCH_NONE
 from flight_server.connectors.cluster.api.shared_document import DEFINITIONS_INDEX
 from flight_server.core.http import Json
-from flight_server.index.metadata import BACKING_INDEX, PULLED, reading_metadata
+from flight_server.index.metadata import BACKING_INDEX, PULLED
 from flight_server.index.topology import (
     ALLOW_EXPENSIVE_QUERIES,
     MAX_CLAUSE_COUNT,
@@ -37,7 +37,6 @@ from flight_server.index.topology import (
     Copy,
     Engine,
     Index,
-    IndexMetadata,
     Node,
     Shard,
     Target,
@@ -47,6 +46,7 @@ from shardflight.errors import InvalidRequest, NotFound, PermissionDenied, Unava
 _T = TypeVar("_T")
 # Returns those of the given index names that a read may include.
 Among = Callable[[set[str]], set[str]]
+_Calls = tuple[Future[replies.Routing | None], Future[dict[str, object]]]
 
 _NODES_KEPT_SECONDS = 5.0
 _MAX_SHARDS = 1024
@@ -102,6 +102,7 @@ class AccountDiscovery(Discovery):
         self._engine: Engine | None = None
         self._nodes: dict[str, Node] = {}
         self._nodes_seen = -_NODES_KEPT_SECONDS
+        self._routed: dict[tuple[str, str, int | None], tuple[float, _Calls]] = {}
         self._described_in = lru_cache(_DESCRIPTIONS_KEPT)(lambda _, name: self._with_versions(name))
 
     def engine(self) -> Engine:
@@ -141,10 +142,10 @@ class AccountDiscovery(Discovery):
 
     def _resolve(self, among: Among, expression: str, only_shard: int | None) -> Target:
         path = f"/{segment(expression)}"
-        routing_call = self._pool.submit(copy_context().run, self._routing, path, only_shard)
         stats_call = self._pool.submit(copy_context().run, self._stats, path)
-        settings_call = self._pool.submit(copy_context().run, self.settings)
-        described = self.describe(expression)
+        state = self._state("version", {}).state_uuid
+        routing_call, settings_call = self._routing_and_settings(state, expression, only_shard)
+        described = self._describe_in(state, expression)
         if not described:
             raise NotFound(f"No open index matches {expression!r}.")
         left_out = described.keys() - among(set(described))
@@ -164,6 +165,19 @@ class AccountDiscovery(Discovery):
             "" if stats else "the cluster does not let this server see index statistics",
         )
 
+    def _routing_and_settings(self, state: str, expression: str, only_shard: int | None) -> _Calls:
+        """Returns the calls for them, or those of a recent read in the same state of the cluster."""
+        key, now = (state, expression, only_shard), time.monotonic()
+        made, calls = self._routed.get(key, (0, None))
+        # Rights change with no new state, so what they allow is not kept for long.
+        if calls is None or now > made + _NODES_KEPT_SECONDS or not all(map(_has_succeeded, calls)):
+            routing = self._pool.submit(copy_context().run, self._routing, f"/{segment(expression)}", only_shard)
+            calls = routing, self._pool.submit(copy_context().run, self.settings)
+            if state and "<" not in expression:
+                recent = [*self._routed.items()][1 - _DESCRIPTIONS_KEPT :]
+                self._routed = {**{old: it for old, it in recent if old[0] == state}, key: (now, calls)}
+        return calls
+
     def sees_all_of(self, expression: str) -> bool:
         return True
 
@@ -175,8 +189,11 @@ class AccountDiscovery(Discovery):
         )
 
     def describe(self, expression: str) -> dict[str, replies.Described]:
+        return self._describe_in(self._state("version", {}).state_uuid, expression)
+
+    def _describe_in(self, state: str, expression: str) -> dict[str, replies.Described]:
         # A node takes many milliseconds to print a wide mapping, which changes only with the cluster state.
-        if not (state := self._state("version", {}).state_uuid):
+        if not state:
             return self._describe(expression)
         # Date math names another index tomorrow, and the right to see settings may be granted at any time.
         if "<" not in expression:
@@ -254,6 +271,10 @@ class AccountDiscovery(Discovery):
                 numbers.append(number)
                 left -= found
         raise Unavailable(f"The shards of {expression!r} could not be counted; try again.")
+
+
+def _has_succeeded(call: Future[Any]) -> bool:
+    return call.done() and call.exception() is None and call.result() is not None
 
 
 def _no_shards(expression: str) -> InvalidRequest:
@@ -412,7 +433,7 @@ def _index(
     return Index(
         name,
         settings.get("index.uuid"),
-        definition_of(described),
+        described.definition,
         reached_by,
         alias_filter,
         shards,
@@ -431,7 +452,3 @@ def _index(
 def _is_dotted(name: str, described: replies.Described) -> bool:
     """Returns whether the name begins with a dot, the cluster's only sign of a system index."""
     return (described.data_stream or name).startswith(".")
-
-
-def definition_of(described: replies.Described) -> IndexMetadata:
-    return reading_metadata(bytes(described.mappings), described.settings, described.mapping_version)

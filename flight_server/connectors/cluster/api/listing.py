@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from flight_server.connectors.cluster.api.connection import Forbidden, segment
-from flight_server.connectors.cluster.api.discovery import Discovery, checked_expression, definition_of
+from flight_server.connectors.cluster.api.discovery import Discovery, checked_expression
 from flight_server.index.topology import IndexMetadata
 
 
@@ -24,7 +24,7 @@ def list_datasets(discovery: Discovery, pattern: str) -> dict[str, Dataset]:
     counts = _document_counts(discovery, expression) if discovery.shows_counts else {}
     datasets: dict[str, Dataset] = {}
     for name, described in described_all.items():
-        definition = definition_of(described)
+        definition = described.definition
         own = described.data_stream or name
         if pattern or not own.startswith("."):
             dataset = datasets.setdefault(own, Dataset("data_stream" if described.data_stream else "index"))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any, TypeVar
 
 import msgspec
 
+from flight_server.index.metadata import reading_metadata
+from flight_server.index.topology import IndexMetadata
 from shardflight.errors import Unavailable
 
 _T = TypeVar("_T")
@@ -20,13 +23,18 @@ def decode(reply: bytes, kind: type[_T]) -> _T:
         ) from None
 
 
-class Described(msgspec.Struct):
+class Described(msgspec.Struct, dict=True):
     mappings: msgspec.Raw = msgspec.Raw(b"{}")
     settings: dict[str, Any] = {}
     aliases: dict[str, msgspec.Raw] = {}
     data_stream: str | None = None
     # Filled in from the cluster state. The first is 1, and 0 stands for unknown.
     mapping_version: int = 0
+
+    @cached_property
+    def definition(self) -> IndexMetadata:
+        """The same object each time, since a wide mapping takes long to hash and to compare."""
+        return reading_metadata(bytes(self.mappings), self.settings, self.mapping_version)
 
 
 class Versioned(msgspec.Struct):

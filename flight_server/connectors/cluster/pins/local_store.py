@@ -57,19 +57,17 @@ class LocalShardStore:
                 [ShardReply(each.pin, Fallback.DRAINING, cause) for each in order.shards], Lists()
             )
         lease = self._leases.open(order.lease)
-        groups = {n: GroupOrder.unpacked(packed) for n, packed in order.groups.items()}
-        probes = {n: digest_of([g.probe, g.probe.census and g.definition]) for n, g in groups.items()}
         sampled: Counter[int] = Counter()
         replies, lists, unread = [], Lists(), VERIFIED_ROWS
         with self._leases.working_for(order.lease.id):
             for shard in order.shards:
-                group = groups[shard.group]
+                group = order.groups[shard.group]
                 try:
                     pinned = self._opened(shard, group, order)
                     try:
                         pinned.try_documents()
                         sample = sampled[shard.group] < _SAMPLED_SHARDS
-                        lists |= self._inspections.lists(pinned, group.probe, probes[shard.group], sample)
+                        lists |= self._inspections.lists(pinned, group.probe, group.probe_digest, sample)
                         reply = self._examined(pinned, shard, group)
                         if reply.may_match:
                             verified, rows = self._inspections.verified(pinned, group.probe.doubted, unread)

@@ -102,7 +102,7 @@ class _Pinning:
         self._peers = store.peers
         self._fresh = wanted.request.consistency == "fresh"
         self._neighbours: dict[str, Neighbour] = {}
-        self._orders: dict[int, bytes] = {}
+        self._orders: dict[int, GroupOrder] = {}
         self._lists = Lists()
 
     def run(self) -> PinnedShards:
@@ -282,9 +282,9 @@ class _Pinning:
     def _pack_groups(self, numbers: set[int]) -> None:
         wanted = self._wanted
         for number in numbers - self._orders.keys():
-            self._orders[number] = GroupOrder(
+            self._orders[number] = GroupOrder.of(
                 wanted.groups[number].definition, wanted.probe(number), wanted.trial(number)
-            ).packed()
+            )
 
     def _check_rest_avoids_damage(self, slot: Slot) -> None:
         """Fails unless REST can be led to a sound copy, since a node's searches verify no checksum."""

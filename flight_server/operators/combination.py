@@ -1,0 +1,235 @@
+"""Combines partial aggregates that fit in memory, with numpy. DuckDB takes longer to start than this to end."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flight_server.core.buffers import Mask, Positions, as_mask, offsets_from, validity
+from flight_server.operators.ordering import sorted_table
+from shardflight.protocol.request import SortKey
+
+Function = Literal["count", "sum", "min", "max", "avg", "distinct", "variance", "deviation", "quantile"]
+_Numbers = npt.NDArray[Any]
+
+# Up to so many pairs of ids, a table with a place for each is quicker than hashing them.
+_MOST_DENSE = 1 << 22
+# With more groups than this, their values are sorted together, and not one group at a time.
+_FEW_GROUPS = 64
+
+
+class Combined(msgspec.Struct, frozen=True, array_like=True):
+    """An aggregate, with the names of its partials.
+
+    Those of an average are a sum and a count. Those of a variance or a deviation are a count, a variance, a
+    mean, a minimum and a maximum, and `parameter` is what its count is reduced by. A quantile has its rank.
+    """
+
+    function: Function
+    columns: tuple[str, ...]
+    parameter: float = 0
+
+
+class Combination(msgspec.Struct, frozen=True):
+    """A GROUP BY of the first `keys` columns. `outputs` and `order` count those, and then `values`."""
+
+    keys: int
+    values: tuple[Combined, ...]
+    outputs: tuple[int, ...]
+    order: tuple[tuple[int, bool], ...] = ()  # each with whether it descends
+    limit: int | None = None
+    offset: int = 0
+
+    def of(self, partials: pa.Table, schema: pa.Schema) -> pa.Table | None:
+        """Returns the result, or None if only DuckDB gets it right."""
+        if not partials.num_rows:
+            return None
+        groups = _Groups(partials.combine_chunks().to_batches()[0], self.keys)
+        try:
+            with np.errstate(all="ignore"):
+                columns = [*groups.keys(), *map(groups.combined, self.values)]
+        except _NeedsSql:
+            return None
+        table = pa.Table.from_arrays(columns, [*map(str, range(len(columns)))])
+        if self.order:
+            keys = [SortKey(str(column), "desc" if descends else "asc") for column, descends in self.order]
+            table = sorted_table(table, keys, None if self.limit is None else self.offset + self.limit)
+        table = table.slice(min(self.offset, table.num_rows), self.limit)
+        outputs = [
+            each if each.type == kind else each.cast(kind)
+            for each, kind in zip(map(table.column, self.outputs), schema.types, strict=True)
+        ]
+        return pa.Table.from_arrays(outputs, schema=schema)
+
+
+class _NeedsSql(Exception):
+    pass
+
+
+class _Groups:
+    """The rows of some columns, grouped by the first of them."""
+
+    def __init__(self, rows: pa.RecordBatch, keys: int) -> None:
+        self._rows = rows
+        self._keys = rows.columns[:keys]
+        self._sorted: dict[str, tuple[_Numbers, Positions]] = {}
+        self._only_key: pa.Array | None = None
+        self._ids, self._count = np.zeros(len(rows), np.int32), 1
+        for position, column in enumerate(self._keys):
+            ids, distinct = _encoded(column)
+            if position:
+                ids, distinct = _encoded(pa.array(self._ids.astype(np.int64) * len(distinct) + ids))
+            self._ids, self._count, self._only_key = ids, len(distinct), None if position else distinct
+
+    def keys(self) -> list[pa.Array]:
+        if self._only_key is not None:
+            return [self._only_key]
+        return [column.take(self._any_rows) for column in self._keys]
+
+    def combined(self, value: Combined) -> pa.Array:
+        first, *others = map(self._rows.column, value.columns)
+        match value.function:
+            case "count":
+                return _array(self._sums(_numbers(first)))
+            case "sum":
+                return _array(self._sums(_numbers(first)), self._have(first))
+            case "avg":
+                counts = self._sums(_numbers(others[0]))
+                return _array(self._sums(_numbers(first)) / np.maximum(counts, 1), counts > 0)
+            case "min" | "max":
+                return self._extremes(first, np.minimum if value.function == "min" else np.maximum)
+            case "distinct":
+                return _array(self._distinct_counts(first))
+            case "quantile":
+                return self._quantiles(value.columns[0], value.parameter)
+        counts = _numbers(first)
+        variances, totals = self._variances(counts, *map(_numbers, others), lost=int(value.parameter))
+        spreads = np.sqrt(variances) if value.function == "deviation" else variances
+        return _array(spreads, totals > value.parameter)
+
+    @cached_property
+    def _any_rows(self) -> Positions:
+        rows = np.empty(self._count, np.int32)
+        rows[self._ids] = np.arange(len(self._ids), dtype=np.int32)
+        return rows
+
+    def _sums(self, numbers: _Numbers) -> _Numbers:
+        if numbers.dtype.kind == "i" and _magnitude(numbers) * len(numbers) >= 2**63:
+            raise _NeedsSql
+        sums = np.zeros(self._count, numbers.dtype)
+        np.add.at(sums, self._ids, numbers)
+        return sums
+
+    def _have(self, column: pa.Array) -> Mask | None:
+        """Returns which groups have a value, or None if all do."""
+        if not column.null_count:
+            return None
+        return np.bincount(self._ids[as_mask(column.is_valid())], minlength=self._count) > 0
+
+    def _extremes(self, column: pa.Array, better: np.ufunc) -> pa.Array:
+        numbers, ids = _numbers(column), self._ids
+        if column.null_count:
+            present = as_mask(column.is_valid())
+            numbers, ids = numbers[present], ids[present]
+        extremes = np.zeros(self._count, numbers.dtype)
+        extremes[ids] = numbers
+        better.at(extremes, ids, numbers)
+        return _array(extremes, self._have(column)).cast(column.type)
+
+    def _distinct_counts(self, column: pa.Array) -> _Numbers:
+        ids, distinct = _encoded(column)
+        pairs = self._ids.astype(np.int64) * len(distinct) + ids
+        if column.null_count:
+            pairs = pairs[as_mask(column.is_valid())]
+        if self._count * len(distinct) > _MOST_DENSE:
+            return np.bincount(pc.unique(pairs).to_numpy() // len(distinct), minlength=self._count)
+        seen = np.zeros(self._count * len(distinct), np.uint8)
+        seen[pairs] = 1
+        counts: _Numbers = seen.reshape(self._count, -1).sum(axis=1, dtype=np.int32)
+        return counts
+
+    def _variances(self, counts: _Numbers, *moments: _Numbers, lost: int) -> tuple[_Numbers, _Numbers]:
+        """Returns the variances and the counts. Means are distances from the largest piece's, lest they cancel."""
+        variances, means, least, greatest = moments
+        means, totals = np.clip(means, least, greatest), self._sums(counts)
+        largest = np.zeros_like(totals)
+        np.maximum.at(largest, self._ids, counts)
+        is_largest, centres = counts == largest[self._ids], np.zeros(self._count)
+        centres[self._ids[is_largest]] = means[is_largest]
+        shifts = np.where(counts > 0, means - centres[self._ids], 0)
+        moved = self._sums(counts * shifts)
+        between = self._sums(counts * shifts * shifts) - moved / np.maximum(totals, 1) * moved
+        squares = self._sums(counts * variances) + np.maximum(between, 0)
+        return np.where(totals > 1, squares / np.maximum(totals - lost, 1), 0), totals
+
+    def _quantiles(self, name: str, rank: float) -> pa.Array:
+        if name not in self._sorted:
+            self._sorted[name] = self._in_order(self._rows[name])
+        numbers, offsets = self._sorted[name]
+        if not len(numbers):
+            return pa.nulls(self._count)
+        sizes = np.diff(offsets)
+        place = np.maximum(sizes - 1, 0) * rank
+        below, above = (
+            numbers.take(offsets[:-1] + whole(place).astype(np.int64), mode="clip").astype(np.float64)
+            for whole in (np.floor, np.ceil)
+        )
+        share = place - np.floor(place)
+        return _array(np.where(share == 0, below, below * (1 - share) + above * share), sizes > 0)
+
+    def _in_order(self, lists: pa.Array) -> tuple[_Numbers, Positions]:
+        """Returns the values of the lists by group and then by size, and where each group's begin."""
+        order = np.argsort(self._ids, kind="stable")
+        lists = lists.take(order)
+        values, lengths = lists.flatten(), pc.list_value_length(lists).fill_null(0).to_numpy()
+        ends = offsets_from(lengths)[offsets_from(np.bincount(self._ids, minlength=self._count))]
+        if values.null_count:
+            values, ends = values.drop_null(), offsets_from(as_mask(values.is_valid()))[ends]
+        numbers = _numbers(values)
+        if self._count > _FEW_GROUPS:
+            by_size = np.argsort(numbers)
+            owners = np.repeat(np.arange(self._count, dtype=np.min_scalar_type(self._count)), np.diff(ends))
+            return numbers[by_size[np.argsort(owners[by_size], kind="stable")]], ends
+        # Narrow numbers sort in half the time.
+        is_narrow = numbers.dtype.kind == "i" and _magnitude(numbers) < 2**31
+        numbers = numbers.astype(np.int32 if is_narrow else numbers.dtype)
+        for group in np.split(numbers, ends[1:-1]):
+            group.sort()
+        return numbers, ends
+
+
+def _encoded(column: pa.Array) -> tuple[Positions, pa.Array]:
+    """Returns each row's id, and the distinct values. Null is one of them."""
+    encoded = pc.dictionary_encode(column, "encode")
+    return encoded.indices.to_numpy(), encoded.dictionary
+
+
+def _numbers(column: pa.Array) -> _Numbers:
+    """Returns a column as 64-bit integers or floats, with 0 for null."""
+    is_float = pa.types.is_floating(column.type)
+    kind = pa.float64() if is_float else pa.int64()
+    try:
+        wide = column if column.type == kind else column.cast(kind)
+    except pa.ArrowInvalid:
+        raise _NeedsSql from None
+    numbers: _Numbers = (wide.fill_null(0) if wide.null_count else wide).to_numpy()
+    if is_float and not np.isfinite(numbers).all():
+        raise _NeedsSql
+    return numbers
+
+
+def _magnitude(integers: _Numbers) -> int:
+    return max(int(integers.max(initial=0)), -int(integers.min(initial=0)))
+
+
+def _array(numbers: _Numbers, present: Mask | None = None) -> pa.Array:
+    if numbers.dtype.kind == "f" and not np.isfinite(numbers).all():
+        raise _NeedsSql
+    buffers = [validity(present), pa.py_buffer(numbers)]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
