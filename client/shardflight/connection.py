@@ -154,9 +154,10 @@ class Connection:
         *,
         uri: str | None = None,
         timeout: float | None = None,
+        headers: Iterable[tuple[bytes, bytes]] = (),
     ) -> _Result:
         """Makes one call that is not a stream of rows."""
-        options = self.options(timeout or self.settings.timeout)
+        options = self.options(timeout or self.settings.timeout, headers)
         pauses = [*_RELOAD_PAUSES] if self.settings.uri.startswith("grpc+tls://") else []
         while True:
             try:

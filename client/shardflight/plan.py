@@ -16,7 +16,7 @@ from shardflight.errors import DataError, SnapshotLost, UnforeseenField, Unfores
 from shardflight.lease import LeaseHandle
 from shardflight.parallel import interleave
 from shardflight.partition import Partition
-from shardflight.protocol.messages import PlanMetadata
+from shardflight.protocol.messages import ALIGNED_READS, ROWS_HEADER, PlanMetadata
 from shardflight.protocol.request import Request
 from shardflight.spatial import exchange_plan, without_rows
 from shardflight.stream import Stream
@@ -74,10 +74,24 @@ class Plan(Sequence[Partition]):
 def open_plan(connection: Connection, request: Request) -> Plan:
     if request.join is not None and request.join.table is not None:
         return Plan(connection, exchange_plan(connection, request))
+    return Plan(connection, _flight_info(connection, request))
+
+
+def read_whole(connection: Connection, request: Request, progress: bool | None = False) -> pa.Table:
+    """Plans a request and reads it. The server may answer a quick statement in the same call."""
+    if request.sql is None or request.join is not None or progress:
+        return read_table(open_plan(connection, request), progress)
+    info = _flight_info(connection, request, [(ROWS_HEADER.encode(), b"1")])
+    if info.endpoints:
+        return read_table(Plan(connection, info), progress)
+    return pa.ipc.open_stream(info.app_metadata, options=ALIGNED_READS).read_all()
+
+
+def _flight_info(
+    connection: Connection, request: Request, headers: Iterable[tuple[bytes, bytes]] = ()
+) -> flight.FlightInfo:
     descriptor = flight.FlightDescriptor.for_command(request.encode())
-    return Plan(
-        connection, connection.call(lambda channel, options: channel.get_flight_info(descriptor, options))
-    )
+    return connection.call(lambda channel, options: channel.get_flight_info(descriptor, options), headers=headers)
 
 
 def schema_of(connection: Connection, request: Request) -> pa.Schema:

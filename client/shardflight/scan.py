@@ -18,7 +18,7 @@ from shardflight.engines.duckdb import refuse_case_collisions, refusing_far_date
 from shardflight.engines.source import ScanSource
 from shardflight.errors import InvalidRequest, suggest
 from shardflight.extras import require
-from shardflight.plan import Plan, open_plan, read_batches, read_table, schema_of, with_replanning
+from shardflight.plan import Plan, open_plan, read_batches, read_table, read_whole, schema_of, with_replanning
 from shardflight.protocol.arrow_types import geometry_columns
 from shardflight.protocol.request import Request
 from shardflight.spatial import joined, without_rows
@@ -100,9 +100,7 @@ class Scan:
     def to_table(self, *, progress: bool | None = None) -> pa.Table:
         """Reads every row. In a notebook or at a prompt, a long read shows its progress by default."""
         self._require_rows_alone()
-        return with_replanning(
-            self._request, lambda request: read_table(open_plan(self._connection, request), progress)
-        )
+        return with_replanning(self._request, lambda request: read_whole(self._connection, request, progress))
 
     def to_changes(self) -> tuple[pa.Table, str]:
         """Returns the rows of a read with `since`, and the cursor for the next one."""

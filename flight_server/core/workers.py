@@ -9,11 +9,13 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Generic, ParamSpec, TypeVar
 
 _T = TypeVar("_T")
 _P = ParamSpec("_P")
+
+_IDLE_SECONDS = 0.5
 
 _thread = threading.local()
 
@@ -78,6 +80,38 @@ class Workers:
             with self._lock:
                 self._resting += 1
             self._recalled.acquire()
+
+
+class OnDemandThreads:
+    """Threads for work that may wait. There is one for each piece, and an idle one soon ends."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._lock = threading.Lock()
+        self._idle: list[SimpleQueue[Callable[[], None]]] = []
+
+    def submit(self, work: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
+        future: Future[_T] = Future()
+        with self._lock:
+            inbox = self._idle.pop() if self._idle else None
+        if inbox is None:
+            inbox = SimpleQueue()
+            threading.Thread(target=self._serve, args=(inbox,), name=self._name, daemon=True).start()
+        inbox.put(partial(_fulfil, [future], partial(contextvars.copy_context().run, work, *args, **kwargs)))
+        return future
+
+    def _serve(self, inbox: SimpleQueue[Callable[[], None]]) -> None:
+        while True:
+            try:
+                inbox.get(timeout=_IDLE_SECONDS)()
+            except Empty:
+                with self._lock:
+                    if inbox in self._idle:
+                        self._idle.remove(inbox)
+                        return
+            else:
+                with self._lock:
+                    self._idle.append(inbox)
 
 
 def off_duty() -> AbstractContextManager[None]:

@@ -72,6 +72,10 @@ class IndexCount(ShardSource, msgspec.Struct, frozen=True, tag=True):
     read: IndexRead
 
     @property
+    def is_aggregated(self) -> bool:
+        return True
+
+    @property
     def rows(self) -> IndexRead:
         return self.read
 
@@ -84,6 +88,10 @@ class IndexGrouping(ShardSource, msgspec.Struct, frozen=True, tag=True):
 
     read: IndexRead
     aggregate: Aggregate
+
+    @property
+    def is_aggregated(self) -> bool:
+        return True
 
     @property
     def rows(self) -> IndexRead:
@@ -103,6 +111,10 @@ class ViewRewrite(ShardSource, msgspec.Struct, frozen=True, tag=True):
     view_steps: tuple[Step, ...]
     computed: ShardSource
     computing_steps: tuple[Step, ...]
+
+    @property
+    def is_aggregated(self) -> bool:
+        return self.computed.is_aggregated
 
     @property
     def rows(self) -> IndexRead:

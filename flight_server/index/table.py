@@ -57,7 +57,8 @@ class IndexTable(Table[IndexScan]):
         shards = self._store.pin(wanted, lease)
         settled = scan.settled(shards.lists, shards.statistics)
         check_depth(settled)
-        return PinnedScan(settled, shards.partitions, shards.rows)
+        documents = sum(shard.documents for index in target.indexes for shard in index.shards)
+        return PinnedScan(settled, shards.partitions, shards.rows, documents)
 
     def structure(self) -> object:
         indexes = tuple(replace(index, shards=()) for index in self._target.indexes)

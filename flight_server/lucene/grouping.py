@@ -9,14 +9,13 @@ import jpype
 import numpy as np
 import pyarrow as pa
 
-from flight_server.core.buffers import spread
+from flight_server.core.buffers import Positions, spread, validity
 from flight_server.index.columns import Column, Origin
 from flight_server.index.kinds import TEXTS, Kind
 from flight_server.index.mapping import Field
 from flight_server.lucene.decoding import RawColumn, RawColumns, padded_size
 from flight_server.lucene.jvm import Kernel, writable_view
-from flight_server.operators.grouping import Call, Grouping
-from flight_server.operators.slicing import batches_of
+from flight_server.operators.grouping import Call, Grouping, Key
 
 # The size from which the groups are handed on. The kernel's heap holds a few times as much meanwhile.
 ROOM_BYTES = 8 << 20
@@ -77,19 +76,27 @@ class KernelGrouping:
         has_ended = False
         while not has_ended:
             read, has_ended, rows, *sizes = np.asarray(self._java.advance(_TURN_ROWS)).tolist()
-            yield read, [*batches_of(self._groups(rows, sizes))] if rows else []
+            yield read, self._groups(rows, sizes).to_batches() if rows else []
 
     def _groups(self, rows: int, sizes: list[int]) -> pa.Table:
-        buffer = pa.allocate_buffer(padded_size(sizes))
+        keys, columns_size = self._grouping.keys, padded_size(sizes)
+        buffer = pa.allocate_buffer(columns_size + 4 * rows * len(keys))
         self._java.moveTo(writable_view(buffer))
-        raw, keys = RawColumns(buffer, sizes), self._grouping.keys
-        columns = [
-            _one_each(raw.at(n).decoded(self._fields[key.column]), raw.at(n), rows)
-            for n, key in enumerate(keys)
-        ]
-        columns = [key.cut(values) if key.period else values for key, values in zip(keys, columns, strict=True)]
+        raw, ids = RawColumns(buffer, sizes), np.frombuffer(buffer, np.int32, offset=columns_size)
+        columns = [self._key(key, raw.at(n), ids[n * rows : (n + 1) * rows]) for n, key in enumerate(keys)]
         columns += [self._called(call, raw.at(n), rows) for n, call in enumerate(self._grouping.calls, len(keys))]
         return self._grouping.typed(columns, self._paths)
+
+    def _key(self, key: Key, raw: RawColumn, ids: Positions) -> pa.Array:
+        """Returns a key's column. Texts that repeat stay a dictionary, which spares hashing each."""
+        distinct = raw.decoded(self._fields[key.column])
+        distinct = key.cut(distinct) if key.period else distinct
+        if len(self._grouping.keys) == 1 and len(distinct) == len(ids):
+            return distinct
+        places = pa.Array.from_buffers(pa.int32(), len(ids), [validity(ids > 0), pa.py_buffer(np.maximum(ids - 1, 0))])
+        if len(distinct) * 2 < len(ids) and pa.types.is_string(distinct.type):
+            return pa.DictionaryArray.from_arrays(places, distinct, safe=False)
+        return distinct.take(places)
 
     def _called(self, call: Call, raw: RawColumn, rows: int) -> pa.Array:
         if call.column is None or call.function == "count":

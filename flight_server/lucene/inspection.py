@@ -48,12 +48,10 @@ class Inspections:
         self, shard: LuceneShardReader, doubted: Sequence[Column], most_rows: int
     ) -> tuple[Lists, int]:
         """Which of the columns the whole shard has indexed as they are mapped, and the rows read to know."""
-        twins = [column.twin for column in doubted if column.twin]
-        unproved = {
-            segment: [column for column, shown in zip(doubted, verdicts, strict=True) if not shown]
-            for segment in (shard.segments() if doubted else ())
-            if len(segment.rows) and not all(verdicts := shard.files.verified(segment, twins))
-        }
+        if not doubted:
+            return Lists(), 0
+        question = "unproved", shard.files.listing(), *((column.name, column.key) for column in doubted)
+        unproved = shard.reader.recall(question, lambda: _unproved(shard, doubted))
         asked = [(segment, column) for segment, columns in unproved.items() for column in columns]
         untried = {segment for segment, column in asked if _key(segment, column) not in self._answers}
         rows = sum(len(segment.rows) for segment in untried)
@@ -85,6 +83,16 @@ class Inspections:
             self._answers[key] = answer
             if len(self._answers) > _ANSWERS_KEPT:
                 self._answers.popitem(last=False)
+
+
+def _unproved(shard: LuceneShardReader, doubted: Sequence[Column]) -> dict[Segment, list[Column]]:
+    """Returns, for each segment, the columns that no proof shows it to have indexed as they are mapped."""
+    twins = [column.twin for column in doubted if column.twin]
+    return {
+        segment: [column for column, shown in zip(doubted, verdicts, strict=True) if not shown]
+        for segment in shard.segments()
+        if len(segment.rows) and not all(verdicts := shard.files.verified(segment, twins))
+    }
 
 
 def _key(segment: Segment, column: Column) -> Hashable:

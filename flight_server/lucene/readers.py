@@ -7,10 +7,10 @@ import os
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,12 +21,17 @@ from flight_server.lucene.errors import KernelError, OverBudget
 from flight_server.lucene.jvm import Kernel
 from flight_server.telemetry import metrics
 
+_T = TypeVar("_T")
+
 # An unused reader waits for the next plan, since opening one and mapping its pages takes many milliseconds.
 _LINGER_SECONDS = 1.0
 # A few wait longer, while their commit is the node's own and so takes no disk space.
 _CURRENT_LINGER_SECONDS = 10.0
 _MOST_CURRENT = 32
 _OPEN_TRIES = 3
+# An acceleration file that is in use must be opened now and then, or it would be taken for idle.
+_RECALLED_SECONDS = 30.0
+_MOST_ANSWERS = 256
 
 
 @dataclass(eq=False)
@@ -48,6 +53,19 @@ class OpenCommit:
     idle_since: float = 0.0
     is_retired: bool = False
     segments: list[Segment] | None = None
+    # The answers to recent questions, which every repeated statement asks again.
+    answers: dict[Hashable, tuple[float, Any]] = field(default_factory=dict)
+
+    def recall(self, question: Hashable, work: Callable[[], _T]) -> _T:
+        """Returns what `work` gives, or gave for the same question a moment ago."""
+        now, known = time.monotonic(), self.answers.get(question)
+        if known is None or now > known[0] + _RECALLED_SECONDS:
+            known = now, work()
+            if len(self.answers) >= _MOST_ANSWERS:
+                self.answers = {}
+            self.answers[question] = known
+        answer: _T = known[1]
+        return answer
 
     @property
     def key(self) -> str:

@@ -266,13 +266,18 @@ class LuceneShardReader(GroupingReader):
         has_files = selection.accelerate and self.files.may_serve(separate_reads(columns))
         if not doubted:
             return numbers
-        segments, origins = self.segments(), self._origins(doubted) if may_be_derived(self.definition) else None
-        return [
-            number
-            for number in numbers
-            if (has_files and selection.profiled and self.files.proves(segments[number], doubted))
-            or (origins and not origins.of(number).source)
-        ]
+        files = self.files.listing() if has_files and selection.profiled else ()
+
+        def find() -> set[int]:
+            origins = self._origins(doubted) if may_be_derived(self.definition) else None
+            return {
+                each.number
+                for each in self.segments()
+                if (files and self.files.proves(each, doubted)) or (origins and not origins.of(each.number).source)
+            }
+
+        exact = self.reader.recall((PROOF, files, self.definition, *(each.key for each in doubted)), find)
+        return [number for number in numbers if number in exact]
 
     def _read(self, columns: Sequence[Column], selection: Selection) -> Generator[Finish, None, None]:
         reads = separate_reads(columns)

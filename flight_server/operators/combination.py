@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -46,11 +47,11 @@ class Combination(msgspec.Struct, frozen=True):
     limit: int | None = None
     offset: int = 0
 
-    def of(self, partials: pa.Table, schema: pa.Schema) -> pa.Table | None:
+    def of(self, partials: Sequence[pa.RecordBatch], schema: pa.Schema) -> pa.Table | None:
         """Returns the result, or None if only DuckDB gets it right."""
-        if not partials.num_rows:
+        if not any(map(len, partials)):
             return None
-        groups = _Groups(partials.combine_chunks().to_batches()[0], self.keys)
+        groups = _Groups(partials, self.keys)
         try:
             with np.errstate(all="ignore"):
                 columns = [*groups.keys(), *map(groups.combined, self.values)]
@@ -75,25 +76,27 @@ class _NeedsSql(Exception):
 class _Groups:
     """The rows of some columns, grouped by the first of them."""
 
-    def __init__(self, rows: pa.RecordBatch, keys: int) -> None:
-        self._rows = rows
-        self._keys = rows.columns[:keys]
+    def __init__(self, batches: Sequence[pa.RecordBatch], keys: int) -> None:
+        self._batches = batches
+        self._keys = [_encoded([batch.column(position) for batch in batches]) for position in range(keys)]
         self._sorted: dict[str, tuple[_Numbers, Positions]] = {}
-        self._only_key: pa.Array | None = None
-        self._ids, self._count = np.zeros(len(rows), np.int32), 1
-        for position, column in enumerate(self._keys):
-            ids, distinct = _encoded(column)
+        self._ids, self._count = np.zeros(sum(map(len, batches)), np.int32), 1
+        for position, (ids, distinct) in enumerate(self._keys):
             if position:
-                ids, distinct = _encoded(pa.array(self._ids.astype(np.int64) * len(distinct) + ids))
-            self._ids, self._count, self._only_key = ids, len(distinct), None if position else distinct
+                ids, distinct = _encoded([pa.array(self._ids.astype(np.int64) * len(distinct) + ids)])
+            self._ids, self._count = ids, len(distinct)
 
     def keys(self) -> list[pa.Array]:
-        if self._only_key is not None:
-            return [self._only_key]
-        return [column.take(self._any_rows) for column in self._keys]
+        if len(self._keys) == 1:
+            return [self._keys[0][1]]
+        return [distinct.take(ids[self._any_rows]) for ids, distinct in self._keys]
 
     def combined(self, value: Combined) -> pa.Array:
-        first, *others = map(self._rows.column, value.columns)
+        if value.function == "distinct":
+            return _array(self._distinct_counts(value.columns[0]))
+        if value.function == "quantile":
+            return self._quantiles(value.columns[0], value.parameter)
+        first, *others = map(self._column, value.columns)
         match value.function:
             case "count":
                 return _array(self._sums(_numbers(first)))
@@ -104,14 +107,13 @@ class _Groups:
                 return _array(self._sums(_numbers(first)) / np.maximum(counts, 1), counts > 0)
             case "min" | "max":
                 return self._extremes(first, np.minimum if value.function == "min" else np.maximum)
-            case "distinct":
-                return _array(self._distinct_counts(first))
-            case "quantile":
-                return self._quantiles(value.columns[0], value.parameter)
         counts = _numbers(first)
         variances, totals = self._variances(counts, *map(_numbers, others), lost=int(value.parameter))
         spreads = np.sqrt(variances) if value.function == "deviation" else variances
         return _array(spreads, totals > value.parameter)
+
+    def _column(self, name: str) -> pa.Array:
+        return pa.concat_arrays([batch.column(name) for batch in self._batches])
 
     @cached_property
     def _any_rows(self) -> Positions:
@@ -142,11 +144,12 @@ class _Groups:
         better.at(extremes, ids, numbers)
         return _array(extremes, self._have(column)).cast(column.type)
 
-    def _distinct_counts(self, column: pa.Array) -> _Numbers:
-        ids, distinct = _encoded(column)
-        pairs = self._ids.astype(np.int64) * len(distinct) + ids
-        if column.null_count:
-            pairs = pairs[as_mask(column.is_valid())]
+    def _distinct_counts(self, name: str) -> _Numbers:
+        ids, distinct = _encoded([batch.column(name) for batch in self._batches])
+        pairs = np.multiply(self._ids, len(distinct), dtype=np.int64)
+        pairs += ids
+        if distinct.null_count:
+            pairs = pairs[as_mask(distinct.is_valid())[ids]]
         if self._count * len(distinct) > _MOST_DENSE:
             return np.bincount(pc.unique(pairs).to_numpy() // len(distinct), minlength=self._count)
         seen = np.zeros(self._count * len(distinct), np.uint8)
@@ -170,7 +173,7 @@ class _Groups:
 
     def _quantiles(self, name: str, rank: float) -> pa.Array:
         if name not in self._sorted:
-            self._sorted[name] = self._in_order(self._rows[name])
+            self._sorted[name] = self._in_order(self._column(name))
         numbers, offsets = self._sorted[name]
         if not len(numbers):
             return pa.nulls(self._count)
@@ -204,10 +207,25 @@ class _Groups:
         return numbers, ends
 
 
-def _encoded(column: pa.Array) -> tuple[Positions, pa.Array]:
-    """Returns each row's id, and the distinct values. Null is one of them."""
-    encoded = pc.dictionary_encode(column, "encode")
-    return encoded.indices.to_numpy(), encoded.dictionary
+def _encoded(chunks: Sequence[pa.Array]) -> tuple[Positions, pa.Array]:
+    """Returns each row's id, and the distinct values, null among them. A dictionary must have no unused value."""
+    values = [_values(each) for each in chunks]
+    encoded = pc.dictionary_encode(pa.concat_arrays(values), "encode")
+    ids, start, pieces = encoded.indices.to_numpy(), 0, []
+    for chunk, own in zip(chunks, values, strict=True):
+        piece, start = ids[start : start + len(own)], start + len(own)
+        if own is not chunk:
+            places = chunk.indices.fill_null(len(own) - 1) if chunk.null_count else chunk.indices
+            piece = piece.take(places.to_numpy())
+        pieces.append(piece)
+    return np.concatenate(pieces), encoded.dictionary
+
+
+def _values(chunk: pa.Array) -> pa.Array:
+    """Returns a plain chunk itself, or else its dictionary, with a null at the end if some row has one."""
+    if not pa.types.is_dictionary(chunk.type):
+        return chunk
+    return pa.concat_arrays([chunk.dictionary, pa.nulls(min(1, chunk.null_count), chunk.type.value_type)])
 
 
 def _numbers(column: pa.Array) -> _Numbers:

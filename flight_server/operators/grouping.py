@@ -93,18 +93,20 @@ class Grouping(msgspec.Struct, frozen=True, dict=True):
         return self.typed(groups.columns[len(keys) - len(self.keys) :], table.column_names)
 
     def typed(self, columns: Sequence[pa.Array | pa.ChunkedArray], names: Sequence[str]) -> pa.Table:
-        """Returns keys and aggregates with the types that DuckDB gives them. `names` are the inputs'."""
+        """Returns keys and aggregates with the types that DuckDB gives them, or as dictionaries of those. `names` are the inputs'."""
         converted = []
         for part, values, field in zip((*self.keys, *self.calls), columns, self.schema, strict=True):
             is_moment = isinstance(part, Call) and part.function in ("mean", "variance")
             if is_moment and pc.all(pc.is_finite(values)).as_py() is False:
                 raise SqlError(f"The variance of {names[part.column or 0]!r} is beyond a DOUBLE; scale it down.")
+            is_ready = values.type == field.type or pa.types.is_dictionary(values.type)
             try:
-                is_rounded = pa.types.is_floating(field.type)
-                converted.append(values if values.type == field.type else values.cast(field.type, not is_rounded))
+                converted.append(values if is_ready else values.cast(field.type, not pa.types.is_floating(field.type)))
             except pa.ArrowInvalid:
                 raise far_date_error(names[part.column or 0]) from None
-        return pa.Table.from_arrays(converted, schema=self.schema)
+        return pa.Table.from_arrays(
+            converted, schema=pa.schema(it.with_type(values.type) for it, values in zip(self.schema, converted, strict=True))
+        )
 
 
 def _suits_arrow(call: Call, table: pa.Table) -> bool:

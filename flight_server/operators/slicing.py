@@ -40,6 +40,13 @@ def sendable(batches: Batches) -> Batches:
                 yield from _split(batch)
 
 
+def decoded(batches: Batches, schema: pa.Schema) -> Batches:
+    """Writes out the dictionaries that partial aggregates may have for keys."""
+    with closing(batches):
+        for batch in batches:
+            yield batch.cast(schema) if any(map(pa.types.is_dictionary, batch.schema.types)) else batch
+
+
 def in_tables(batches: Batches, size: int) -> Generator[pa.Table, None, None]:
     """Joins batches into tables of about `size` bytes."""
     held: list[pa.RecordBatch] = []

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextvars
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing
 from itertools import islice
 
@@ -15,10 +14,11 @@ from msgspec.structs import replace
 
 from flight_server.core.batches import Batches
 from flight_server.core.cancellation import CancellationToken, cancellation_scope
+from flight_server.core.workers import OnDemandThreads
 from flight_server.operators.database import SqlError
 from flight_server.operators.duck import far_date_field, naming_far_date, sql_engine
 from flight_server.operators.ordering import merge_sorted
-from flight_server.operators.slicing import batches_of, first_bytes, resumed
+from flight_server.operators.slicing import batches_of, decoded, first_bytes, resumed
 from flight_server.operators.steps import ExecutionContext, Label, Order, apply_steps
 from flight_server.planner.sources import Concat, Fetch, InlineTable, Inputs, Interleave, Merge, Statement
 from flight_server.spi.splits import Split
@@ -33,6 +33,7 @@ _FETCH_BYTES = 64 << 20
 _COMBINED_BYTES = 32 << 20
 _TRIAL_ROWS = 512
 _PLACE = " .place"
+_THREADS = OnDemandThreads("gather")
 
 
 class GatherExecutor:
@@ -127,9 +128,7 @@ class GatherExecutor:
         [task] = statement.tables.values()
         with closing(self.run(task, cancellation)) as partials:
             held, is_whole = first_bytes(partials, _COMBINED_BYTES)
-            combine, table = statement.combination.of, pa.Table.from_batches(held, task.schema)
-            result = self._context.workers.run(combine, table, schema) if is_whole else None
-            del table
+            result = self._context.workers.run(statement.combination.of, held, schema) if is_whole else None
             if result is None:
                 yield from self._in_duckdb(statement, schema, [resumed(held, partials)], cancellation)
                 return
@@ -144,7 +143,8 @@ class GatherExecutor:
         far_dates: list[pa.Table] = []
 
         def scan(name: str) -> Batches:
-            with closing(begun.pop() if begun else self.run(statement.tables[name], cancellation)) as batches:
+            read = begun.pop() if begun else self.run(statement.tables[name], cancellation)
+            with closing(decoded(read, schemas[name])) as batches:
                 for batch in batches:
                     if not far_dates and far_date_field(
                         rows := pa.Table.from_batches([batch], schemas[name])
@@ -188,7 +188,6 @@ class _Ahead:
     def __init__(self, cancellation: CancellationToken) -> None:
         self._stack = ExitStack()
         self.cancellation = self._stack.enter_context(cancellation.child())
-        self._pool = ThreadPoolExecutor(64, "gather")
         self._coming: dict[Batches, Future[pa.RecordBatch | None]] = {}
 
     def __enter__(self) -> _Ahead:
@@ -199,7 +198,6 @@ class _Ahead:
         wait(self._coming.values())
         for stream in self._coming:
             stream.close()
-        self._pool.shutdown(wait=False)
         self._stack.close()
 
     def started(self, stream: Batches) -> Batches:
@@ -219,7 +217,7 @@ class _Ahead:
                 yield batch
 
     def _ask(self, stream: Batches) -> None:
-        self._coming[stream] = self._pool.submit(contextvars.copy_context().run, self._next, stream)
+        self._coming[stream] = _THREADS.submit(self._next, stream)
 
     def _next(self, stream: Batches) -> pa.RecordBatch | None:
         # So that slow SQL in an input ends when the input is no longer needed.

@@ -22,6 +22,7 @@ from flight_server.runtime.runtime import Runtime
 from flight_server.runtime.ticket_executor import TicketExecutor
 from flight_server.runtime.tickets import token_of
 from flight_server.service.calls import Call, serving
+from flight_server.service.inline_results import is_quick, with_rows
 from flight_server.service.local_socket import Chunks, through_flight, through_socket
 from flight_server.spi.caller import Caller
 from shardflight.errors import InvalidRequest
@@ -55,8 +56,11 @@ def flight_info(
     request: Request,
     parameters: Sequence[Node] = (),
     partitioned: bool = True,
+    takes_rows: bool = False,
 ) -> flight.FlightInfo:
     plan = Coordinator(runtime, caller).plan(request, parameters)
+    if takes_rows and is_quick(runtime, plan) and (info := with_rows(runtime, caller, descriptor, plan)):
+        return info
     if not partitioned and len(plan.result.endpoints) != 1:
         plan = replace(plan, result=in_one_stream(plan.result))
     lease, result = plan.lease.info, plan.result

@@ -20,6 +20,7 @@ from flight_server.service.exchange import handle_exchange
 from flight_server.service.flight_sql import messages, verbs
 from flight_server.spi.caller import Anonymous, Caller
 from shardflight.errors import InvalidRequest, suggest
+from shardflight.protocol.messages import ROWS_HEADER
 
 
 class FlightService(flight.FlightServerBase):  # type: ignore[misc]
@@ -46,7 +47,8 @@ class FlightService(flight.FlightServerBase):  # type: ignore[misc]
         with self._serving(context, "GetFlightInfo", coordinates=True, watched=True) as (caller, call):
             if verbs.is_command(descriptor):
                 return verbs.flight_info(self._runtime, caller, descriptor, call)
-            return reads.flight_info(self._runtime, caller, descriptor, reads.request_of(descriptor))
+            request, takes_rows = reads.request_of(descriptor), call.header(ROWS_HEADER) is not None
+            return reads.flight_info(self._runtime, caller, descriptor, request, takes_rows=takes_rows)
 
     def get_schema(
         self, context: flight.ServerCallContext, descriptor: flight.FlightDescriptor

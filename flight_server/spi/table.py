@@ -129,6 +129,7 @@ class PinnedScan:
     scan: Scan
     partitions: Sequence[Partition]
     rows: int | None = None
+    documents: int | None = None  # about so many rows has the table, before any filter
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,6 +24,11 @@ class Source(Tagged):
 
     __slots__ = ()
 
+    @property
+    def is_aggregated(self) -> bool:
+        """Whether it gives partial aggregates, whose keys may be dictionaries until they leave the process."""
+        return False
+
 
 class FetchSource(Source):
     """A source that can read given rows of a split."""

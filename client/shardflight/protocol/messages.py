@@ -17,6 +17,8 @@ COMPRESSION_HEADER = "shardflight-compression"
 COMPRESSIONS = ("lz4", "zstd")
 # Sent with DoExchange to get a FlightInfo, whose endpoints can be read in parallel, in place of the rows.
 PLAN_HEADER = "shardflight-plan"
+# Sent with GetFlightInfo. The reply may then have no endpoint, and the rows as an IPC stream in its metadata.
+ROWS_HEADER = "shardflight-rows"
 # The columns that a `live` endpoint may have.
 LIVE_TYPES = {"_seq_no": pa.int64(), "_id": pa.string()}
 

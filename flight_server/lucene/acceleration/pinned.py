@@ -6,7 +6,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -64,14 +64,14 @@ class PinnedFiles:
         self._shard_dir = store.shard_dir(usage.folder)
         self._demand = demand
         self._lock = threading.Lock()
-        self._entries: dict[str, list[FileKey]] | None = None
+        self._listing: tuple[FileKey, ...] | None = None
         self._held: dict[FileKey, DerivedFile] = {}
 
     def may_serve(self, reads: Mapping[str, Column]) -> bool:
         """Returns whether the shard has any acceleration file, and records the columns asked for."""
         if self._demand is not None:
             self._demand.note(reads.values())
-        return bool(self._listed())
+        return bool(self.listing())
 
     def acceleration(
         self,
@@ -186,16 +186,21 @@ class PinnedFiles:
             (file for file in self._files(segment, is_alike) if file.rows.same_as(segment.rows)), None
         )
 
-    def _listed(self) -> dict[str, list[FileKey]]:
+    def listing(self) -> tuple[FileKey, ...]:
         with self._lock:
-            if self._entries is None:
-                self._entries = {}
-                for entry in self._store.entries(self._shard_dir):
-                    self._entries.setdefault(entry.segment_id, []).append(entry)
-            return self._entries
+            if self._listing is None:
+                self._listing = self._store.entries(self._shard_dir)
+            return self._listing
+
+    @cached_property
+    def _by_segment(self) -> dict[str, list[FileKey]]:
+        entries: dict[str, list[FileKey]] = {}
+        for entry in self.listing():
+            entries.setdefault(entry.segment_id, []).append(entry)
+        return entries
 
     def _files(self, segment: Segment, is_wanted: Callable[[Header], bool]) -> Iterator[DerivedFile]:
-        for entry in self._listed().get(segment.id, ()):
+        for entry in self._by_segment.get(segment.id, ()):
             header = (
                 self._held[entry].header if entry in self._held else self._store.peek(self._shard_dir, entry)
             )

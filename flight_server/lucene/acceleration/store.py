@@ -31,15 +31,16 @@ _MAPPED_FILES = 8192
 _BACKOFF_SECONDS = 60.0
 # A file in each shard's directory, with the path of the shard's own folder.
 _ORIGIN = "origin"
-# In place of a definition's name, on the files of profiles.
 # Begins the name that stands in for the folder of a shard in a repository.
 IN_SNAPSHOT = "snapshot:"
+# In place of a definition's name, on the files of profiles.
 PROFILES = ""
 # A profile's file gives way to another's only after so long unused, or two could displace each other forever.
 _IDLE_SECONDS = 3600.0
 _SPARE_BYTES = 2 << 30
 _PEEKED_FILES = 1024
 _PEEK_SECONDS = 60
+_LISTED_SHARDS = 256
 
 
 class NoRoom(Exception):
@@ -76,19 +77,19 @@ class AccelerationStore:
         # As each file was when its checksum was last known to be right.
         self._verified: dict[Path, tuple[int, ...]] = {}
         self._last_used: dict[Path, float] = {}
+        self.shard_dir = lru_cache(_LISTED_SHARDS)(self._shard_dir)
         self._peeked = lru_cache(_PEEKED_FILES)(self._peek)
         metrics.ACCELERATION_BYTES.set_function(lambda: self.used)
 
-    def shard_dir(self, folder: str) -> Path:
+    def _shard_dir(self, folder: str) -> Path:
         """Returns the directory for the shard whose own `folder` ends in UUID/SHARD/index."""
         return self.root / ".".join((*Path(folder).parts[-3:-1], digest_of(folder)))
 
     def shard_dirs(self) -> list[Path]:
         return [self.root / name for name in _names_in(self.root)]
 
-    def entries(self, shard_dir: Path) -> list[FileKey]:
-        names = (name.split(".") for name in _names_in(shard_dir))
-        return [FileKey(*parts[:4]) for parts in names if len(parts) == 5 and parts[4] == "arrow"]
+    def entries(self, shard_dir: Path) -> tuple[FileKey, ...]:
+        return _entries("/".join(_names_in(shard_dir)))
 
     def peek(self, shard_dir: Path, entry: FileKey) -> Header | None:
         """Returns a file's header unverified and without rows, to tell whether the file is worth opening."""
@@ -276,6 +277,12 @@ class AccelerationStore:
     def _lies_in_data_of(self, folder: str) -> bool:
         data, found, _ = folder.rpartition("/indices/")
         return self.root.is_relative_to(Path(data.removesuffix("/nodes/0") if found else folder).resolve())
+
+
+@lru_cache(_LISTED_SHARDS)
+def _entries(listing: str) -> tuple[FileKey, ...]:
+    names = (name.split(".") for name in listing.split("/"))
+    return tuple(FileKey(*parts[:4]) for parts in names if len(parts) == 5 and parts[4] == "arrow")
 
 
 def _names_in(folder: Path) -> list[str]:

@@ -105,15 +105,15 @@ final class Accumulator {
         return (long) Long.BYTES * listedCount;
     }
 
-    /** Makes the column of a function for these groups. A sum of integers is two words, the lower first. */
-    void write(String function, int[] groups, int rows, Values out) {
+    /** Makes the column of a function for the groups from `first` on. A sum of integers is two words, the lower first. */
+    void write(String function, int first, int rows, Values out) {
         out.reset(rows, true);
         if (function.equals("list")) {
-            writeLists(groups, rows, out);
+            writeLists(first, rows, out);
             return;
         }
         for (int row = 0; row < rows; row++) {
-            int group = groups[row];
+            int group = first + row;
             if (counts[group] > 0 || function.equals("count")) {
                 writeOne(function, group, out);
             }
@@ -151,11 +151,11 @@ final class Accumulator {
         }
     }
 
-    private void writeLists(int[] groups, int rows, Values out) {
+    private void writeLists(int first, int rows, Values out) {
         int[] places = new int[counts.length];
         for (int row = 0; row < rows; row++) {
-            places[groups[row]] = out.count;
-            out.count += (int) counts[groups[row]];
+            places[first + row] = out.count;
+            out.count += (int) counts[first + row];
             out.endRow(row);
         }
         out.numbers = Bytes.growNoCopy(out.numbers, listedCount);

@@ -19,8 +19,8 @@ interface GroupKey {
     /** The size of the distinct values. */
     long byteCount();
 
-    /** Makes a column of the values of these ids. */
-    void write(int[] ids, int rows, Values out);
+    /** Makes a column of the values of the ids from 1. */
+    void write(Values out);
 
     /** Forgets every id. */
     void clear();

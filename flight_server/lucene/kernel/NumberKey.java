@@ -80,13 +80,10 @@ final class NumberKey implements GroupKey {
     }
 
     @Override
-    public void write(int[] ids, int rows, Values out) {
-        out.reset(rows, true);
-        for (int row = 0; row < rows; row++) {
-            if (ids[row] != 0) {
-                out.addNumber(known.value(ids[row] - 1) * step);
-            }
-            out.endRow(row);
+    public void write(Values out) {
+        out.reset(known.count(), true);
+        for (int id = 0; id < known.count(); id++) {
+            out.addNumber(known.value(id) * step);
         }
     }
 

@@ -57,6 +57,7 @@ public final class SampleShard {
     /** Makes the next read decompress its terms again. */
     public static void forgetTerms() {
         Dictionary.forgetAll();
+        ShardTerms.forgetAll();
     }
 
     private static List<Field> document(int row, Random random) {

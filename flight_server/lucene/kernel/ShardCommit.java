@@ -192,6 +192,12 @@ public class ShardCommit {
         return HexFormat.of().formatHex(segmentOf(leaf).getSegmentInfo().info.getId());
     }
 
+    Set<String> segmentIds() {
+        Set<String> ids = new HashSet<>();
+        reader.leaves().forEach(context -> ids.add(segmentId(context.reader())));
+        return ids;
+    }
+
     LeafReader leaf(int segment) {
         return reader.leaves().get(segment).reader();
     }

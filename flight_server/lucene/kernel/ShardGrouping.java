@@ -3,6 +3,7 @@ package shardflight;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
+import java.nio.IntBuffer;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.HashMap;
@@ -27,17 +28,19 @@ public final class ShardGrouping {
     private final long roomBytes;
     private final List<GroupKey> keys = new ArrayList<>();
     /** For each key after the first, the pairs of a group by the keys before it and one of its own ids. */
-    private final List<LongIds> pairs = new ArrayList<>();
+    private final List<PairIds> pairs = new ArrayList<>();
     private final Map<String, Accumulator> operands = new HashMap<>();
     private final List<Call> calls = new ArrayList<>();
     private final int[] groups = new int[MOST_BLOCK_ROWS];
     private final int[] ids = new int[MOST_BLOCK_ROWS];
+    private boolean countsRows;
     private int[] rowCounts = new int[0];
     private int blockRows = FIRST_BLOCK_ROWS;
     private int[] segments = new int[0];
     private int nextSegment;
     private SegmentScan scan;
     private Values[] batch = new Values[0];
+    private int[][] keyIds = new int[0][];
     private int batchRows;
 
     public ShardGrouping(ShardQuery query, long roomBytes) {
@@ -46,7 +49,7 @@ public final class ShardGrouping {
     }
 
     public void byTerms(String field, boolean addresses) {
-        addKey(new TermKey(field, addresses));
+        addKey(new TermKey(query.commit, field, addresses));
     }
 
     public void byNumbers(String field, long step) {
@@ -54,6 +57,7 @@ public final class ShardGrouping {
     }
 
     public void countRows() {
+        countsRows = true;
         calls.add(new Call("count", null));
     }
 
@@ -105,18 +109,22 @@ public final class ShardGrouping {
         return sizes;
     }
 
+    /** Each key's distinct values and each call's column, and then each key's ids. */
     public void moveTo(ByteBuffer target) {
         target.order(ByteOrder.LITTLE_ENDIAN);
         for (Values column : batch) {
             column.copyTo(batchRows, target);
         }
+        IntBuffer rest = target.asIntBuffer();
+        Arrays.stream(keyIds).forEach(rest::put);
+        keyIds = new int[0][];
         batch = new Values[0];
         batchRows = 0;
     }
 
     private void addKey(GroupKey key) {
         if (!keys.isEmpty()) {
-            pairs.add(new LongIds());
+            pairs.add(new PairIds());
         }
         keys.add(key);
     }
@@ -156,29 +164,26 @@ public final class ShardGrouping {
         for (int key = 0; key < keys.size(); key++) {
             keys.get(key).read(docs, rows, key == 0 ? groups : ids);
             if (key > 0) {
-                pair(pairs.get(key - 1), rows);
+                pairs.get(key - 1).join(groups, groupCount(key), ids, keys.get(key).count(), rows);
             }
         }
         // Terms may be long, and a block must not go far past the room.
         blockRows = keyBytes() - before > BLOCK_BYTES ? FIRST_BLOCK_ROWS : Math.min(MOST_BLOCK_ROWS, 2 * blockRows);
-        int groupCount = groupCount();
-        int[] counts = rowCounts = ArrayUtil.grow(rowCounts, groupCount);
-        for (int row = 0; row < rows; row++) {
-            counts[groups[row]]++;
+        int groupCount = groupCount(keys.size());
+        if (countsRows || pairs.isEmpty()) {
+            int[] counts = rowCounts = ArrayUtil.grow(rowCounts, groupCount);
+            for (int row = 0; row < rows; row++) {
+                counts[groups[row]]++;
+            }
         }
         for (Accumulator operand : operands.values()) {
             operand.add(docs, rows, groups, groupCount);
         }
     }
 
-    private void pair(LongIds known, int rows) {
-        for (int row = 0; row < rows; row++) {
-            groups[row] = known.idOf((long) groups[row] << 32 | ids[row]);
-        }
-    }
-
-    private int groupCount() {
-        return keys.isEmpty() ? 1 : pairs.isEmpty() ? keys.get(0).count() : pairs.get(pairs.size() - 1).count();
+    /** By so many of the keys. */
+    private int groupCount(int by) {
+        return by == 0 ? 1 : by == 1 ? keys.get(0).count() : pairs.get(by - 2).count();
     }
 
     private long keyBytes() {
@@ -189,13 +194,13 @@ public final class ShardGrouping {
         return bytes;
     }
 
-    /** About the size of the batch that it would make now. */
+    /** About the size of the batch that it would make now, with its keys written out. */
     private long heldBytes() {
         long groupBytes = 16L * calls.size();
         for (GroupKey key : keys) {
             groupBytes += 8 + key.byteCount() / key.count();
         }
-        long bytes = groupBytes * (groupCount() - 1);
+        long bytes = groupBytes * (groupCount(keys.size()) - 1);
         for (Accumulator operand : operands.values()) {
             bytes += operand.byteCount();
         }
@@ -203,49 +208,47 @@ public final class ShardGrouping {
     }
 
     private void makeBatch() {
-        int[] filled = new int[rowCounts.length];
-        for (int group = 0; group < rowCounts.length; group++) {
-            if (rowCounts[group] > 0) {
-                filled[batchRows++] = group;
-            }
-        }
+        boolean hasNullKey = pairs.isEmpty() && rowCounts.length > 0 && rowCounts[0] > 0;
+        // Every group has a row, but the only key's null may have none.
+        int first = hasNullKey || !pairs.isEmpty() ? 0 : 1;
+        batchRows = groupCount(keys.size()) - first;
         batch = new Values[batchRows == 0 ? 0 : keys.size() + calls.size()];
         Arrays.setAll(batch, column -> new Values());
+        keyIds = new int[keys.size()][];
         if (batchRows > 0) {
-            writeCalls(filled);
-            writeKeys(filled);
+            writeCalls(first);
+            writeKeys(first);
         }
         rowCounts = new int[0];
         keys.forEach(GroupKey::clear);
-        pairs.replaceAll(full -> new LongIds());
+        pairs.replaceAll(full -> new PairIds());
         operands.values().forEach(Accumulator::clear);
     }
 
-    private void writeCalls(int[] filled) {
+    private void writeCalls(int first) {
         for (int i = 0; i < calls.size(); i++) {
             Call call = calls.get(i);
             Values out = batch[keys.size() + i];
             if (call.operand() != null) {
-                call.operand().write(call.function(), filled, batchRows, out);
+                call.operand().write(call.function(), first, batchRows, out);
                 continue;
             }
             out.reset(batchRows, true);
             for (int row = 0; row < batchRows; row++) {
-                out.addNumber(rowCounts[filled[row]]);
+                out.addNumber(rowCounts[first + row]);
             }
         }
     }
 
     /** Takes the groups apart, from the last key to the first. */
-    private void writeKeys(int[] filled) {
-        int[] own = new int[pairs.isEmpty() ? 0 : batchRows];
+    private void writeKeys(int first) {
+        int[] rest = new int[batchRows];
+        for (int row = 0; row < batchRows; row++) {
+            rest[row] = first + row;
+        }
         for (int key = keys.size() - 1; key >= 0; key--) {
-            for (int row = 0; key > 0 && row < batchRows; row++) {
-                long pair = pairs.get(key - 1).value(filled[row]);
-                own[row] = (int) pair;
-                filled[row] = (int) (pair >>> 32);
-            }
-            keys.get(key).write(key == 0 ? filled : own, batchRows, batch[key]);
+            keyIds[key] = key == 0 ? rest : pairs.get(key - 1).split(rest);
+            keys.get(key).write(batch[key]);
         }
     }
 }

@@ -1,30 +1,30 @@
 package shardflight;
 
 import java.io.IOException;
+import java.util.Arrays;
 import org.apache.lucene.index.DocValues;
 import org.apache.lucene.index.LeafReader;
 import org.apache.lucene.index.SortedSetDocValues;
-import org.apache.lucene.util.ArrayUtil;
 import org.apache.lucene.util.BytesRef;
-import org.apache.lucene.util.BytesRefHash;
 
-/** A key of keywords or addresses. It goes by ordinals, and looks at each term once a segment. */
+/** A key of keywords or addresses, which goes by ordinals. */
 final class TermKey implements GroupKey {
-    /** So many of the longest terms that Lucene allows take 8 MiB. */
-    private static final int TERMS_AT_ONCE = 256;
-
+    private final ShardCommit commit;
     private final String field;
     private final boolean addresses;
-    private final Values values = new Values();
-    private Values terms = new Values();
-    private BytesRefHash known = new BytesRefHash();
-    private long bytes;
+    private final Values ordinals = new Values();
+    private final BytesRef holder = new BytesRef();
     private TermReader reader;
-    /** 0 for an ordinal that has not come yet. */
-    private int[] idOfOrdinal;
-    private int[] unseen = new int[0];
+    private String segment;
+    private ShardTerms terms;
+    /** Ids are in the order of this read's rows, whatever earlier reads have taught `terms`. */
+    private int[] idOfNumber = new int[0];
+    private int[] numberOfId = new int[0];
+    private int count = 1;
+    private long bytes;
 
-    TermKey(String field, boolean addresses) {
+    TermKey(ShardCommit commit, String field, boolean addresses) {
+        this.commit = commit;
         this.field = field;
         this.addresses = addresses;
     }
@@ -37,57 +37,38 @@ final class TermKey implements GroupKey {
 
     @Override
     public void open(LeafReader leaf) throws IOException {
-        reader = new TermReader(leaf, ShardCommit.segmentId(leaf), field, addresses);
-        idOfOrdinal = null;
+        segment = ShardCommit.segmentId(leaf);
+        reader = new TermReader(leaf, segment, field, addresses);
     }
 
     @Override
     public void read(int[] docs, int rows, int[] ids) throws IOException {
-        reader.readSingleOrdinals(docs, rows, values);
-        long[] ordinals = values.numbers;
-        int[] table = idOfOrdinal = idOfOrdinal == null ? new int[reader.termCount()] : idOfOrdinal;
-        int count = values.count;
-        int least = 1;
-        for (int i = 0; i < count; i++) {
-            least = Math.min(least, ids[i] = table[(int) ordinals[i]]);
+        if (terms == null) {
+            terms = ShardTerms.borrow(commit.userData("history_uuid") + "/" + addresses + "/" + field, commit.segmentIds());
         }
-        if (least == 0) {
-            learn(ordinals, count);
-            for (int i = 0; i < count; i++) {
-                ids[i] = table[(int) ordinals[i]];
-            }
+        reader.readSingleOrdinals(docs, rows, ordinals);
+        terms.number(segment, reader, ordinals.numbers, ordinals.count, ids);
+        if (idOfNumber.length <= terms.count()) {
+            idOfNumber = Arrays.copyOf(idOfNumber, Math.max(terms.count() + 1, 2 * idOfNumber.length));
+            numberOfId = Arrays.copyOf(numberOfId, idOfNumber.length);
         }
-        values.spread(ids, rows);
+        int[] known = idOfNumber;
+        for (int i = 0, size = ordinals.count; i < size; i++) {
+            int id = known[ids[i]];
+            ids[i] = id == 0 ? add(ids[i]) : id;
+        }
+        ordinals.spread(ids, rows);
     }
 
-    private void learn(long[] ordinals, int count) throws IOException {
-        unseen = ArrayUtil.grow(unseen, count);
-        int found = 0;
-        for (int i = 0; i < count; i++) {
-            int ordinal = (int) ordinals[i];
-            if (idOfOrdinal[ordinal] == 0) {
-                idOfOrdinal[ordinal] = -1;
-                unseen[found++] = ordinal;
-            }
-        }
-        BytesRef term = new BytesRef();
-        for (int from = 0; from < found; from += TERMS_AT_ONCE) {
-            int size = Math.min(TERMS_AT_ONCE, found - from);
-            reader.readTerms(unseen, from, size, terms);
-            term.bytes = terms.bytes;
-            for (int i = 0; i < size; i++) {
-                term.offset = terms.byteEnds[i];
-                term.length = terms.byteEnds[i + 1] - term.offset;
-                int id = known.add(term);
-                bytes += id < 0 ? 0 : term.length;
-                idOfOrdinal[unseen[from + i]] = id < 0 ? -id : id + 1;
-            }
-        }
+    private int add(int number) {
+        bytes += terms.term(number, holder).length;
+        numberOfId[count] = number;
+        return idOfNumber[number] = count++;
     }
 
     @Override
     public int count() {
-        return known.size() + 1;
+        return count;
     }
 
     @Override
@@ -96,23 +77,24 @@ final class TermKey implements GroupKey {
     }
 
     @Override
-    public void write(int[] ids, int rows, Values out) {
-        out.reset(rows, false);
-        BytesRef term = new BytesRef();
-        for (int row = 0; row < rows; row++) {
-            if (ids[row] != 0) {
-                known.get(ids[row] - 1, term);
-                out.addBytes(term.bytes, term.offset, term.length);
-            }
-            out.endRow(row);
+    public void write(Values out) {
+        out.reset(count - 1, false);
+        out.byteEnds = new int[count + 1];
+        out.bytes = new byte[Math.toIntExact(bytes + Dictionary.SLACK)];
+        for (int id = 1; id < count; id++) {
+            BytesRef term = terms.term(numberOfId[id], holder);
+            out.addBytes(term.bytes, term.offset, term.length);
         }
     }
 
     @Override
     public void clear() {
-        known = new BytesRefHash();
+        if (terms != null) {
+            terms.giveBack();
+        }
+        terms = null;
+        idOfNumber = numberOfId = new int[0];
+        count = 1;
         bytes = 0;
-        idOfOrdinal = null;
-        terms = new Values();
     }
 }

@@ -127,11 +127,12 @@ class LocalShardStore:
 
     def _examined(self, pinned: LuceneShardReader, shard: ShardOrder, group: GroupOrder) -> ShardReply:
         reply = ShardReply(shard.pin, documents=pinned.count(Selection()) if shard.counts_documents else None)
+        question = group.packed_trial, group.definition, shard.index
         if group.trial.query is None:
-            reply.rows = pinned.count(group.trial)
+            reply.rows = pinned.reader.recall(question, lambda: pinned.count(group.trial))
         else:
             try:
-                reply.may_match, reply.statistics = pinned.try_query(group.trial)
+                reply.may_match, reply.statistics = pinned.reader.recall(question, lambda: pinned.try_query(group.trial))
             except OutOfHeap as error:
                 raise _TooLarge(f"The query takes more memory than the server has ({error}).") from None
             except KernelError as error:
