@@ -19,6 +19,7 @@ from shardflight.errors import Unavailable
 
 _calls = itertools.count(1)
 _local = threading.local()
+_has_failed = threading.Event()
 _NO_CALL = -1
 
 
@@ -47,6 +48,7 @@ def java_errors() -> Iterator[None]:
         kind, message = str(cause.getClass().getSimpleName()), str(cause.getMessage())
     else:
         return
+    _has_failed.set()
     # Raised out here so that no Java object travels with it to a thread that the JVM does not know.
     if (failure := vars(_local).pop("failure", None)) is not None:
         raise failure
@@ -58,6 +60,11 @@ def java_errors() -> Iterator[None]:
     if kind == "OutOfMemoryError":
         raise OutOfHeap(f"{kind}: {message}"[:500] + "; give the server a larger --heap")
     raise KernelError(f"{kind}: {message}"[:500])
+
+
+def has_ever_failed() -> bool:
+    """Returns whether any call of the kernel has failed. If none has, no file is known to be damaged."""
+    return _has_failed.is_set()
 
 
 def called_from_java(work: Callable[[int], bytes]) -> Callable[[int], bytes | None]:

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Generator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import jpype
 import numpy as np
 import pyarrow as pa
 
-from flight_server.core.buffers import Positions, spread, validity
+from flight_server.core.buffers import spread, validity
 from flight_server.index.columns import Column, Origin
 from flight_server.index.kinds import TEXTS, Kind
 from flight_server.index.mapping import Field
 from flight_server.lucene.decoding import RawColumn, RawColumns, padded_size
-from flight_server.lucene.jvm import Kernel, writable_view
+from flight_server.lucene.jvm import Kernel
 from flight_server.operators.grouping import Call, Grouping, Key
 
 # The size from which the groups are handed on. The kernel's heap holds a few times as much meanwhile.
 ROOM_BYTES = 8 << 20
 # After so many rows a worker is free for other reads.
-_TURN_ROWS = 1 << 21
+TURN_ROWS = 1 << 21
 _ENCODINGS = {
     **dict.fromkeys(("byte", "short", "integer", "long", "boolean", "date"), "INTEGER"),
     "double": "DOUBLE",
@@ -28,8 +28,16 @@ _ENCODINGS = {
     "scaled_float": "SCALED",
 }
 
-# The number of rows that a worker has read in one turn, and their groups.
-Turn = tuple[int, list[pa.RecordBatch]]
+_KEY_KINDS = {Kind.STRING: "terms", Kind.IP: "addresses"}
+
+
+class Turn(NamedTuple):
+    """What a worker has done in one go."""
+
+    rows: int
+    groups: pa.RecordBatch | None
+    refused: Sequence[int]  # the segments in which some document has several values, or a key too many terms
+    is_last: bool
 
 
 def doc_value_fields(columns: Sequence[Column], grouping: Grouping) -> list[Field] | None:
@@ -46,55 +54,53 @@ def doc_value_fields(columns: Sequence[Column], grouping: Grouping) -> list[Fiel
 
 
 class KernelGrouping:
-    """The kernel's ShardGrouping of a ShardQuery. It must be made, used and let go on the kernel's threads."""
+    """A grouping of columns whose doc values are those of `fields`."""
 
-    def __init__(
-        self, kernel: Kernel, query: Any, grouping: Grouping, columns: Sequence[Column], fields: Sequence[Field]
-    ) -> None:
+    def __init__(self, grouping: Grouping, columns: Sequence[Column], fields: Sequence[Field]) -> None:
         self._grouping = grouping
         self._paths = [column.path for column in columns]
         self._fields = fields
-        self._java = java = kernel.ShardGrouping(query, ROOM_BYTES)
-        for key in grouping.keys:
-            if (field := fields[key.column]).kind in TEXTS:
-                java.byTerms(field.path, field.kind is Kind.IP)
-            else:
-                java.byNumbers(field.path, key.milliseconds or 1)
-        for call in grouping.calls:
+
+    def turns(self, kernel: Kernel, query: Any, segments: Sequence[int]) -> Generator[Turn, None, None]:
+        """Groups the rows of the kernel's ShardQuery. Every step must be on one of the kernel's threads."""
+        java = kernel.ShardGrouping(query, self._parts(), [*segments], ROOM_BYTES)
+        while True:
+            batch = pa.py_buffer(bytes(java.next(TURN_ROWS)))
+            read, is_last, rows, refused = struct.unpack_from("<4i", batch)
+            count = refused + 3 * (len(self._grouping.keys) + len(self._grouping.calls))
+            head = struct.unpack_from(f"<{count}i", batch, 16)
+            body = batch.slice(padded_size([16 + 4 * count]))
+            yield Turn(read, self._groups(body, rows, [*head[refused:]]) if rows else None, head[:refused], is_last)
+
+    def _parts(self) -> list[str]:
+        """Returns the keys and the calls, as `ShardGrouping.java` takes them."""
+        parts = []
+        for key in self._grouping.keys:
+            field = self._fields[key.column]
+            parts += [_KEY_KINDS.get(field.kind, "numbers"), field.path, "", str(key.milliseconds or 1)]
+        for call in self._grouping.calls:
             if call.column is None:
-                java.countRows()
+                parts += [call.function, "", "", ""]
             else:
-                field = fields[call.column]
-                java.call(call.function, field.path, _ENCODINGS[field.mapped_type], field.scaling_factor)
+                field = self._fields[call.column]
+                parts += [call.function, field.path, _ENCODINGS[field.mapped_type], str(field.scaling_factor)]
+        return parts
 
-    def choose(self, segments: Sequence[int]) -> list[int]:
-        """Takes on those of the segments whose doc values it can read, and returns them."""
-        taken = np.asarray(self._java.choose(jpype.JInt[:](segments))).tolist() if segments else []
-        return [number for number, is_taken in zip(segments, taken, strict=True) if is_taken]
-
-    def turns(self) -> Generator[Turn, None, None]:
-        has_ended = False
-        while not has_ended:
-            read, has_ended, rows, *sizes = np.asarray(self._java.advance(_TURN_ROWS)).tolist()
-            yield read, self._groups(rows, sizes).to_batches() if rows else []
-
-    def _groups(self, rows: int, sizes: list[int]) -> pa.Table:
-        keys, columns_size = self._grouping.keys, padded_size(sizes)
-        buffer = pa.allocate_buffer(columns_size + 4 * rows * len(keys))
-        self._java.moveTo(writable_view(buffer))
-        raw, ids = RawColumns(buffer, sizes), np.frombuffer(buffer, np.int32, offset=columns_size)
-        columns = [self._key(key, raw.at(n), ids[n * rows : (n + 1) * rows]) for n, key in enumerate(keys)]
+    def _groups(self, body: pa.Buffer, rows: int, sizes: list[int]) -> pa.RecordBatch:
+        keys, raw, ids = self._grouping.keys, RawColumns(body, sizes), body.slice(padded_size(sizes))
+        columns = [self._key(key, raw.at(n), ids.slice(4 * n * rows, 4 * rows)) for n, key in enumerate(keys)]
         columns += [self._called(call, raw.at(n), rows) for n, call in enumerate(self._grouping.calls, len(keys))]
         return self._grouping.typed(columns, self._paths)
 
-    def _key(self, key: Key, raw: RawColumn, ids: Positions) -> pa.Array:
+    def _key(self, key: Key, raw: RawColumn, ids: pa.Buffer) -> pa.Array:
         """Returns a key's column. Texts that repeat stay a dictionary, which spares hashing each."""
         distinct = raw.decoded(self._fields[key.column])
         distinct = key.cut(distinct) if key.period else distinct
-        if len(self._grouping.keys) == 1 and len(distinct) == len(ids):
+        if len(self._grouping.keys) == 1 and len(distinct) == ids.size // 4:
             return distinct
-        places = pa.Array.from_buffers(pa.int32(), len(ids), [validity(ids > 0), pa.py_buffer(np.maximum(ids - 1, 0))])
-        if len(distinct) * 2 < len(ids) and pa.types.is_string(distinct.type):
+        numbers = np.frombuffer(ids, np.int32)
+        places = pa.Array.from_buffers(pa.int32(), len(numbers), [validity(numbers >= 0), ids])
+        if len(distinct) * 2 < len(numbers) and pa.types.is_string(distinct.type):
             return pa.DictionaryArray.from_arrays(places, distinct, safe=False)
         return distinct.take(places)
 

@@ -17,7 +17,7 @@ import numpy as np
 from flight_server.lucene.acceleration.segments import DocIdSet, Segment
 from flight_server.lucene.budgets import check_descriptors
 from flight_server.lucene.checksums import DamagedFile, small_first
-from flight_server.lucene.errors import KernelError, OverBudget
+from flight_server.lucene.errors import KernelError, OverBudget, has_ever_failed
 from flight_server.lucene.jvm import Kernel
 from flight_server.telemetry import metrics
 
@@ -139,7 +139,7 @@ class CommitPool:
 
     def check_not_damaged(self, reader: OpenCommit) -> None:
         """Raises DamagedFile if an earlier read has found one among the commit's. It verifies nothing."""
-        if path := self.kernel.call(lambda: str(reader.java.damagedFile())):
+        if has_ever_failed() and (path := self.kernel.call(lambda: str(reader.java.damagedFile()))):
             raise DamagedFile(path)
 
     def segments(self, reader: OpenCommit) -> list[Segment]:

@@ -87,23 +87,24 @@ class LuceneShardReader(GroupingReader):
     ) -> Generator[pa.RecordBatch, None, Selection | None]:
         if (fields := doc_value_fields(columns, grouping)) is None:
             return selection
-        left = [*self._numbers(selection)]
+        workers, offered = self._kernel.workers, []
 
         def turns() -> Generator[Turn, None, None]:
-            own = KernelGrouping(self._kernel, self._select(selection), grouping, columns, fields)
-            for number in own.choose(self._with_exact_doc_values(columns, selection)):
-                left.remove(number)
-            yield from own.turns()
+            offered.extend(self._with_exact_doc_values(columns, selection))
+            own = KernelGrouping(grouping, columns, fields)
+            yield from own.turns(self._kernel, self._select(selection, reusable=True), offered)
 
-        is_proved = any(map(_needs_proof, columns))
-        with self._naming_shard(), closing(_in_step(self._kernel.workers, turns())) as each_turn:
-            for rows, batches in each_turn:
-                pace(rows, rows * _VALUE_BYTES * len(columns))
-                metrics.GROUPED_ROWS.inc(rows)
-                if is_proved:
-                    metrics.ACCELERATED_ROWS.labels(PROOF).inc(rows)
-                yield from _drained(batches)
-        return replace(selection, segments=tuple(left)) if left else None
+        with self._naming_shard(), closing(_in_step(workers, turns(), lambda turn: turn.is_last)) as each_turn:
+            for turn in each_turn:
+                pace(turn.rows, turn.rows * _VALUE_BYTES * len(columns))
+                metrics.GROUPED_ROWS.inc(turn.rows)
+                if any(map(_needs_proof, columns)):
+                    metrics.ACCELERATED_ROWS.labels(PROOF).inc(turn.rows)
+                if turn.groups is not None:
+                    yield turn.groups
+        done = set(offered).difference(turn.refused)
+        left = tuple(number for number in self._numbers(selection) if number not in done)
+        return replace(selection, segments=left) if left else None
 
     def history(self) -> CommitHistory:
         return CommitHistory(self._kernel, self.reader)
@@ -367,13 +368,15 @@ class LuceneShardReader(GroupingReader):
         rows = set(unforeseen.rows().values())
         self.files.usage.note_odd(int(self.reader.java.seqNoOf(int(documents[row]))) for row in rows)
 
-    def _select(self, selection: Selection) -> Any:
-        selected = self._kernel.ShardQuery(self.reader.java, selection.scored)
-        if selection.query is not None:
-            dsl = msgspec.json.encode(selection.query).decode()
-            selected.matching(
-                self._kernel.model(self.definition), self._index, self._shard, dsl, selection.now
-            )
+    def _select(self, selection: Selection, reusable: bool = False) -> Any:
+        kernel, dsl = self._kernel, msgspec.json.encode(selection.query).decode()
+        query = () if selection.query is None else (kernel.model(self.definition), self._index, self._shard, dsl, selection.now)
+        narrowed = (selection.seq_range, selection.seq_nos, selection.sample, selection.top)
+        if reusable and query and not selection.scored and all(each is None for each in narrowed):
+            return kernel.ShardQuery.of(self.reader.java, *query)
+        selected = kernel.ShardQuery(self.reader.java, selection.scored)
+        if query:
+            selected.matching(*query)
             selected.useStatistics(selection.statistics)
         if selection.seq_range is not None:
             selected.seqNosBetween(*selection.seq_range)
@@ -392,12 +395,26 @@ def _needs_proof(column: Column) -> bool:
     return column.origin is Origin.SOURCE
 
 
-def _in_step(workers: Workers, items: Generator[_T, None, None]) -> Generator[_T, None, None]:
+def _in_step(
+    workers: Workers, items: Generator[_T, None, None], is_last: Callable[[_T], bool] = lambda _: False
+) -> Generator[_T, None, None]:
+    """Makes each item on a worker when it is asked for. One that `is_last` spares two more turns."""
+    has_ended = False
+
+    def step() -> _T | None:
+        nonlocal has_ended
+        with java_errors():
+            item = next(items, None)
+        if has_ended := item is None or is_last(item):
+            items.close()
+        return item
+
     try:
-        while (item := workers.run(java_errors()(next), items, None)) is not None:
+        while not has_ended and (item := workers.run(step)) is not None:
             yield item
     finally:
-        workers.run(items.close)
+        if not has_ended:
+            workers.run(items.close)
 
 
 def _drained(batches: list[pa.RecordBatch]) -> Batches:

@@ -21,8 +21,8 @@ _Numbers = npt.NDArray[Any]
 
 # Up to so many pairs of ids, a table with a place for each is quicker than hashing them.
 _MOST_DENSE = 1 << 22
-# With more groups than this, their values are sorted together, and not one group at a time.
-_FEW_GROUPS = 64
+# With more lists than this, their values are sorted together, and not one group at a time.
+_FEW_LISTS = 4096
 
 
 class Combined(msgspec.Struct, frozen=True, array_like=True):
@@ -146,15 +146,16 @@ class _Groups:
 
     def _distinct_counts(self, name: str) -> _Numbers:
         ids, distinct = _encoded([batch.column(name) for batch in self._batches])
-        pairs = np.multiply(self._ids, len(distinct), dtype=np.int64)
+        is_dense = self._count * len(distinct) <= _MOST_DENSE
+        pairs = np.multiply(self._ids, len(distinct), dtype=np.int32 if is_dense else np.int64)
         pairs += ids
         if distinct.null_count:
             pairs = pairs[as_mask(distinct.is_valid())[ids]]
-        if self._count * len(distinct) > _MOST_DENSE:
+        if not is_dense:
             return np.bincount(pc.unique(pairs).to_numpy() // len(distinct), minlength=self._count)
         seen = np.zeros(self._count * len(distinct), np.uint8)
         seen[pairs] = 1
-        counts: _Numbers = seen.reshape(self._count, -1).sum(axis=1, dtype=np.int32)
+        counts: _Numbers = np.bitwise_count(np.packbits(seen.reshape(self._count, -1), axis=1)).sum(axis=1, dtype=np.int64)
         return counts
 
     def _variances(self, counts: _Numbers, *moments: _Numbers, lost: int) -> tuple[_Numbers, _Numbers]:
@@ -173,7 +174,7 @@ class _Groups:
 
     def _quantiles(self, name: str, rank: float) -> pa.Array:
         if name not in self._sorted:
-            self._sorted[name] = self._in_order(self._column(name))
+            self._sorted[name] = self._in_order(name)
         numbers, offsets = self._sorted[name]
         if not len(numbers):
             return pa.nulls(self._count)
@@ -186,22 +187,25 @@ class _Groups:
         share = place - np.floor(place)
         return _array(np.where(share == 0, below, below * (1 - share) + above * share), sizes > 0)
 
-    def _in_order(self, lists: pa.Array) -> tuple[_Numbers, Positions]:
+    def _in_order(self, name: str) -> tuple[_Numbers, Positions]:
         """Returns the values of the lists by group and then by size, and where each group's begin."""
-        order = np.argsort(self._ids, kind="stable")
-        lists = lists.take(order)
-        values, lengths = lists.flatten(), pc.list_value_length(lists).fill_null(0).to_numpy()
-        ends = offsets_from(lengths)[offsets_from(np.bincount(self._ids, minlength=self._count))]
-        if values.null_count:
-            values, ends = values.drop_null(), offsets_from(as_mask(values.is_valid()))[ends]
-        numbers = _numbers(values)
-        if self._count > _FEW_GROUPS:
-            by_size = np.argsort(numbers)
-            owners = np.repeat(np.arange(self._count, dtype=np.min_scalar_type(self._count)), np.diff(ends))
+        pieces, lengths = [], []
+        for lists in (batch.column(name) for batch in self._batches):
+            values, own = lists.flatten(), pc.list_value_length(lists).fill_null(0).to_numpy()
+            if values.null_count:
+                values, own = values.drop_null(), np.diff(offsets_from(as_mask(values.is_valid()))[offsets_from(own)])
+            pieces.append(_numbers(values))
+            lengths.append(own)
+        sizes = np.concatenate(lengths)
+        ends = offsets_from(self._sums(sizes.astype(np.int64)))
+        if len(sizes) > _FEW_LISTS:
+            numbers = np.concatenate(pieces)
+            by_size, owners = np.argsort(numbers), np.repeat(self._ids.astype(np.min_scalar_type(self._count)), sizes)
             return numbers[by_size[np.argsort(owners[by_size], kind="stable")]], ends
+        each = [it for piece, own in zip(pieces, lengths, strict=True) if len(own) for it in np.split(piece, own.cumsum()[:-1])]
         # Narrow numbers sort in half the time.
-        is_narrow = numbers.dtype.kind == "i" and _magnitude(numbers) < 2**31
-        numbers = numbers.astype(np.int32 if is_narrow else numbers.dtype)
+        is_narrow = pieces[0].dtype.kind == "i" and max(map(_magnitude, pieces)) < 2**31
+        numbers = np.concatenate([each[row] for row in np.argsort(self._ids)], dtype=np.int32 if is_narrow else None)
         for group in np.split(numbers, ends[1:-1]):
             group.sort()
         return numbers, ends
@@ -216,7 +220,7 @@ def _encoded(chunks: Sequence[pa.Array]) -> tuple[Positions, pa.Array]:
         piece, start = ids[start : start + len(own)], start + len(own)
         if own is not chunk:
             places = chunk.indices.fill_null(len(own) - 1) if chunk.null_count else chunk.indices
-            piece = piece.take(places.to_numpy())
+            piece = pc.take(piece, places).to_numpy()
         pieces.append(piece)
     return np.concatenate(pieces), encoded.dictionary
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import duckdb
@@ -16,6 +16,7 @@ from flight_server.operators.spatial.functions import MEMBERS, define_functions
 from shardflight.errors import InvalidRequest, Unavailable
 
 Session = duckdb.DuckDBPyConnection
+Relation = duckdb.DuckDBPyRelation
 
 # DuckDB evaluates expressions on this many rows at a time, and can be interrupted only between them.
 VECTOR_ROWS = 2048
@@ -45,6 +46,7 @@ _MAKE_ONE = (
 )
 # An error may quote a value, which may be as large as the memory allows.
 _MESSAGE_LETTERS = 10_000
+_MOST_PREPARED = 32
 
 
 class SqlError(InvalidRequest):
@@ -65,6 +67,12 @@ class Allowance(NamedTuple):
     threads: int
     memory_mib: int
     spill_mib: int = 0
+
+
+class _Prepared(NamedTuple):
+    session: Session
+    relation: Relation
+    tables: dict[str, Unfiltered]
 
 
 def spill_exceeded(spill_mib: int) -> MemoryExceeded:
@@ -98,6 +106,7 @@ class Database:
         self._memory_mib = memory_mib
         self._allowance = Allowance(threads, memory_mib)
         self._lock = threading.Lock()
+        self._idle: dict[Hashable, _Prepared] = {}
         self._database = duckdb.connect(
             config={"temp_directory": spill_folder or "", **_LOCKED, **_settings(self._allowance)}
         )
@@ -122,13 +131,42 @@ class Database:
     @contextmanager
     def session(self, tables: Mapping[str, object]) -> Iterator[Session]:
         """A connection that sees these Arrow tables or streams, and nothing else."""
+        with self._translating(), self._cursor() as cursor:
+            for name, table in tables.items():
+                cursor.register(name, Unfiltered(table) if isinstance(table, pa.Table) else table)
+            yield cursor
+
+    @contextmanager
+    def prepared(self, sql: str, tables: Mapping[str, pa.Table]) -> Iterator[tuple[Session, Relation]]:
+        """A statement over these tables. Preparing takes as long as running a small one, so it is kept."""
+        key = sql, *((name, table.schema.serialize().to_pybytes()) for name, table in tables.items())
         with self._lock:
-            cursor = self._database.cursor()
+            kept = self._idle.pop(key, None)
+        with self._translating(), ExitStack() as unless_kept:
+            cursor = unless_kept.enter_context(kept.session if kept else self._cursor())
+            holders = kept.tables if kept else {name: Unfiltered(table) for name, table in tables.items()}
+            for name, holder in holders.items():
+                holder.table = tables[name]
+                if kept is None:
+                    cursor.register(name, holder)
+            kept = kept or _Prepared(cursor, cursor.sql(sql), holders)
+            yield cursor, kept.relation
+            for holder in holders.values():
+                holder.table = pa.Table.from_batches([], holder.table.schema)
+            with self._lock:
+                if self._idle.setdefault(key, kept) is kept:
+                    unless_kept.pop_all()
+                if len(self._idle) > _MOST_PREPARED:
+                    unless_kept.enter_context(self._idle.pop(next(iter(self._idle))).session)
+
+    def _cursor(self) -> Session:
+        with self._lock:
+            return self._database.cursor()
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
         try:
-            with cursor:
-                for name, table in tables.items():
-                    cursor.register(name, Unfiltered(table) if isinstance(table, pa.Table) else table)
-                yield cursor
+            yield
         except MemoryError:
             raise memory_exceeded(self._memory_mib) from None
         except UnicodeDecodeError as error:  # DuckDB's message quotes half a character
@@ -158,10 +196,10 @@ class Unfiltered:
     """A table that DuckDB filters itself. It would leave a pyarrow table to pyarrow's other comparisons."""
 
     def __init__(self, table: pa.Table) -> None:
-        self._table = table
+        self.table = table
 
     def __arrow_c_schema__(self) -> object:
-        return self._table.schema.__arrow_c_schema__()
+        return self.table.schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._table.__arrow_c_stream__(requested_schema)
+        return self.table.__arrow_c_stream__(requested_schema)

@@ -90,23 +90,24 @@ class Grouping(msgspec.Struct, frozen=True, dict=True):
         groups = pa.table(keys | operands or table)
         if calls or not _is_mostly_distinct(groups):
             groups = groups.group_by([*keys], use_threads=False).aggregate(calls)
-        return self.typed(groups.columns[len(keys) - len(self.keys) :], table.column_names)
+        columns = [each.combine_chunks() for each in groups.columns[len(keys) - len(self.keys) :]]
+        return pa.table(self.typed(columns, table.column_names))
 
-    def typed(self, columns: Sequence[pa.Array | pa.ChunkedArray], names: Sequence[str]) -> pa.Table:
+    def typed(self, columns: Sequence[pa.Array], names: Sequence[str]) -> pa.RecordBatch:
         """Returns keys and aggregates with the types that DuckDB gives them, or as dictionaries of those. `names` are the inputs'."""
-        converted = []
+        converted, schema = [], self.schema
         for part, values, field in zip((*self.keys, *self.calls), columns, self.schema, strict=True):
             is_moment = isinstance(part, Call) and part.function in ("mean", "variance")
-            if is_moment and pc.all(pc.is_finite(values)).as_py() is False:
+            if is_moment and not np.isfinite(values.drop_null().to_numpy()).all():
                 raise SqlError(f"The variance of {names[part.column or 0]!r} is beyond a DOUBLE; scale it down.")
-            is_ready = values.type == field.type or pa.types.is_dictionary(values.type)
+            if pa.types.is_dictionary(values.type):
+                schema = schema.set(len(converted), field := field.with_type(values.type))
+            is_ready = values.type == field.type
             try:
                 converted.append(values if is_ready else values.cast(field.type, not pa.types.is_floating(field.type)))
             except pa.ArrowInvalid:
                 raise far_date_error(names[part.column or 0]) from None
-        return pa.Table.from_arrays(
-            converted, schema=pa.schema(it.with_type(values.type) for it, values in zip(self.schema, converted, strict=True))
-        )
+        return pa.RecordBatch.from_arrays(converted, schema=schema)
 
 
 def _suits_arrow(call: Call, table: pa.Table) -> bool:

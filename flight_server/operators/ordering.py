@@ -25,6 +25,8 @@ from shardflight.protocol.request import SortKey
 RUN_BYTES = 48 << 20
 # A merge holds a batch of each run, so more runs than this are first merged into one.
 _MOST_RUNS = 32
+# So many are sorted sooner than the best of them are chosen.
+_FEW_ROWS = 1024
 
 
 def sort_order(table: pa.Table, keys: Sequence[SortKey]) -> pa.Array:
@@ -47,7 +49,7 @@ def _has_nan(values: pa.Array | pa.ChunkedArray) -> bool:
 
 
 def sorted_table(table: pa.Table, keys: Sequence[SortKey], limit: int | None = None) -> pa.Table:
-    if limit is not None and limit * 5 < table.num_rows * 4:
+    if limit is not None and max(limit * 5, _FEW_ROWS * 4) < table.num_rows * 4:
         table = _contenders(table, keys[0], limit)
     order = sort_order(table, keys)
     return table.take(order if limit is None or limit >= len(order) else order[:limit])

@@ -41,6 +41,7 @@ _SPARE_BYTES = 2 << 30
 _PEEKED_FILES = 1024
 _PEEK_SECONDS = 60
 _LISTED_SHARDS = 256
+_SETTLED_SECONDS = 2
 
 
 class NoRoom(Exception):
@@ -89,7 +90,13 @@ class AccelerationStore:
         return [self.root / name for name in _names_in(self.root)]
 
     def entries(self, shard_dir: Path) -> tuple[FileKey, ...]:
-        return _entries("/".join(_names_in(shard_dir)))
+        try:
+            changed = os.stat(shard_dir).st_mtime_ns
+        except OSError:
+            return ()
+        # A folder's time is coarse, so a recent one may stand for several states.
+        is_settled = time.time_ns() - changed > _SETTLED_SECONDS * 1e9
+        return _settled_entries(shard_dir, changed) if is_settled else _entries(shard_dir)
 
     def peek(self, shard_dir: Path, entry: FileKey) -> Header | None:
         """Returns a file's header unverified and without rows, to tell whether the file is worth opening."""
@@ -280,8 +287,12 @@ class AccelerationStore:
 
 
 @lru_cache(_LISTED_SHARDS)
-def _entries(listing: str) -> tuple[FileKey, ...]:
-    names = (name.split(".") for name in listing.split("/"))
+def _settled_entries(shard_dir: Path, changed: int) -> tuple[FileKey, ...]:
+    return _entries(shard_dir)
+
+
+def _entries(shard_dir: Path) -> tuple[FileKey, ...]:
+    names = (name.split(".") for name in _names_in(shard_dir))
     return tuple(FileKey(*parts[:4]) for parts in names if len(parts) == 5 and parts[4] == "arrow")
 
 

@@ -4,93 +4,107 @@ import java.util.Arrays;
 
 /** Numbers distinct pairs of ids from 0, in the order in which they first come. */
 final class PairIds {
-    /** While all possible pairs are so few, each has a place of its own in a table, which is quicker than a hash. */
-    private static final int MOST_PLACES = 1 << 21;
-    private static final int SPARE_PLACES = 1 << 16;
-    // A thread keeps a large table for its next use, since one for each read would keep the collector busy.
-    private static final ThreadLocal<int[]> SPARE = new ThreadLocal<>();
+    /** While all possible pairs fit in so many bits, each has a place in a table, which is quicker than a hash. */
+    private static final int MOST_BITS = 1 << 24;
 
-    private int[] firsts = new int[0];
-    private int[] seconds = new int[0];
+    /** If not, it only collects the pairs, and a place is one bit. */
+    private final boolean givesNumbers;
+    private long[] pairs = new long[0];
     private int count;
-    /** Each is a number plus 1, or 0 where it is free. */
-    private int[] table = new int[0];
-    private int firstLimit;
-    private int secondLimit;
+    /** Each is a number plus 1, or 0 where it is free. Or else these are bits. */
+    private int[] table;
+    private int firstBits = -1;
+    private int secondBits = -1;
     private LongIds hashed;
+
+    PairIds(boolean givesNumbers) {
+        this.givesNumbers = givesNumbers;
+    }
 
     /** Replaces each of `first` by the number of its pair with `second`. The ids are below the two counts. */
     void join(int[] first, int firstCount, int[] second, int secondCount, int rows) {
-        if (count + rows > firsts.length) {
-            firsts = Arrays.copyOf(firsts, 2 * (count + rows));
-            seconds = Arrays.copyOf(seconds, firsts.length);
+        if (hashed == null && (bitsFor(firstCount) > firstBits || bitsFor(secondCount) > secondBits)) {
+            widen(bitsFor(firstCount), bitsFor(secondCount));
         }
-        if (hashed == null && (firstCount > firstLimit || secondCount > secondLimit)) {
-            widen(firstCount, secondCount);
-        }
-        int next = count;
-        for (int row = 0; row < rows; row++) {
-            // They are overwritten unless the pair is new, which saves a branch that cannot be predicted.
-            firsts[next] = first[row];
-            seconds[next] = second[row];
-            int number;
-            if (hashed == null) {
-                int place = first[row] * secondLimit + second[row];
-                int known = table[place];
-                table[place] = known |= (known - 1) >> 31 & next + 1;
-                number = known - 1;
-            } else {
-                number = hashed.idOf((long) first[row] << 32 | second[row]);
-            }
-            next += (next - 1 - number) >>> 31;
-            first[row] = number;
-        }
-        count = next;
-    }
-
-    int count() {
-        return count;
-    }
-
-    /** Replaces each number by its pair's first id, and returns the second ones. This ends its use. */
-    int[] split(int[] numbers) {
-        int[] own = new int[numbers.length];
-        for (int i = 0; i < numbers.length; i++) {
-            own[i] = seconds[numbers[i]];
-            numbers[i] = firsts[numbers[i]];
-        }
-        releaseTable();
-        return own;
-    }
-
-    private void widen(int firstCount, int secondCount) {
-        releaseTable();
-        firstLimit = firstCount <= firstLimit ? firstLimit : firstCount + firstCount / 2;
-        secondLimit = secondCount <= secondLimit ? secondLimit : secondCount + secondCount / 2;
-        long places = (long) firstLimit * secondLimit;
-        if (places > MOST_PLACES) {
-            hashed = new LongIds();
-            for (int number = 0; number < count; number++) {
-                hashed.idOf((long) firsts[number] << 32 | seconds[number]);
+        if (hashed != null) {
+            for (int row = 0; row < rows; row++) {
+                first[row] = hashed.idOf((long) first[row] << 32 | second[row]);
             }
             return;
         }
-        if (places > SPARE_PLACES && SPARE.get() != null) {
-            table = SPARE.get();
-            SPARE.remove();
-        } else {
-            table = new int[places > SPARE_PLACES ? MOST_PLACES : (int) places];
+        if (count + rows > pairs.length) {
+            pairs = Arrays.copyOf(pairs, 2 * (count + rows));
         }
+        count = givesNumbers ? number(first, second, rows) : collect(first, second, rows);
+    }
+
+    int count() {
+        return hashed == null ? count : hashed.count();
+    }
+
+    /** Replaces each number by its pair's first id, and returns the second ones. */
+    int[] split(int[] numbers) {
+        int[] seconds = new int[numbers.length];
+        for (int i = 0; i < numbers.length; i++) {
+            long pair = hashed == null ? pairs[numbers[i]] : hashed.value(numbers[i]);
+            seconds[i] = (int) pair;
+            numbers[i] = (int) (pair >>> 32);
+        }
+        return seconds;
+    }
+
+    private int number(int[] first, int[] second, int rows) {
+        int next = count;
+        for (int row = 0; row < rows; row++) {
+            int place = first[row] << secondBits | second[row];
+            if (table[place] == 0) {
+                pairs[next] = (long) first[row] << 32 | second[row];
+                table[place] = ++next;
+            }
+            first[row] = table[place] - 1;
+        }
+        return next;
+    }
+
+    private int collect(int[] first, int[] second, int rows) {
+        long[] found = pairs;
+        int[] bits = table;
+        int shift = secondBits;
+        int next = count;
+        for (int row = 0; row < rows; row++) {
+            int place = first[row] << shift | second[row];
+            int word = bits[place >>> 5];
+            // It is overwritten unless it is new, which saves a branch that cannot be predicted.
+            found[next] = (long) first[row] << 32 | second[row];
+            next += ~word >>> place & 1;
+            bits[place >>> 5] = word | 1 << place;
+        }
+        return next;
+    }
+
+    private void widen(int neededFirst, int neededSecond) {
+        firstBits = Math.max(firstBits, neededFirst);
+        secondBits = Math.max(secondBits, neededSecond);
+        long places = 1L << firstBits + secondBits;
+        if (places > MOST_BITS / (givesNumbers ? Integer.SIZE : 1)) {
+            hashed = new LongIds();
+            for (int number = 0; number < count; number++) {
+                hashed.idOf(pairs[number]);
+            }
+            return;
+        }
+        table = new int[(int) (givesNumbers ? places : places / Integer.SIZE + 1)];
         for (int number = 0; number < count; number++) {
-            table[firsts[number] * secondLimit + seconds[number]] = number + 1;
+            int place = (int) (pairs[number] >>> 32) << secondBits | (int) pairs[number];
+            if (givesNumbers) {
+                table[place] = number + 1;
+            } else {
+                table[place >>> 5] |= 1 << place;
+            }
         }
     }
 
-    private void releaseTable() {
-        if (table.length == MOST_PLACES) {
-            Arrays.fill(table, 0, firstLimit * secondLimit, 0);
-            SPARE.set(table);
-        }
-        table = new int[0];
+    private static int bitsFor(int count) {
+        return Integer.SIZE - Integer.numberOfLeadingZeros(count - 1);
     }
 }

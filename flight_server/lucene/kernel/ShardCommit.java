@@ -9,7 +9,9 @@ import java.util.Base64;
 import java.util.HashSet;
 import java.util.HexFormat;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.stream.Stream;
 import org.apache.lucene.index.CodecReader;
 import org.apache.lucene.index.DirectoryReader;
@@ -43,6 +45,7 @@ public class ShardCommit {
     final DirectoryReader reader;
     final VerifyingDirectory directory;
     final SegmentInfos commit;
+    final Map<List<Object>, ShardQuery> idleQueries = new ConcurrentHashMap<>();
     private final FixedBitSet[] rows;
     private final boolean[] smallDocuments;
 

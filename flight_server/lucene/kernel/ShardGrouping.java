@@ -4,8 +4,10 @@ import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.IntBuffer;
+import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Deque;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -13,8 +15,8 @@ import org.apache.lucene.index.LeafReader;
 import org.apache.lucene.util.ArrayUtil;
 
 /**
- * Partial aggregates of a query's rows, made from doc values alone. Keys and calls are added first, and are the columns
- * of its batches. A group may come in several batches, and between them it holds nothing large.
+ * Partial aggregates of a query's rows, made from doc values alone. A group may come in several batches, and between
+ * them it holds nothing large.
  */
 public final class ShardGrouping {
     private static final int FIRST_BLOCK_ROWS = 256;
@@ -33,60 +35,37 @@ public final class ShardGrouping {
     private final List<Call> calls = new ArrayList<>();
     private final int[] groups = new int[MOST_BLOCK_ROWS];
     private final int[] ids = new int[MOST_BLOCK_ROWS];
+    private final Deque<Integer> waiting = new ArrayDeque<>();
+    /** The segments whose doc values it cannot read. */
+    private final List<Integer> refused = new ArrayList<>();
     private boolean countsRows;
     private int[] rowCounts = new int[0];
     private int blockRows = FIRST_BLOCK_ROWS;
-    private int[] segments = new int[0];
-    private int nextSegment;
     private SegmentScan scan;
-    private Values[] batch = new Values[0];
-    private int[][] keyIds = new int[0][];
-    private int batchRows;
 
-    public ShardGrouping(ShardQuery query, long roomBytes) {
+    /**
+     * Each of `parts` is four texts: "terms", "addresses" or "numbers" for a key, or else a call's function; a field,
+     * which is empty for a count of rows; the field's encoding; and a key's step or a call's scaling factor.
+     */
+    public ShardGrouping(ShardQuery query, String[] parts, int[] offered, long roomBytes) throws IOException {
         this.query = query;
         this.roomBytes = roomBytes;
-    }
-
-    public void byTerms(String field, boolean addresses) {
-        addKey(new TermKey(query.commit, field, addresses));
-    }
-
-    public void byNumbers(String field, long step) {
-        addKey(new NumberKey(field, step));
-    }
-
-    public void countRows() {
-        countsRows = true;
-        calls.add(new Call("count", null));
-    }
-
-    public void call(String function, String field, String encoding, double scalingFactor) {
-        Accumulator operand = operands.computeIfAbsent(
-                field, name -> new Accumulator(name, Accumulator.Encoding.valueOf(encoding), scalingFactor));
-        operand.want(function);
-        calls.add(new Call(function, operand));
-    }
-
-    /** Takes on those of the segments whose doc values it can read, and tells which they are. */
-    public boolean[] choose(int[] offered) throws IOException {
-        boolean[] taken = new boolean[offered.length];
-        int count = 0;
-        segments = new int[offered.length];
-        for (int i = 0; i < offered.length; i++) {
-            if (taken[i] = canRead(query.commit.leaf(offered[i]))) {
-                segments[count++] = offered[i];
-            }
+        for (int at = 0; at < parts.length; at += 4) {
+            add(parts[at], parts[at + 1], parts[at + 2], parts[at + 3]);
         }
-        segments = Arrays.copyOf(segments, count);
-        return taken;
+        startPairs();
+        for (int segment : offered) {
+            (canRead(query.commit.leaf(segment)) ? waiting : refused).add(segment);
+        }
     }
 
     /**
-     * Makes a batch for {@link #moveTo} of about `mostRows` rows, or fewer if their groups fill the room. Returns how many
-     * it has read, 1 if those were the last, the number of groups, and three buffer sizes for each column.
+     * Returns a batch of about `mostRows` rows' groups, or fewer if they fill the room. It begins with integers: how many
+     * rows it has read, 1 if those were the last, the numbers of groups and of refused segments, those segments, and
+     * three buffer sizes for each column. At a multiple of eight follow the buffers of each key's distinct values and of
+     * each call, and then each key's ids. All is in one array, since each call from Python waits for the GIL.
      */
-    public int[] advance(int mostRows) throws IOException {
+    public byte[] next(int mostRows) throws IOException {
         int read = 0;
         boolean more = true;
         while (read < mostRows && heldBytes() < roomBytes && (more = scan != null || openNext())) {
@@ -98,35 +77,40 @@ public final class ShardGrouping {
                 read += rows;
             }
         }
-        makeBatch();
-        int[] sizes = new int[3 + 3 * batch.length];
-        sizes[0] = read;
-        sizes[1] = more ? 0 : 1;
-        sizes[2] = batchRows;
-        for (int i = 0; i < batch.length; i++) {
-            batch[i].sizes(batchRows, sizes, 3 + 3 * i);
+        if (!more) {
+            query.keepForReuse();
         }
-        return sizes;
+        // Every group has a row, but the only key's null may have none.
+        int first = !pairs.isEmpty() || rowCounts.length > 0 && rowCounts[0] > 0 ? 0 : 1;
+        byte[] batch = write(read, more, first, groupCount(keys.size()) - first);
+        rowCounts = new int[0];
+        keys.forEach(GroupKey::clear);
+        operands.values().forEach(Accumulator::clear);
+        startPairs();
+        return batch;
     }
 
-    /** Each key's distinct values and each call's column, and then each key's ids. */
-    public void moveTo(ByteBuffer target) {
-        target.order(ByteOrder.LITTLE_ENDIAN);
-        for (Values column : batch) {
-            column.copyTo(batchRows, target);
+    private void add(String kind, String field, String encoding, String number) {
+        if (kind.equals("terms") || kind.equals("addresses")) {
+            keys.add(new TermKey(query.commit, field, kind.equals("addresses")));
+        } else if (kind.equals("numbers")) {
+            keys.add(new NumberKey(field, Long.parseLong(number)));
+        } else if (field.isEmpty()) {
+            countsRows = true;
+            calls.add(new Call(kind, null));
+        } else {
+            Accumulator operand = operands.computeIfAbsent(
+                    field, name -> new Accumulator(name, Accumulator.Encoding.valueOf(encoding), Double.parseDouble(number)));
+            operand.want(kind);
+            calls.add(new Call(kind, operand));
         }
-        IntBuffer rest = target.asIntBuffer();
-        Arrays.stream(keyIds).forEach(rest::put);
-        keyIds = new int[0][];
-        batch = new Values[0];
-        batchRows = 0;
     }
 
-    private void addKey(GroupKey key) {
-        if (!keys.isEmpty()) {
-            pairs.add(new PairIds());
+    private void startPairs() {
+        pairs.clear();
+        for (int key = 1; key < keys.size(); key++) {
+            pairs.add(new PairIds(key + 1 < keys.size() || !calls.isEmpty()));
         }
-        keys.add(key);
     }
 
     private boolean canRead(LeafReader leaf) throws IOException {
@@ -144,11 +128,12 @@ public final class ShardGrouping {
     }
 
     private boolean openNext() throws IOException {
-        while (scan == null && nextSegment < segments.length) {
-            scan = query.scan(segments[nextSegment++]);
+        int segment = -1;
+        while (scan == null && !waiting.isEmpty()) {
+            scan = query.scan(segment = waiting.remove());
         }
         if (scan != null) {
-            LeafReader leaf = query.commit.leaf(segments[nextSegment - 1]);
+            LeafReader leaf = query.commit.leaf(segment);
             for (GroupKey key : keys) {
                 key.open(leaf);
             }
@@ -207,48 +192,61 @@ public final class ShardGrouping {
         return bytes;
     }
 
-    private void makeBatch() {
-        boolean hasNullKey = pairs.isEmpty() && rowCounts.length > 0 && rowCounts[0] > 0;
-        // Every group has a row, but the only key's null may have none.
-        int first = hasNullKey || !pairs.isEmpty() ? 0 : 1;
-        batchRows = groupCount(keys.size()) - first;
-        batch = new Values[batchRows == 0 ? 0 : keys.size() + calls.size()];
-        Arrays.setAll(batch, column -> new Values());
-        keyIds = new int[keys.size()][];
-        if (batchRows > 0) {
-            writeCalls(first);
-            writeKeys(first);
-        }
-        rowCounts = new int[0];
-        keys.forEach(GroupKey::clear);
-        pairs.replaceAll(full -> new PairIds());
-        operands.values().forEach(Accumulator::clear);
-    }
-
-    private void writeCalls(int first) {
-        for (int i = 0; i < calls.size(); i++) {
-            Call call = calls.get(i);
-            Values out = batch[keys.size() + i];
-            if (call.operand() != null) {
-                call.operand().write(call.function(), first, batchRows, out);
-                continue;
-            }
-            out.reset(batchRows, true);
-            for (int row = 0; row < batchRows; row++) {
-                out.addNumber(rowCounts[first + row]);
+    private byte[] write(int read, boolean more, int first, int rows) {
+        Values[] columns = new Values[keys.size() + calls.size()];
+        Arrays.setAll(columns, column -> new Values());
+        for (int i = 0; rows > 0 && i < columns.length; i++) {
+            if (i < keys.size()) {
+                keys.get(i).write(columns[i]);
+            } else {
+                writeCall(calls.get(i - keys.size()), first, rows, columns[i]);
             }
         }
+        int sizesAt = 4 + refused.size();
+        int[] head = Arrays.copyOf(new int[] {read, more ? 0 : 1, rows, refused.size()}, sizesAt + 3 * columns.length + 1 & ~1);
+        for (int i = 0; i < refused.size(); i++) {
+            head[4 + i] = refused.get(i);
+        }
+        int size = Integer.BYTES * (head.length + rows * keys.size());
+        for (int i = 0; rows > 0 && i < columns.length; i++) {
+            columns[i].sizes(rows, head, sizesAt + 3 * i);
+        }
+        for (int i = sizesAt; i < head.length; i++) {
+            size += head[i] + 7 & ~7;
+        }
+        ByteBuffer target = ByteBuffer.allocate(size).order(ByteOrder.LITTLE_ENDIAN);
+        target.asIntBuffer().put(head);
+        target.position(Integer.BYTES * head.length);
+        for (int i = 0; rows > 0 && i < columns.length; i++) {
+            columns[i].copyTo(rows, target);
+        }
+        writeIds(first, rows, target.asIntBuffer());
+        return target.array();
     }
 
-    /** Takes the groups apart, from the last key to the first. */
-    private void writeKeys(int first) {
-        int[] rest = new int[batchRows];
-        for (int row = 0; row < batchRows; row++) {
+    private void writeCall(Call call, int first, int rows, Values out) {
+        if (call.operand() != null) {
+            call.operand().write(call.function(), first, rows, out);
+            return;
+        }
+        out.reset(rows, true);
+        for (int row = 0; row < rows; row++) {
+            out.addNumber(rowCounts[first + row]);
+        }
+    }
+
+    /** Takes the groups apart, from the last key to the first. An id is a place among the values, or -1 for null. */
+    private void writeIds(int first, int rows, IntBuffer target) {
+        int[] rest = new int[rows];
+        for (int row = 0; row < rows; row++) {
             rest[row] = first + row;
         }
         for (int key = keys.size() - 1; key >= 0; key--) {
-            keyIds[key] = key == 0 ? rest : pairs.get(key - 1).split(rest);
-            keys.get(key).write(batch[key]);
+            int[] own = key == 0 ? rest : pairs.get(key - 1).split(rest);
+            for (int row = 0; row < rows; row++) {
+                own[row]--;
+            }
+            target.put(key * rows, own);
         }
     }
 }

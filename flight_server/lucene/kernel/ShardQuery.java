@@ -20,6 +20,8 @@ import org.apache.lucene.util.FixedBitSet;
 public final class ShardQuery {
     // About so many ids are tested in the time that it takes to open one document.
     private static final int IDS_A_DOCUMENT = 16;
+    private static final int MOST_KEPT = 16;
+    private static final int LONGEST_KEPT_DSL = 2048;
 
     final ShardCommit commit;
     private final boolean scored;
@@ -28,12 +30,38 @@ public final class ShardQuery {
     private Query query;
     private Weight weight;
     private SampledRows sample;
+    private List<Object> key;
 
     public ShardQuery(ShardCommit commit, boolean scored) {
         this.commit = commit;
         this.scored = scored;
         commit.directory.noticeChanges();
         searcher = new StatisticsSearcher(commit.reader);
+    }
+
+    /** Returns the unscored query for this DSL alone. Parsing takes long, so an earlier read's may serve. */
+    public static ShardQuery of(ShardCommit commit, Engine.Model model, String index, int shard, String dsl, long now)
+            throws IOException {
+        List<Object> key = List.of(model, index, shard, dsl, now);
+        ShardQuery found = commit.idleQueries.remove(key);
+        if (found != null) {
+            commit.directory.noticeChanges();
+            return found;
+        }
+        found = new ShardQuery(commit, false);
+        found.matching(model, index, shard, dsl, now);
+        found.key = dsl.length() <= LONGEST_KEPT_DSL ? key : null;
+        return found;
+    }
+
+    /** Ends its use. One read at a time has it, since an engine's queries may not be safe in threads. */
+    void keepForReuse() {
+        if (key != null) {
+            if (commit.idleQueries.size() >= MOST_KEPT) {
+                commit.idleQueries.clear();
+            }
+            commit.idleQueries.put(key, this);
+        }
     }
 
     public void matching(Engine.Model model, String index, int shard, String dsl, long now) throws IOException {

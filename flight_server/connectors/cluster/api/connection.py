@@ -196,7 +196,9 @@ class Connection:
         elif self.authorization:
             headers["authorization"] = self.authorization
         try:
-            reply = pools().urlopen(method, target, redirect=False, body=content, headers=headers)
+            # The manager would parse the whole target, letter by letter, and so would the pool again.
+            pool, below = pools().connection_from_url(url), target[target.index("/", url.index("://") + 3) :]
+            reply = pool.urlopen(method, below, content, headers, redirect=False, assert_same_host=False)
         except urllib3.exceptions.HTTPError as error:
             raise _failure(url, error) from None
         if not 200 <= reply.status < 300:

@@ -25,6 +25,8 @@ def unpin_deleted(account: Connection, leases: LeaseTable, pins: Iterable[tuple[
         and pin.folder
         and not os.path.exists(pin.folder)
     ]
+    if not doubted:
+        return
     with suppress(Unavailable, Unauthenticated):  # a read from disk outlives the cluster
         found = dict(identities(account, {pin.index for _, _, pin in doubted}))
         for lease, number, pin in doubted:
