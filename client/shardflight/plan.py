@@ -91,7 +91,9 @@ def _flight_info(
     connection: Connection, request: Request, headers: Iterable[tuple[bytes, bytes]] = ()
 ) -> flight.FlightInfo:
     descriptor = flight.FlightDescriptor.for_command(request.encode())
-    return connection.call(lambda channel, options: channel.get_flight_info(descriptor, options), headers=headers)
+    return connection.call(
+        lambda channel, options: channel.get_flight_info(descriptor, options), headers=headers
+    )
 
 
 def schema_of(connection: Connection, request: Request) -> pa.Schema:

@@ -25,9 +25,7 @@ def read_shard(
         rows = read_shard(reader, source.computed, schema, context, pace)
         return apply_steps(rows, source.computing_steps, context)
     if isinstance(source, ChangeRead):
-        return read_changes(
-            reader, source, schema, lambda it: _selected(reader, it, context.workers, pace)
-        )
+        return read_changes(reader, source, schema, lambda it: _selected(reader, it, context.workers, pace))
     if isinstance(source, IndexCount):
         return (pa.record_batch([[reader.count(it.selection)]], schema=schema) for it in source.rows.branches)
     if isinstance(source, IndexGrouping):

@@ -114,7 +114,7 @@ class ViewRewrite(ShardSource, msgspec.Struct, frozen=True, tag=True):
 
     @property
     def is_aggregated(self) -> bool:
-        return self.computed.is_aggregated
+        return True
 
     @property
     def rows(self) -> IndexRead:

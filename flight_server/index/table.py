@@ -52,7 +52,9 @@ class IndexTable(Table[IndexScan]):
 
     def pin(self, scan: IndexScan, lease: Lease) -> PinnedScan:
         it, target = scan.analysis, self._target
-        groups = it.groups if it.target is target else groups_of(target, self._engine, it.request.declared_arrays)
+        groups = (
+            it.groups if it.target is target else groups_of(target, self._engine, it.request.declared_arrays)
+        )
         wanted = PinRequest(it.request, target, groups, scan.probe, scan.trial, it.scored, it.is_joined)
         shards = self._store.pin(wanted, lease)
         settled = scan.settled(shards.lists, shards.statistics)

@@ -70,7 +70,9 @@ class KernelGrouping:
             count = refused + 3 * (len(self._grouping.keys) + len(self._grouping.calls))
             head = struct.unpack_from(f"<{count}i", batch, 16)
             body = batch.slice(padded_size([16 + 4 * count]))
-            yield Turn(read, self._groups(body, rows, [*head[refused:]]) if rows else None, head[:refused], is_last)
+            yield Turn(
+                read, self._groups(body, rows, [*head[refused:]]) if rows else None, head[:refused], is_last
+            )
 
     def _parts(self) -> list[str]:
         """Returns the keys and the calls, as `ShardGrouping.java` takes them."""
@@ -89,7 +91,9 @@ class KernelGrouping:
     def _groups(self, body: pa.Buffer, rows: int, sizes: list[int]) -> pa.RecordBatch:
         keys, raw, ids = self._grouping.keys, RawColumns(body, sizes), body.slice(padded_size(sizes))
         columns = [self._key(key, raw.at(n), ids.slice(4 * n * rows, 4 * rows)) for n, key in enumerate(keys)]
-        columns += [self._called(call, raw.at(n), rows) for n, call in enumerate(self._grouping.calls, len(keys))]
+        columns += [
+            self._called(call, raw.at(n), rows) for n, call in enumerate(self._grouping.calls, len(keys))
+        ]
         return self._grouping.typed(columns, self._paths)
 
     def _key(self, key: Key, raw: RawColumn, ids: pa.Buffer) -> pa.Array:

@@ -87,14 +87,17 @@ class LuceneShardReader(GroupingReader):
     ) -> Generator[pa.RecordBatch, None, Selection | None]:
         if (fields := doc_value_fields(columns, grouping)) is None:
             return selection
-        workers, offered = self._kernel.workers, []
+        workers, offered = self._kernel.workers, list[int]()
 
         def turns() -> Generator[Turn, None, None]:
             offered.extend(self._with_exact_doc_values(columns, selection))
             own = KernelGrouping(grouping, columns, fields)
             yield from own.turns(self._kernel, self._select(selection, reusable=True), offered)
 
-        with self._naming_shard(), closing(_in_step(workers, turns(), lambda turn: turn.is_last)) as each_turn:
+        with (
+            self._naming_shard(),
+            closing(_in_step(workers, turns(), lambda turn: turn.is_last)) as each_turn,
+        ):
             for turn in each_turn:
                 pace(turn.rows, turn.rows * _VALUE_BYTES * len(columns))
                 metrics.GROUPED_ROWS.inc(turn.rows)
@@ -274,7 +277,8 @@ class LuceneShardReader(GroupingReader):
             return {
                 each.number
                 for each in self.segments()
-                if (files and self.files.proves(each, doubted)) or (origins and not origins.of(each.number).source)
+                if (files and self.files.proves(each, doubted))
+                or (origins and not origins.of(each.number).source)
             }
 
         exact = self.reader.recall((PROOF, files, self.definition, *(each.key for each in doubted)), find)
@@ -370,7 +374,11 @@ class LuceneShardReader(GroupingReader):
 
     def _select(self, selection: Selection, reusable: bool = False) -> Any:
         kernel, dsl = self._kernel, msgspec.json.encode(selection.query).decode()
-        query = () if selection.query is None else (kernel.model(self.definition), self._index, self._shard, dsl, selection.now)
+        query = (
+            ()
+            if selection.query is None
+            else (kernel.model(self.definition), self._index, self._shard, dsl, selection.now)
+        )
         narrowed = (selection.seq_range, selection.seq_nos, selection.sample, selection.top)
         if reusable and query and not selection.scored and all(each is None for each in narrowed):
             return kernel.ShardQuery.of(self.reader.java, *query)

@@ -1,4 +1,4 @@
-"""Combines partial aggregates that fit in memory, with numpy. DuckDB takes longer to start than this to end."""
+"""Combines partial aggregates that fit in memory, with numpy, which ends before DuckDB would have begun."""
 
 from __future__ import annotations
 
@@ -80,7 +80,8 @@ class _Groups:
         self._batches = batches
         self._keys = [_encoded([batch.column(position) for batch in batches]) for position in range(keys)]
         self._sorted: dict[str, tuple[_Numbers, Positions]] = {}
-        self._ids, self._count = np.zeros(sum(map(len, batches)), np.int32), 1
+        self._ids: Positions = np.zeros(sum(map(len, batches)), np.int32)
+        self._count = 1
         for position, (ids, distinct) in enumerate(self._keys):
             if position:
                 ids, distinct = _encoded([pa.array(self._ids.astype(np.int64) * len(distinct) + ids)])
@@ -155,11 +156,13 @@ class _Groups:
             return np.bincount(pc.unique(pairs).to_numpy() // len(distinct), minlength=self._count)
         seen = np.zeros(self._count * len(distinct), np.uint8)
         seen[pairs] = 1
-        counts: _Numbers = np.bitwise_count(np.packbits(seen.reshape(self._count, -1), axis=1)).sum(axis=1, dtype=np.int64)
+        counts: _Numbers = np.bitwise_count(np.packbits(seen.reshape(self._count, -1), axis=1)).sum(
+            axis=1, dtype=np.int64
+        )
         return counts
 
     def _variances(self, counts: _Numbers, *moments: _Numbers, lost: int) -> tuple[_Numbers, _Numbers]:
-        """Returns the variances and the counts. Means are distances from the largest piece's, lest they cancel."""
+        """Returns the variances and the counts. Means count from the largest piece's, lest they cancel."""
         variances, means, least, greatest = moments
         means, totals = np.clip(means, least, greatest), self._sums(counts)
         largest = np.zeros_like(totals)
@@ -193,26 +196,39 @@ class _Groups:
         for lists in (batch.column(name) for batch in self._batches):
             values, own = lists.flatten(), pc.list_value_length(lists).fill_null(0).to_numpy()
             if values.null_count:
-                values, own = values.drop_null(), np.diff(offsets_from(as_mask(values.is_valid()))[offsets_from(own)])
+                values, own = (
+                    values.drop_null(),
+                    np.diff(offsets_from(as_mask(values.is_valid()))[offsets_from(own)]),
+                )
             pieces.append(_numbers(values))
             lengths.append(own)
         sizes = np.concatenate(lengths)
         ends = offsets_from(self._sums(sizes.astype(np.int64)))
         if len(sizes) > _FEW_LISTS:
             numbers = np.concatenate(pieces)
-            by_size, owners = np.argsort(numbers), np.repeat(self._ids.astype(np.min_scalar_type(self._count)), sizes)
+            by_size, owners = (
+                np.argsort(numbers),
+                np.repeat(self._ids.astype(np.min_scalar_type(self._count)), sizes),
+            )
             return numbers[by_size[np.argsort(owners[by_size], kind="stable")]], ends
-        each = [it for piece, own in zip(pieces, lengths, strict=True) if len(own) for it in np.split(piece, own.cumsum()[:-1])]
+        each = [
+            it
+            for piece, own in zip(pieces, lengths, strict=True)
+            if len(own)
+            for it in np.split(piece, own.cumsum()[:-1])
+        ]
         # Narrow numbers sort in half the time.
         is_narrow = pieces[0].dtype.kind == "i" and max(map(_magnitude, pieces)) < 2**31
-        numbers = np.concatenate([each[row] for row in np.argsort(self._ids)], dtype=np.int32 if is_narrow else None)
+        numbers = np.concatenate(
+            [each[row] for row in np.argsort(self._ids)], dtype=np.int32 if is_narrow else None
+        )
         for group in np.split(numbers, ends[1:-1]):
             group.sort()
         return numbers, ends
 
 
 def _encoded(chunks: Sequence[pa.Array]) -> tuple[Positions, pa.Array]:
-    """Returns each row's id, and the distinct values, null among them. A dictionary must have no unused value."""
+    """Returns each row's id, and the distinct values with null. A dictionary must have no unused value."""
     values = [_values(each) for each in chunks]
     encoded = pc.dictionary_encode(pa.concat_arrays(values), "encode")
     ids, start, pieces = encoded.indices.to_numpy(), 0, []

@@ -74,7 +74,7 @@ class Grouping(msgspec.Struct, frozen=True, dict=True):
         return _STATE_BYTES // (_VALUE_BYTES * (len(self.keys) + len(self.calls)))
 
     def of(self, table: pa.Table) -> pa.Table | None:
-        """Returns the groups, which may repeat if there is no call, or None if only DuckDB gets them right."""
+        """Returns the groups, which may repeat if there is no call, or None if they take DuckDB."""
         if not all(_suits_arrow(call, table) for call in self.calls) or any(
             pa.types.is_timestamp(each.type) and _magnitude(each) > _FARTHEST_TIME for each in table.columns
         ):
@@ -94,17 +94,23 @@ class Grouping(msgspec.Struct, frozen=True, dict=True):
         return pa.table(self.typed(columns, table.column_names))
 
     def typed(self, columns: Sequence[pa.Array], names: Sequence[str]) -> pa.RecordBatch:
-        """Returns keys and aggregates with the types that DuckDB gives them, or as dictionaries of those. `names` are the inputs'."""
-        converted, schema = [], self.schema
-        for part, values, field in zip((*self.keys, *self.calls), columns, self.schema, strict=True):
+        """Returns the columns in DuckDB's types, or as dictionaries of those. `names` are the inputs'."""
+        parts: list[Key | Call] = [*self.keys, *self.calls]
+        converted: list[pa.Array] = []
+        schema = self.schema
+        for part, values, field in zip(parts, columns, self.schema, strict=True):
             is_moment = isinstance(part, Call) and part.function in ("mean", "variance")
             if is_moment and not np.isfinite(values.drop_null().to_numpy()).all():
-                raise SqlError(f"The variance of {names[part.column or 0]!r} is beyond a DOUBLE; scale it down.")
+                raise SqlError(
+                    f"The variance of {names[part.column or 0]!r} is beyond a DOUBLE; scale it down."
+                )
             if pa.types.is_dictionary(values.type):
                 schema = schema.set(len(converted), field := field.with_type(values.type))
             is_ready = values.type == field.type
             try:
-                converted.append(values if is_ready else values.cast(field.type, not pa.types.is_floating(field.type)))
+                converted.append(
+                    values if is_ready else values.cast(field.type, not pa.types.is_floating(field.type))
+                )
             except pa.ArrowInvalid:
                 raise far_date_error(names[part.column or 0]) from None
         return pa.RecordBatch.from_arrays(converted, schema=schema)

@@ -40,11 +40,10 @@ def sendable(batches: Batches) -> Batches:
                 yield from _split(batch)
 
 
-def decoded(batches: Batches, schema: pa.Schema) -> Batches:
-    """Writes out the dictionaries that partial aggregates may have for keys."""
+def cast_batches(batches: Batches, schema: pa.Schema) -> Batches:
     with closing(batches):
         for batch in batches:
-            yield batch.cast(schema) if any(map(pa.types.is_dictionary, batch.schema.types)) else batch
+            yield batch if batch.schema.equals(schema) else batch.cast(schema)
 
 
 def in_tables(batches: Batches, size: int) -> Generator[pa.Table, None, None]:

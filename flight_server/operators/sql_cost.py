@@ -1,7 +1,8 @@
 """Upper bounds on the memory and time that SQL takes, for the SQL whose cost is linear in its input.
 
-Such SQL reads one table, which it may join with VALUES, and uses only the operators and functions that are listed here. The bounds come
-from DuckDB's own parse, so no spelling can hide a call. All other SQL has no bound, and runs in a sandbox.
+Such SQL reads one table, which it may join with VALUES, and uses only the operators and functions that are
+listed here. The bounds come from DuckDB's own parse, so no spelling can hide a call. All other SQL has no
+bound, and runs in a sandbox.
 """
 
 from __future__ import annotations
@@ -199,12 +200,20 @@ class _Walk:
 
     def _join(self, join: Json, named: Mapping[str, _Columns]) -> _Columns:
         """Bounds a join with VALUES of constants, in which each row may meet each of them, or none."""
-        other, values = (join["left"], join["right"]) if _values_in(join["right"]) else (join["right"], join["left"])
+        other, values = (
+            (join["left"], join["right"]) if _values_in(join["right"]) else (join["right"], join["left"])
+        )
         if not (rows := _values_in(values)) or join["ref_type"] not in ("REGULAR", "CROSS", "NATURAL"):
             raise _Unbounded
         no_columns = _Scope({}, is_lambda=True)
-        constants = _one_of([_joined(self._count(self._expression(it, no_columns)) for it in row) for row in rows])
-        columns = {_ALL_COLUMNS: _joined([_Scope(self._source(other, named)).find([_ALL_COLUMNS]), _Bound(constants.size)])}
+        constants = _one_of(
+            [_joined(self._count(self._expression(it, no_columns)) for it in row) for row in rows]
+        )
+        columns = {
+            _ALL_COLUMNS: _joined(
+                [_Scope(self._source(other, named)).find([_ALL_COLUMNS]), _Bound(constants.size)]
+            )
+        }
         self.cost.fanout *= len(rows) + 1
         if join["condition"]:
             self._item(join["condition"], _Scope(columns))
@@ -325,7 +334,11 @@ class _Walk:
 
 def _values_in(table: Json) -> list[list[Json]]:
     """Returns the rows of a source that is VALUES and no more, or none."""
-    if table["type"] != "SUBQUERY" or table["sample"] or (node := table["subquery"]["node"])["type"] != "SELECT_NODE":
+    if (
+        table["type"] != "SUBQUERY"
+        or table["sample"]
+        or (node := table["subquery"]["node"])["type"] != "SELECT_NODE"
+    ):
         return []
     first, *others = node["select_list"]
     is_star = first["class"] == "STAR" and not (others or first["expr"] or first["replace_list"])

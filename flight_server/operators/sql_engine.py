@@ -168,7 +168,10 @@ class SqlEngine:
             return None
         rows, began = max(1, table.num_rows) * cost.fanout, time.monotonic()
         try:
-            with self.database.prepared(sql, tables) as (session, relation), self._watchdog.watching(session, rows):
+            with (
+                self.database.prepared(sql, tables) as (session, relation),
+                self._watchdog.watching(session, rows),
+            ):
                 # An aggregate mostly gives far fewer rows than it might.
                 result = (relation if rows <= most_rows else relation.limit(most_rows + 1)).to_arrow_table()
         except MemoryExceeded:

@@ -33,6 +33,10 @@ class Interleave(Source, msgspec.Struct, frozen=True, tag=True):
 
     inputs: Inputs
 
+    @property
+    def is_aggregated(self) -> bool:
+        return any(task.source.is_aggregated for task in self.inputs.tasks)
+
 
 class Merge(Source, msgspec.Struct, frozen=True, tag=True):
     """Merges inputs that are sorted by `keys`."""

@@ -18,7 +18,7 @@ from flight_server.core.workers import OnDemandThreads
 from flight_server.operators.database import SqlError
 from flight_server.operators.duck import far_date_field, naming_far_date, sql_engine
 from flight_server.operators.ordering import merge_sorted
-from flight_server.operators.slicing import batches_of, decoded, first_bytes, resumed
+from flight_server.operators.slicing import batches_of, first_bytes, resumed
 from flight_server.operators.steps import ExecutionContext, Label, Order, apply_steps
 from flight_server.planner.sources import Concat, Fetch, InlineTable, Inputs, Interleave, Merge, Statement
 from flight_server.spi.splits import Split
@@ -143,8 +143,8 @@ class GatherExecutor:
         far_dates: list[pa.Table] = []
 
         def scan(name: str) -> Batches:
-            read = begun.pop() if begun else self.run(statement.tables[name], cancellation)
-            with closing(decoded(read, schemas[name])) as batches:
+            task = statement.tables[name]
+            with closing(task.typed(begun.pop() if begun else self.run(task, cancellation))) as batches:
                 for batch in batches:
                     if not far_dates and far_date_field(
                         rows := pa.Table.from_batches([batch], schemas[name])

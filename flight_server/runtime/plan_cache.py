@@ -85,7 +85,9 @@ class PlanCache:
         names = {id(lookup.table(name)): name for name in structures}
         scans = [(names[id(table)], scan) for table, scan in analysis.scans]
         with self._lock:
-            self._plans[key] = CachedPlan(structures, lookup.recent_definitions, scans, _shapes(reads), result)
+            self._plans[key] = CachedPlan(
+                structures, lookup.recent_definitions, scans, _shapes(reads), result
+            )
             if len(self._plans) > _MOST_PLANS:
                 self._plans.popitem(last=False)
 
@@ -97,5 +99,5 @@ class PlanCache:
 
 
 def _shapes(reads: Sequence[PinnedScan]) -> list[object]:
-    """Returns all of the pinned scans but their numbers of rows. Scans are equal only if they are the same."""
+    """Returns all of the pinned scans but their numbers of rows. A scan equals only itself."""
     return [(read.scan, [replace(each, rows=None) for each in read.partitions]) for read in reads]

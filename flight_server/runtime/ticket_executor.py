@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from flight_server.core.batches import Batches
 from flight_server.core.cancellation import CancellationToken
-from flight_server.operators.slicing import decoded, sendable
+from flight_server.operators.slicing import sendable
 from flight_server.operators.steps import apply_steps
 from flight_server.planner.sources import BlockJoin, SpatialJoin
 from flight_server.runtime.forwarding import Opening, Resume, Rows, forward
@@ -268,7 +268,8 @@ def _clock(split: Split | None, task: Task, place: str) -> Work:
 def _opened(task: Task, version: str | None, resume: Resume | None, batches: Batches) -> Rows:
     if resume is not None and resume.version != version:
         raise lost("")
-    with closing(batches), closing(sendable(decoded(resume.rest_of(batches) if resume else batches, task.schema))) as sent:
+    batches = task.typed(batches)
+    with closing(batches), closing(sendable(resume.rest_of(batches) if resume else batches)) as sent:
         first = list(islice(sent, 1))  # a pin shows only now whether it is still there
         yield Opening(task.schema, version)
         while first:

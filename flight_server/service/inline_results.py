@@ -19,7 +19,7 @@ from shardflight.errors import SnapshotLost, Unavailable
 
 # Beyond so many rows a call more or less does not show, and only a stream can be interrupted by its reader.
 _MOST_ROWS = 2_000_000
-_MOST_BYTES = 8 << 20
+_MOST_BYTES = 32 << 20
 
 
 def is_quick(runtime: Runtime, plan: Plan) -> bool:

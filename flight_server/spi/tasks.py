@@ -9,6 +9,8 @@ from typing import Self
 import msgspec
 import pyarrow as pa
 
+from flight_server.core.batches import Batches
+from flight_server.operators.slicing import cast_batches
 from flight_server.operators.spatial.geometries import Geometries
 from flight_server.operators.steps import Step
 from flight_server.spi.tagged import Tagged
@@ -26,7 +28,7 @@ class Source(Tagged):
 
     @property
     def is_aggregated(self) -> bool:
-        """Whether it gives partial aggregates, whose keys may be dictionaries until they leave the process."""
+        """Whether it gives partial aggregates, whose keys may be dictionaries within the process."""
         return False
 
 
@@ -76,3 +78,7 @@ class Task(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def schema(self) -> pa.Schema:
         return pa.ipc.read_schema(pa.py_buffer(self.serialized_schema))
+
+    def typed(self, batches: Batches) -> Batches:
+        """Returns its batches with the very types of its schema."""
+        return cast_batches(batches, self.schema) if self.source.is_aggregated else batches

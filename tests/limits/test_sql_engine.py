@@ -32,6 +32,7 @@ ROWS = pa.table(
     }
 )
 # One call that DuckDB cannot interrupt, of many minutes.
+TENS = ", ".join(f"({n})" for n in range(10))
 ENDLESS = "SELECT levenshtein(repeat('a', 900000), repeat('b', 900000 + n)) FROM t"
 MEMORY_MIB = 384  # which makes four sandboxes, of which statements may have three
 
@@ -95,6 +96,8 @@ def running(work, *args):
         "WITH c AS (SELECT s AS g, sum(n) AS f FROM t GROUP BY 1) SELECT g, f FROM c ORDER BY f DESC LIMIT 3",
         "SELECT list_bool_or(list_transform(l, lambda v: v = 'a')) FROM t",
         "SELECT time_bucket(INTERVAL 1 HOUR, to_timestamp(n)), CASE n WHEN 1 THEN s WHEN 2 THEN s END FROM t",
+        "SELECT sum(n) OVER (ORDER BY s ROWS 3 PRECEDING), rank() OVER (ORDER BY n), lag(s) OVER () FROM t",
+        "SELECT x, sum(n) FROM t LEFT JOIN (VALUES ('a', 1), ('b', 2)) v(w, x) ON s = w GROUP BY 1",
         f"SELECT n IN ({', '.join(map(str, range(700)))}) FROM t",
     ],
     ids=lambda sql: sql[:40],
@@ -109,7 +112,14 @@ def test_ordinary_sql_needs_no_sandbox(engine, sql):
         "SELECT repeat(s, 2) FROM t",
         "SELECT s.repeat(2) FROM t",
         "SELECT list(n) OVER () FROM t",
-        "SELECT sum(n) OVER () FROM t",
+        "SELECT count(DISTINCT n) OVER () FROM t",
+        "SELECT sum(n) OVER (ORDER BY repeat(s, 2)) FROM t",
+        f"SELECT max(CASE WHEN n = 1 THEN '{'x' * 30_000}' END) OVER () FROM t",
+        "SELECT x FROM t JOIN (VALUES (s)) v(x) ON true",
+        "SELECT x FROM t JOIN (VALUES (repeat('a', 9))) v(x) ON true",
+        "SELECT x FROM t JOIN (VALUES (1)) v(x) ON repeat(s, x) = ''",
+        "SELECT x FROM t JOIN (SELECT * FROM (VALUES (1)) v(x) WHERE repeat(s, x) = '') ON true",
+        f"SELECT max(s) FROM t, {', '.join(f'(VALUES {TENS}) v{n}' for n in range(6))}",
         "SELECT a.n FROM t a, t b",
         "SELECT (SELECT 1)",
         "SELECT * FROM range(9)",
@@ -140,6 +150,18 @@ def test_ordinary_sql_needs_no_sandbox(engine, sql):
 )
 def test_sql_that_can_multiply_its_input_needs_a_sandbox(engine, sql):
     assert not is_local(engine, sql)
+
+
+def test_a_window_may_repeat_the_widest_value(engine):
+    table = pa.table({"s": ["x" * 1_000_000, *[""] * 5000]})
+    assert engine._locally("SELECT max(s) FROM t", {"t": table}) is not None
+    assert engine._locally("SELECT max(s) OVER () FROM t", {"t": table}) is None
+
+
+def test_a_prepared_statement_reads_each_new_table(engine):
+    for count in (3, 0, 5000, 2):
+        result = engine.query("SELECT count(*), max(n) FROM t", "t", pa.table({"n": pa.arange(0, count)}))
+        assert [each[0].as_py() for each in result] == [count, count - 1 if count else None]
 
 
 def test_every_listed_function_is_duckdbs(engine):

@@ -61,9 +61,8 @@ def test_drawn_groupings_give_what_duckdb_gives():
     ("key", "call"),
     [
         ("c5", "count(*)"),
-        ("date_trunc('month', c4)", "count(*)"),
+        ("time_bucket(INTERVAL 7 HOUR, c4)", "count(*)"),
         ("c0 COLLATE NOCASE", "count(*)"),
-        ("c0", "max(c5)"),
         ("c0", "min(c0)"),
         ("c0", "count()"),
         ("c0", "max(c2, 2)"),
@@ -86,3 +85,9 @@ def test_keys_that_seldom_repeat_are_passed_on_as_they_are():
     assert both_ways(table, ["c0"], [])[0].of(table)[0].equals(table[0])
     assert both_ways(table, ["c0"], ["count(*)"])[0].of(table).num_rows == 20_000
     assert both_ways(table, ["c1"], [])[0].of(table).num_rows == 900
+
+
+@pytest.mark.parametrize("call", ["max(c5)", "sum(c5)", "favg(c2)"])
+def test_arrow_leaves_floats_to_duckdb(call):
+    table = drawn_table(Random(0), 1)
+    assert both_ways(table, ["c0"], [call])[0].of(table) is None

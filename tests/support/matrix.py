@@ -12,6 +12,7 @@ ES7, ES8, ES9 = ELASTICSEARCH = ("7.17.28", "8.19.4", "9.1.4")
 SHORT = (
     "tests/changes/test_model.py::test_followers_equal_the_model[1]",
     "tests/engines/test_disk.py::test_snapshots",
+    "tests/query/test_aggregation.py::test_every_engines",
     "tests/query/test_dsl.py::test_random_queries_find_the_ids_that_the_cluster_finds",
     "tests/values/test_duel.py::test_disk_rest_and_model_agree[0]",
     "tests/write/test_round_trip.py::test_random_tables_read_back_equal[0]",
@@ -24,6 +25,7 @@ _SHORT_ADDS = {
 _WHOLE = (
     "tests/changes/",
     "tests/engines/",
+    "tests/query/test_aggregation.py::test_every_engines",
     "tests/query/test_dsl.py",
     "tests/query/test_duels.py",
     "tests/repository/test_duel.py",

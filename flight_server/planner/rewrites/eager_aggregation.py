@@ -46,7 +46,11 @@ class _NotEager(Exception):
 def aggregate_before_joins(tree: Node, namespaces: Namespaces) -> None:
     """Rewrites each SELECT that joins, and whose sums and counts are all of one table's columns."""
     for select in [*tree.find_all(exp.Select)]:
-        if not select.args.get("joins") or not given_parts(select) <= _CLAUSES or not select.find(*_AGGREGATES):
+        if (
+            not select.args.get("joins")
+            or not given_parts(select) <= _CLAUSES
+            or not select.find(*_AGGREGATES)
+        ):
             continue
         for position, table in enumerate(sources_of(select)):
             current_cancellation().check()
@@ -59,7 +63,7 @@ def aggregate_before_joins(tree: Node, namespaces: Namespaces) -> None:
 
 
 class _EagerAggregation:
-    """Puts a subquery in a table's place, with one row for all that the rest of the SELECT cannot tell apart."""
+    """Puts a subquery in a table's place, with one row for all those that the SELECT cannot tell apart."""
 
     def __init__(self, select: exp.Select, position: int, resolver: Resolver, namespaces: Namespaces) -> None:
         self._select, self._resolver = select, resolver
@@ -88,7 +92,8 @@ class _EagerAggregation:
         for name, parts in [each for part in self._parts() for each in names_in(part)]:
             if (path := self._path(name, parts)) is not None:
                 name.replace(self._key(path))
-        if not 0 < len(self._keys) <= _MOST_KEYS or any(map(searches_in, self._parts())):
+        is_grouped = self._partials or select.args.get("group")
+        if not (is_grouped and 0 < len(self._keys) <= _MOST_KEYS) or any(map(searches_in, self._parts())):
             raise _NotEager
         items = [
             aliased(each, f" {letter}{number}")
@@ -153,10 +158,15 @@ class _EagerAggregation:
 
         combined: Node
         if isinstance(call, exp.Count):
-            total = exp.Coalesce(this=exp.Sum(this=partial(exp.Count)), expressions=[exp.Literal.number(0)])
+            total: Node = exp.Coalesce(
+                this=exp.Sum(this=partial(exp.Count)), expressions=[exp.Literal.number(0)]
+            )
             combined = exp.cast(total, "BIGINT")
         elif isinstance(call, exp.Avg):
-            total, count = exp.cast(exp.Sum(this=partial(exp.Sum)), "DOUBLE"), exp.Sum(this=partial(exp.Count))
+            total, count = (
+                exp.cast(exp.Sum(this=partial(exp.Sum)), "DOUBLE"),
+                exp.Sum(this=partial(exp.Count)),
+            )
             combined = exp.paren(exp.Div(this=total, expression=count))
         else:
             combined = type(call)(this=partial(type(call)))
@@ -172,7 +182,9 @@ class _EagerAggregation:
             return None
         output = self._outputs.get(first)
         may_be_output = output is not None and name_parts(output) != parts and not is_qualified
-        is_late = isinstance(name.find_ancestor(exp.Order, exp.Having, exp.AggFunc, exp.Select), _LATE_CLAUSES)
+        is_late = isinstance(
+            name.find_ancestor(exp.Order, exp.Having, exp.AggFunc, exp.Select), _LATE_CLAUSES
+        )
         found = self._resolver.find(parts)
         if found is None or found[1] or first in self._other_names or (may_be_output and is_late):
             raise _NotEager
@@ -199,7 +211,9 @@ def _check_plain(part: Node) -> None:
     """Refuses whatever may tell a group from its rows, as an aggregate that is not split here does."""
     for node in part.walk():
         is_star = isinstance(node, exp.Star) and not isinstance(node.parent, exp.Count)
-        is_known = isinstance(node, _AGGREGATES + _SCALARS) or is_search(node) or is_scalar(function_name(node))
+        is_known = (
+            isinstance(node, _AGGREGATES + _SCALARS) or is_search(node) or is_scalar(function_name(node))
+        )
         if is_star or isinstance(node, _INTRICATE) or (isinstance(node, exp.Func) and not is_known):
             raise _NotEager
 

@@ -85,7 +85,9 @@ def partially_aggregated(
         own = counts[group] or scan.aggregated(group, aggregate)
         return own if match is None else scan.from_view(group, own, match)
 
-    task = statement_task(final_sql, {TABLE: gathered(read, partials, fragment)}, schema, grouping and combination)
+    task = statement_task(
+        final_sql, {TABLE: gathered(read, partials, fragment)}, schema, combination if grouping else None
+    )
     counted = only_counts and all(counts.values())
     step = "Each shard counts its matches" if counted else "Each shard aggregates its rows"
     steps = [f"{step}, and the coordinator combines the results."]
@@ -199,7 +201,9 @@ class PartialAggregation:
         schema_of(f"SELECT 1 FROM ({inner}) WHERE {scalar}", {TABLE: partials})
         # DuckDB interpolates a FLOAT's quantile in single precision.
         is_narrow = self.lists and "FLOAT" in call_types
-        combination = None if is_narrow else as_combination(outer, names, [it.plain for it in self._combiners])
+        combination = (
+            None if is_narrow else as_combination(outer, names, [it.plain for it in self._combiners])
+        )
         return f"WITH combined AS ({inner}) {render(outer)}", combination
 
     def _source(self) -> str:
@@ -209,7 +213,10 @@ class PartialAggregation:
         if not self.lists:
             return source
         # Unnests run side by side, so each value of a list has a row, and any other partial is in the first.
-        values = [*(f"p{i}" for i in range(len(self.partials))), *(f"s{i}" for i in range(len(self._windows)))]
+        values = [
+            *(f"p{i}" for i in range(len(self.partials))),
+            *(f"s{i}" for i in range(len(self._windows))),
+        ]
         columns = [f"k{i}" for i in range(len(self.keys))]
         columns += [f"unnest({name if name in self.lists else f'[{name}]'}) AS {name}" for name in values]
         return f"(SELECT {', '.join(columns)}, unnest([1]) FROM {source})"
@@ -252,7 +259,9 @@ class PartialAggregation:
         """Takes a quantile of the values that the splits have listed for each group."""
         name, (subject, *ranks) = function_name(call), operands_of(call)
         self.lists.add(values := self._partial(exp.Anonymous(this="list", expressions=[subject.copy()])))
-        rank = 0.5 if name == "median" else float(ranks[0].name) if isinstance(ranks[0], exp.Literal) else None
+        rank = (
+            0.5 if name == "median" else float(ranks[0].name) if isinstance(ranks[0], exp.Literal) else None
+        )
         is_plain = rank is not None and name in ("median", "quantile_cont")
         sql = f"{name}({', '.join([values, *map(render, ranks)])})"
         return _Combiner(sql, Combined("quantile", (values,), rank or 0) if is_plain else None)
@@ -324,7 +333,9 @@ def _is_quantile(node: Node) -> bool:
     if (name := function_name(node)) not in _QUANTILES or len(operands_of(node)) != 1 + (name != "median"):
         return False
     subject, *ranks = operands_of(node)
-    numbers = [each for rank in ranks for each in (rank.expressions if isinstance(rank, exp.Array) else [rank])]
+    numbers = [
+        each for rank in ranks for each in (rank.expressions if isinstance(rank, exp.Array) else [rank])
+    ]
     return isinstance(subject, exp.Column) and all(type(it) is exp.Literal and it.is_number for it in numbers)
 
 

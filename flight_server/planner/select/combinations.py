@@ -13,7 +13,9 @@ from flight_server.planner.syntax.parsing import Node
 _CLAUSES = {"expressions", "from_", "order", "limit", "offset", "distinct"}
 
 
-def as_combination(outer: Node, names: Sequence[str], values: Sequence[Combined | None]) -> Combination | None:
+def as_combination(
+    outer: Node, names: Sequence[str], values: Sequence[Combined | None]
+) -> Combination | None:
     """Returns the combination of a SELECT that only picks, sorts and limits groups.
 
     `names` are the columns that it selects from: the keys, and then `values`.

@@ -122,7 +122,7 @@ class _QueryRewriter:
             for key in [*keys.iter_expressions()] if keys else ():
                 if (output := _at_position(key, relation)) is not None:
                     check_key(output.type, use)
-                elif keys.meta_get(PLANNED):
+                elif keys and keys.meta_get(PLANNED):
                     self._rewrite(key, scope)
                 else:
                     self._key(key, scope, use)

@@ -197,8 +197,9 @@ class Connection:
             headers["authorization"] = self.authorization
         try:
             # The manager would parse the whole target, letter by letter, and so would the pool again.
-            pool, below = pools().connection_from_url(url), target[target.index("/", url.index("://") + 3) :]
-            reply = pool.urlopen(method, below, content, headers, redirect=False, assert_same_host=False)
+            pool, below = pools().connection_from_url(url), "/" + "".join(target.split("/", 3)[3:])
+            body: Any = content  # a memoryview will do
+            reply = pool.urlopen(method, below, body, headers, redirect=False, assert_same_host=False)
         except urllib3.exceptions.HTTPError as error:
             raise _failure(url, error) from None
         if not 200 <= reply.status < 300:

@@ -170,8 +170,14 @@ class AccountDiscovery(Discovery):
         key, now = (state, expression, only_shard), time.monotonic()
         made, calls = self._routed.get(key, (0, None))
         # Rights change with no new state, so what they allow is not kept for long.
-        if calls is None or now > made + _NODES_KEPT_SECONDS or not all(map(_has_succeeded, calls)):
-            routing = self._pool.submit(copy_context().run, self._routing, f"/{segment(expression)}", only_shard)
+        if (
+            calls is None
+            or now > made + _NODES_KEPT_SECONDS
+            or not (_has_succeeded(calls[0]) and _has_succeeded(calls[1]))
+        ):
+            routing = self._pool.submit(
+                copy_context().run, self._routing, f"/{segment(expression)}", only_shard
+            )
             calls = routing, self._pool.submit(copy_context().run, self.settings)
             if state and "<" not in expression:
                 recent = [*self._routed.items()][1 - _DESCRIPTIONS_KEPT :]

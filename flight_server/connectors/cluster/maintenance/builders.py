@@ -228,7 +228,7 @@ class ViewBuilder(StructureBuilder):
         fragment = self._contents.fragment(scan, group)
         assert isinstance(fragment.source, ShardSource)
         source = fragment.source.narrowed(segments=(segment.number,))
-        rows = read_shard(site.reader, source, schema, site.context, lambda _: None)
+        rows = read_shard(site.reader, source, schema, site.context, lambda rows, size: None)
         partials = apply_steps(rows, fragment.steps, site.context)
         batches = (batch.rename_columns(schema.names).cast(schema) for batch in partials)
         header = self._header(segment, self.needed(scan, group), self._bases[group])

@@ -132,7 +132,9 @@ class LocalShardStore:
             reply.rows = pinned.reader.recall(question, lambda: pinned.count(group.trial))
         else:
             try:
-                reply.may_match, reply.statistics = pinned.reader.recall(question, lambda: pinned.try_query(group.trial))
+                reply.may_match, reply.statistics = pinned.reader.recall(
+                    question, lambda: pinned.try_query(group.trial)
+                )
             except OutOfHeap as error:
                 raise _TooLarge(f"The query takes more memory than the server has ({error}).") from None
             except KernelError as error:

@@ -1,0 +1,62 @@
+"""A table that is aggregated before its join gives what DuckDB gives on its rows."""
+
+from random import Random
+
+import pytest
+
+from tests.planner.test_subqueries import AGGREGATED, check
+from tests.query.world import seeds
+
+OTHERS = [
+    "(VALUES ('a', 1, 'x'), ('a', 2, 'y'), ('ab', 7, 'x'), ('none', 0, NULL), (NULL, 1, 'z')) AS o(w, n, Team)",
+    "(SELECT word AS w, id % 4 AS n, word AS team FROM labels WHERE id < 9) AS o",
+    "(SELECT capped AS w, min(i8) AS n, 'x' AS team FROM things GROUP BY 1) AS o",
+]
+JOINS = [
+    "things AS t JOIN {} ON t.word = w",
+    "things AS t LEFT JOIN {} ON t.shop.city = o.w AND t.i8 >= n",
+    "{} JOIN things AS t ON n = shop.size",
+    "things AS t JOIN {} ON lower(word) = 'none'",
+]
+KEYS = ["team", "t.shop.size", "Flag", "upper(team)", "n + i8::INT AS both_sides"]
+CALLS = [
+    "count(*)",
+    "count(i32)",
+    "sum(t.i64)",
+    "avg(defaulted)",
+    "min(millis)",
+    "max(n)",
+    "max(capped) AS n",
+]
+CALLS += ["count(DISTINCT w)", "sum(shop.size) / count(*)"]
+FILTERS = ["", "", "WHERE t.i32 > 0", "WHERE flag AND n < 5", "WHERE flag OR n = 1"]
+
+
+def test_drawn_joins_give_what_duckdb_gives(memory, oracle):
+    for random in map(Random, seeds(30)):
+        keys, calls = random.sample(KEYS, random.randint(0, 1)), random.sample(CALLS, random.randint(1, 3))
+        source = random.choice(JOINS).format(random.choice(OTHERS[: random.choice([1, 3])]))
+        rest = random.choice(["GROUP BY 1", "GROUP BY ALL HAVING count(*) > 3"]) if keys else ""
+        sql = f"SELECT {', '.join([*keys, *calls])} FROM {source} {random.choice(FILTERS)} {rest}"
+        check(memory, oracle, sql, False)
+        assert AGGREGATED in str(memory.sql(sql).explain()["steps"]), sql
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT team, sum(n), count(*) FROM things JOIN {} ON word = w GROUP BY 1",
+        "SELECT team, product(2), count(*) FROM things JOIN {} ON word = w AND id < 90 GROUP BY 1",
+        "SELECT team, sum(i8 + n::INT) FROM things JOIN {} ON word = w GROUP BY 1",
+        "SELECT team, count(*) FILTER (flag) FROM things JOIN {} ON word = w GROUP BY 1",
+        "SELECT team, count(*) FROM things RIGHT JOIN {} ON word = w GROUP BY 1",
+        "SELECT team, count(*) OVER () FROM things JOIN {} ON word = w",
+        "SELECT team, count(*) FROM things, {} WHERE id < 0 GROUP BY 1",
+        "SELECT team, count(t) FROM things t JOIN {} ON word = w GROUP BY 1",
+        "SELECT team, -sum(i8) AS i8 FROM things JOIN {} ON word = w GROUP BY 1 ORDER BY i8 LIMIT 1",
+        "SELECT word, team FROM things JOIN {} ON word = w WHERE id > (SELECT min(id) FROM labels)",
+        "SELECT i8, team FROM things JOIN (SELECT max(id) AS team FROM labels) o ON i8 < team",
+    ],
+)
+def test_what_can_tell_groups_from_rows_gets_the_rows(memory, oracle, sql):
+    check(memory, oracle, sql.format(OTHERS[0]), False)
