@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -59,10 +60,15 @@ def _measured(
     report.progress(question.title)
     expected = in_duckdb("loaded")
     expected = expected.sort_by(expected.column_names[0])
+    sql, numbers = question.sql.format(f'"{index}"'), count()
     contenders = [
-        (run.later(run.client.sql(question.sql.format(f'"{index}"'))), ROUNDING),
+        (run.later(run.client.sql(sql)), ROUNDING),
         (Contender("the node", partial(question.aggregation, search)), question.error or ROUNDING),
         (Contender("DuckDB", partial(in_duckdb, "exported")), ROUNDING),
+        (
+            run.contender("planned anew", lambda: run.client.sql(f"{sql} -- {next(numbers)}").to_table()),
+            ROUNDING,
+        ),
     ]
     checked = [replace(each, trim=partial(within, error, expected)) for each, error in contenders]
     return run.bench.measure_in_turn(checked, expected)
@@ -84,7 +90,15 @@ def within(error: float, expected: pa.Table, table: pa.Table) -> pa.Table:
 def _report(bench: Bench, results: Sequence[Sequence[Result]]) -> None:
     seconds = [[each.median.seconds for each in own] for own in results]
     report.table(
-        ["", "ms", "the node's ms", "DuckDB's ms", "× the node's speed", "the node's answer"],
+        [
+            "",
+            "ms",
+            "the node's ms",
+            "DuckDB's ms",
+            "ms, planned anew",
+            "× the node's speed",
+            "the node's answer",
+        ],
         [
             [
                 question.title,
@@ -99,9 +113,14 @@ def _report(bench: Bench, results: Sequence[Sequence[Result]]) -> None:
         "The node's request cache is off. Shardflight's answers are exact, and it has its profiles but no "
         "view or other definition. DuckDB runs in the client's process, and the export's time is not counted."
     )
-    mean = statistics.geometric_mean(node / ours for ours, node, _ in seconds)
+    anew = statistics.geometric_mean(node / ours for _, node, _, ours in seconds)
+    report.paragraph(
+        "Shardflight reuses a repeated statement's plan, and no result. With a text that it has not seen, as "
+        f"in the column 'planned anew', it has {anew:.1f}× the node's speed in the geometric mean."
+    )
+    mean = statistics.geometric_mean(node / ours for ours, node, *_ in seconds)
     result = f"{mean:.1f}× the node's speed"
     bench.note_target("Analyst, geometric mean", result, f"{SPEED_TARGET}×", mean >= SPEED_TARGET)
-    slow = sum(ours > 2 * node + GRACE_SECONDS for ours, node, _ in seconds)
+    slow = sum(ours > 2 * node + GRACE_SECONDS for ours, node, *_ in seconds)
     work = f"Analyst, over twice the node's time and {1000 * GRACE_SECONDS:g} ms"
     bench.note_target(work, f"{slow} of {len(seconds)}", "none", not slow)

@@ -8,7 +8,7 @@ from tests.planner.test_subqueries import AGGREGATED, check
 from tests.query.world import seeds
 
 OTHERS = [
-    "(VALUES ('a', 1, 'x'), ('a', 2, 'y'), ('ab', 7, 'x'), ('none', 0, NULL), (NULL, 1, 'z')) AS o(w, n, Team)",
+    "(VALUES ('a', 1, 'x'), ('a', 2, 'y'), ('ab', 7, 'x'), ('none', 0, NULL), (NULL, 1, 'z')) o(w, n, Team)",
     "(SELECT word AS w, id % 4 AS n, word AS team FROM labels WHERE id < 9) AS o",
     "(SELECT capped AS w, min(i8) AS n, 'x' AS team FROM things GROUP BY 1) AS o",
 ]
@@ -37,7 +37,7 @@ def test_drawn_joins_give_what_duckdb_gives(memory, oracle):
         keys, calls = random.sample(KEYS, random.randint(0, 1)), random.sample(CALLS, random.randint(1, 3))
         source = random.choice(JOINS).format(random.choice(OTHERS[: random.choice([1, 3])]))
         rest = random.choice(["GROUP BY 1", "GROUP BY ALL HAVING count(*) > 3"]) if keys else ""
-        sql = f"SELECT {', '.join([*keys, *calls])} FROM {source} {random.choice(FILTERS)} {rest}"
+        sql = f"SELECT {', '.join([*keys, *calls, 'count(*) AS total'])} FROM {source} {random.choice(FILTERS)} {rest}"
         check(memory, oracle, sql, False)
         assert AGGREGATED in str(memory.sql(sql).explain()["steps"]), sql
 

@@ -100,7 +100,7 @@ def drawn_statement(random):
     calls = random.sample(CALLS, random.choice([not keys, 1, 2, 4]))
     items = ", ".join(f"{each} AS x{n}" for n, each in enumerate([*keys, *calls]))
     positions = ", ".join(str(n + 1) for n in range(len(keys)))
-    sql = f"SELECT {items} FROM {{}} {random.choice(FILTERS)} {keys and 'GROUP BY' or ''} {positions}"
+    sql = f"SELECT {items} FROM {{}} {random.choice(FILTERS)} {'GROUP BY' if keys else ''} {positions}"
     if keys and "ip" not in keys and random.random() < 0.4:
         order = ", ".join(f"{n + 1} {random.choice(['ASC', 'DESC'])}" for n in range(len(keys)))
         return f"{sql} ORDER BY {order} LIMIT {random.choice([1, 7, 2000])} OFFSET {random.choice([0, 3])}"
