@@ -67,6 +67,17 @@ def as_mask(flags: pa.Array) -> Mask:
     return np.asarray(flags.to_numpy(zero_copy_only=False), np.bool_)
 
 
+def numbers_of(values: pa.Array) -> npt.NDArray[Any]:
+    """Returns signed integers, floats or times as numpy's numbers, with 0 for null. It calls no kernel."""
+    kind = f"{'f' if pa.types.is_floating(values.type) else 'i'}{values.type.byte_width}"
+    numbers = np.frombuffer(values.buffers()[1] or b"", kind, len(values), values.offset * values.type.byte_width)
+    return np.where(as_mask(values.is_valid()), numbers, 0) if values.null_count else numbers
+
+
+def magnitude(integers: Positions) -> int:
+    return max(int(integers.max(initial=0)), -int(integers.min(initial=0)))
+
+
 def validity(present: Mask | None) -> pa.Buffer | None:
     """Returns Arrow's validity bitmap for the mask, or None if every value is present."""
     return None if present is None or present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))

@@ -94,7 +94,7 @@ class KernelGrouping:
         columns += [
             self._called(call, raw.at(n), rows) for n, call in enumerate(self._grouping.calls, len(keys))
         ]
-        return self._grouping.typed(columns, self._paths)
+        return self._grouping.checked(columns, self._paths)
 
     def _key(self, key: Key, raw: RawColumn, ids: pa.Buffer) -> pa.Array:
         """Returns a key's column. Texts that repeat stay a dictionary, which spares hashing each."""
@@ -117,8 +117,10 @@ class KernelGrouping:
             return pa.ListArray.from_arrays(offsets, raw.decoded(field))
         if call.function in ("min", "max"):
             return _one_each(raw.decoded(field), raw, rows)
-        is_exact = call.function == "sum" and _ENCODINGS[field.mapped_type] == "INTEGER"
-        kind = pa.decimal128(38, 0) if is_exact else pa.float64()
+        kind = pa.float64()
+        if call.function == "sum" and _ENCODINGS[field.mapped_type] == "INTEGER":
+            is_wide = raw.offsets is not None and np.diff(raw.offsets).max() > 1
+            kind = pa.decimal128(38, 0) if is_wide else pa.int64()
         values = pa.Array.from_buffers(kind, raw.fixed.size // kind.byte_width, [None, raw.fixed])
         return _one_each(values, raw, rows)
 

@@ -12,7 +12,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flight_server.core.buffers import Mask, Positions, as_mask, offsets_from, validity
+from flight_server.core.buffers import Mask, Positions, as_mask, magnitude, numbers_of, offsets_from, validity
 from flight_server.operators.ordering import sorted_table
 from shardflight.protocol.request import SortKey
 
@@ -114,7 +114,7 @@ class _Groups:
         return _array(spreads, totals > value.parameter)
 
     def _column(self, name: str) -> pa.Array:
-        return pa.concat_arrays([batch.column(name) for batch in self._batches])
+        return _joined([batch.column(name) for batch in self._batches])
 
     @cached_property
     def _any_rows(self) -> Positions:
@@ -123,7 +123,7 @@ class _Groups:
         return rows
 
     def _sums(self, numbers: _Numbers) -> _Numbers:
-        if numbers.dtype.kind == "i" and _magnitude(numbers) * len(numbers) >= 2**63:
+        if numbers.dtype.kind == "i" and magnitude(numbers) * len(numbers) >= 2**63:
             raise _NeedsSql
         sums = np.zeros(self._count, numbers.dtype)
         np.add.at(sums, self._ids, numbers)
@@ -143,7 +143,8 @@ class _Groups:
         extremes = np.zeros(self._count, numbers.dtype)
         extremes[ids] = numbers
         better.at(extremes, ids, numbers)
-        return _array(extremes, self._have(column)).cast(column.type)
+        made = _array(extremes, self._have(column))
+        return made.view(column.type) if pa.types.is_timestamp(column.type) else made
 
     def _distinct_counts(self, name: str) -> _Numbers:
         ids, distinct = _encoded([batch.column(name) for batch in self._batches])
@@ -218,7 +219,7 @@ class _Groups:
             for it in np.split(piece, own.cumsum()[:-1])
         ]
         # Narrow numbers sort in half the time.
-        is_narrow = pieces[0].dtype.kind == "i" and max(map(_magnitude, pieces)) < 2**31
+        is_narrow = pieces[0].dtype.kind == "i" and max(map(magnitude, pieces)) < 2**31
         numbers = np.concatenate(
             [each[row] for row in np.argsort(self._ids)], dtype=np.int32 if is_narrow else None
         )
@@ -230,8 +231,8 @@ class _Groups:
 def _encoded(chunks: Sequence[pa.Array]) -> tuple[Positions, pa.Array]:
     """Returns each row's id, and the distinct values with null. A dictionary must have no unused value."""
     values = [_values(each) for each in chunks]
-    encoded = pc.dictionary_encode(pa.concat_arrays(values), "encode")
-    ids, start, pieces = encoded.indices.to_numpy(), 0, []
+    encoded = pc.dictionary_encode(_joined(values), "encode")
+    ids, start, pieces = numbers_of(encoded.indices), 0, []
     for chunk, own in zip(chunks, values, strict=True):
         piece, start = ids[start : start + len(own)], start + len(own)
         if own is not chunk:
@@ -239,6 +240,15 @@ def _encoded(chunks: Sequence[pa.Array]) -> tuple[Positions, pa.Array]:
             piece = pc.take(piece, places).to_numpy()
         pieces.append(piece)
     return np.concatenate(pieces), encoded.dictionary
+
+
+def _joined(chunks: Sequence[pa.Array]) -> pa.Array:
+    """Returns one array. Where the chunks' types differ, the partials' own is the widest."""
+    kinds = {each.type for each in chunks}
+    if len(kinds) > 1:
+        kind = max(kinds, key=lambda each: (each.bit_width, getattr(each, "unit", "") == "us"))
+        chunks = [each.cast(kind) for each in chunks]
+    return pa.concat_arrays(chunks)
 
 
 def _values(chunk: pa.Array) -> pa.Array:
@@ -250,20 +260,13 @@ def _values(chunk: pa.Array) -> pa.Array:
 
 def _numbers(column: pa.Array) -> _Numbers:
     """Returns a column as 64-bit integers or floats, with 0 for null."""
-    is_float = pa.types.is_floating(column.type)
-    kind = pa.float64() if is_float else pa.int64()
     try:
-        wide = column if column.type == kind else column.cast(kind)
+        numbers = numbers_of(column.cast(pa.int64()) if pa.types.is_decimal(column.type) else column)
     except pa.ArrowInvalid:
         raise _NeedsSql from None
-    numbers: _Numbers = (wide.fill_null(0) if wide.null_count else wide).to_numpy()
-    if is_float and not np.isfinite(numbers).all():
+    if numbers.dtype.kind == "f" and not np.isfinite(numbers).all():
         raise _NeedsSql
-    return numbers
-
-
-def _magnitude(integers: _Numbers) -> int:
-    return max(int(integers.max(initial=0)), -int(integers.min(initial=0)))
+    return numbers.astype(f"{numbers.dtype.kind}8", copy=False)
 
 
 def _array(numbers: _Numbers, present: Mask | None = None) -> pa.Array:

@@ -9,8 +9,8 @@ from typing import Literal
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from flight_server.core.buffers import magnitude, numbers_of
 from flight_server.operators.database import SqlError
 from flight_server.operators.duck import far_date_error
 
@@ -18,8 +18,8 @@ Function = Literal["count", "sum", "min", "max", "mean", "variance", "list"]
 Period = Literal["week", "month", "quarter", "year"]
 
 DAY_MILLISECONDS = 86_400_000
-# DuckDB cannot hold a time far beyond this many milliseconds, and has the error to say so.
-_FARTHEST_TIME = 2**53
+# DuckDB counts microseconds, and so cannot hold a time beyond this many milliseconds.
+_FARTHEST_TIME = 2**63 // 1000 - 366 * DAY_MILLISECONDS
 _STATE_BYTES = 96 << 20
 _VALUE_BYTES = 24
 _FEWEST_SAMPLED = 1000
@@ -37,7 +37,7 @@ class Key(msgspec.Struct, frozen=True, array_like=True):
     def cut(self, values: pa.Array) -> pa.Array:
         if not self.milliseconds:
             return values
-        times = values.cast(pa.int64()).fill_null(0).to_numpy()
+        times = numbers_of(values)
         if self.period == "week":
             times = times - (times - _FIRST_MONDAY) % (7 * DAY_MILLISECONDS)
         elif self.period is not None:
@@ -91,29 +91,25 @@ class Grouping(msgspec.Struct, frozen=True, dict=True):
         if calls or not _is_mostly_distinct(groups):
             groups = groups.group_by([*keys], use_threads=False).aggregate(calls)
         columns = [each.combine_chunks() for each in groups.columns[len(keys) - len(self.keys) :]]
-        return pa.table(self.typed(columns, table.column_names))
+        return pa.table(self.checked(columns, table.column_names).cast(self.schema))
 
-    def typed(self, columns: Sequence[pa.Array], names: Sequence[str]) -> pa.RecordBatch:
-        """Returns the columns in DuckDB's types, or as dictionaries of those. `names` are the inputs'."""
+    def checked(self, columns: Sequence[pa.Array], names: Sequence[str]) -> pa.RecordBatch:
+        """Returns keys and calls as a batch that can be cast to the schema. `names` are the inputs'."""
         parts: list[Key | Call] = [*self.keys, *self.calls]
-        converted: list[pa.Array] = []
-        schema = self.schema
-        for part, values, field in zip(parts, columns, self.schema, strict=True):
+        converted = []
+        for part, values, kind in zip(parts, columns, self._types, strict=True):
+            if isinstance(values, pa.TimestampArray) and _magnitude(values) > _FARTHEST_TIME:
+                raise far_date_error(names[part.column or 0])
             is_moment = isinstance(part, Call) and part.function in ("mean", "variance")
-            if is_moment and not np.isfinite(values.drop_null().to_numpy()).all():
-                raise SqlError(
-                    f"The variance of {names[part.column or 0]!r} is beyond a DOUBLE; scale it down."
-                )
-            if pa.types.is_dictionary(values.type):
-                schema = schema.set(len(converted), field := field.with_type(values.type))
-            is_ready = values.type == field.type
-            try:
-                converted.append(
-                    values if is_ready else values.cast(field.type, not pa.types.is_floating(field.type))
-                )
-            except pa.ArrowInvalid:
-                raise far_date_error(names[part.column or 0]) from None
-        return pa.RecordBatch.from_arrays(converted, schema=schema)
+            if is_moment and not np.isfinite(numbers_of(values)).all():
+                raise SqlError(f"The variance of {names[part.column or 0]!r} is beyond a DOUBLE; scale it down.")
+            is_rounded = pa.types.is_floating(kind) and values.type != kind
+            converted.append(values.cast(kind, safe=False) if is_rounded or pa.types.is_date(kind) else values)
+        return pa.RecordBatch.from_arrays(converted, self.schema.names)
+
+    @cached_property
+    def _types(self) -> list[pa.DataType]:
+        return [*self.schema.types]
 
 
 def _suits_arrow(call: Call, table: pa.Table) -> bool:
@@ -135,9 +131,9 @@ def _is_mostly_distinct(rows: pa.Table) -> bool:
     return bool(distinct > 0.95 * first.num_rows)
 
 
-def _magnitude(column: pa.ChunkedArray) -> int:
-    ends = pc.min_max(column.cast(pa.int64()) if pa.types.is_timestamp(column.type) else column)
-    return max(abs(int(each or 0)) for each in ends.as_py().values())
+def _magnitude(column: pa.Array | pa.ChunkedArray) -> int:
+    chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+    return max((magnitude(numbers_of(each)) for each in chunks), default=0)
 
 
 def _cut(key: Key, column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -31,6 +32,7 @@ ReadSplit = Callable[[Split, Task, CancellationToken], Batches]
 _INPUTS_AT_ONCE = 16
 _FETCH_BYTES = 64 << 20
 _COMBINED_BYTES = 32 << 20
+_SLIGHT_BYTES = 64 << 10
 _TRIAL_ROWS = 512
 _PLACE = " .place"
 _THREADS = OnDemandThreads("gather")
@@ -128,7 +130,10 @@ class GatherExecutor:
         [task] = statement.tables.values()
         with closing(self.run(task, cancellation)) as partials:
             held, is_whole = first_bytes(partials, _COMBINED_BYTES)
-            result = self._context.workers.run(statement.combination.of, held, schema) if is_whole else None
+            combine = partial(statement.combination.of, held, schema)
+            # Handing work to another thread takes longer than combining a few groups.
+            is_slight = sum(each.get_total_buffer_size() for each in held) < _SLIGHT_BYTES
+            result = None if not is_whole else combine() if is_slight else self._context.workers.run(combine)
             if result is None:
                 yield from self._in_duckdb(statement, schema, [resumed(held, partials)], cancellation)
                 return

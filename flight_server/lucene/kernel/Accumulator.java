@@ -72,16 +72,15 @@ final class Accumulator {
         if (sums != null || moments != null) {
             decode(numbers, count);
         }
+        if (halves != null) {
+            addHalves(numbers, own, count, moments == null ? 1 : 0);
+        }
         if (moments != null) {
             addMoments(own, count);
-        } else {
+        } else if (halves == null) {
             for (int i = 0; i < count; i++) {
                 counts[own[i]]++;
             }
-        }
-        for (int i = 0; halves != null && i < count; i++) {
-            halves[2 * own[i]] += numbers[i] >> 32;
-            halves[2 * own[i] + 1] += numbers[i] & LOW_HALF;
         }
         for (int i = 0; sums != null && i < count; i++) {
             sums[own[i]] += decoded[i];
@@ -105,17 +104,21 @@ final class Accumulator {
         return (long) Long.BYTES * listedCount;
     }
 
-    /** Makes the column of a function for the groups from `first` on. A sum of integers is two words, the lower first. */
+    /** Makes the column of a function for the groups from `first` on. Sums of integers take two words if any needs them. */
     void write(String function, int first, int rows, Values out) {
         out.reset(rows, true);
         if (function.equals("list")) {
             writeLists(first, rows, out);
             return;
         }
+        boolean wide = false;
+        for (int group = first; halves != null && group < first + rows; group++) {
+            wide |= upperHalf(group) != (int) upperHalf(group);
+        }
         for (int row = 0; row < rows; row++) {
             int group = first + row;
             if (counts[group] > 0 || function.equals("count")) {
-                writeOne(function, group, out);
+                writeOne(function, group, wide, out);
             }
             out.endRow(row);
         }
@@ -132,7 +135,7 @@ final class Accumulator {
         listedCount = 0;
     }
 
-    private void writeOne(String function, int group, Values out) {
+    private void writeOne(String function, int group, boolean wide, Values out) {
         switch (function) {
             case "count" -> out.addNumber(counts[group]);
             case "min" -> out.addNumber(extremes[2 * group]);
@@ -143,12 +146,18 @@ final class Accumulator {
                 if (sums != null) {
                     out.addNumber(Double.doubleToRawLongBits(sums[group]));
                 } else {
-                    long upper = halves[2 * group] + (halves[2 * group + 1] >>> 32);
-                    out.addNumber(upper << 32 | halves[2 * group + 1] & LOW_HALF);
-                    out.addNumber(upper >> 32);
+                    out.addNumber(upperHalf(group) << 32 | halves[2 * group + 1] & LOW_HALF);
+                    if (wide) {
+                        out.addNumber(upperHalf(group) >> 32);
+                    }
                 }
             }
         }
+    }
+
+    /** The sum without its lowest 32 bits. */
+    private long upperHalf(int group) {
+        return halves[2 * group] + (halves[2 * group + 1] >>> 32);
     }
 
     private void writeLists(int first, int rows, Values out) {
@@ -196,6 +205,17 @@ final class Accumulator {
                     : encoding == Encoding.DOUBLE ? NumericUtils.sortableLongToDouble(numbers[i])
                     : encoding == Encoding.FLOAT ? NumericUtils.sortableIntToFloat((int) numbers[i])
                     : numbers[i] / scalingFactor;
+        }
+    }
+
+    private void addHalves(long[] numbers, int[] own, int count, int counted) {
+        long[] totals = halves;
+        long[] seen = counts;
+        for (int i = 0; i < count; i++) {
+            int group = own[i];
+            seen[group] += counted;
+            totals[2 * group] += numbers[i] >> 32;
+            totals[2 * group + 1] += numbers[i] & LOW_HALF;
         }
     }
 

@@ -10,8 +10,8 @@ interface GroupKey {
 
     void open(LeafReader leaf) throws IOException;
 
-    /** Fills `ids` for the first `rows` of `docs`. */
-    void read(int[] docs, int rows, int[] ids) throws IOException;
+    /** Fills `ids` for the first `rows` of `docs`. True if one of them is null. */
+    boolean read(int[] docs, int rows, int[] ids) throws IOException;
 
     /** One more than the highest id. */
     int count();

@@ -32,41 +32,44 @@ final class NumberKey implements GroupKey {
     }
 
     @Override
-    public void read(int[] docs, int rows, int[] ids) throws IOException {
+    public boolean read(int[] docs, int rows, int[] ids) throws IOException {
         reader.read(docs, rows, Integer.MAX_VALUE, values);
         long[] numbers = values.numbers;
-        if (step > 1) {
-            divide(numbers, values.count);
-        }
-        if (nearIds == null && values.count > 0) {
+        int count = values.count;
+        if (nearIds == null && count > 0) {
             nearIds = new int[NEAR];
-            nearStart = numbers[0] - NEAR / 2;
+            nearStart = Math.floorDiv(numbers[0], step) - NEAR / 2;
         }
-        int[] near = nearIds;
-        long start = nearStart;
-        for (int i = 0, count = values.count; i < count; i++) {
-            long distance = numbers[i] - start;
-            if ((distance & -NEAR) != 0) {
-                ids[i] = known.idOf(numbers[i]) + 1;
-            } else if ((ids[i] = near[(int) distance]) == 0) {
-                ids[i] = near[(int) distance] = known.idOf(numbers[i]) + 1;
+        if (step == 1) {
+            for (int i = 0; i < count; i++) {
+                ids[i] = idOf(numbers[i]);
             }
+        } else {
+            cut(numbers, count, ids);
         }
-        values.spread(ids, rows);
+        return values.spread(ids, rows);
     }
 
     /** Times mostly come in order, so that one division serves many. */
-    private void divide(long[] numbers, int count) {
-        long quotient = 0;
-        long first = 0;
-        for (int i = 0; i < count; i++) {
-            long number = numbers[i];
-            if (number < first || Long.compareUnsigned(number - first, step) >= 0) {
-                quotient = Math.floorDiv(number, step);
-                first = Math.multiplyExact(quotient, step);
-            }
-            numbers[i] = quotient;
+    private void cut(long[] numbers, int count, int[] ids) {
+        for (int i = 0; i < count; ) {
+            long quotient = Math.floorDiv(numbers[i], step);
+            long first = Math.multiplyExact(quotient, step);
+            long last = first + Math.min(step - 1, Long.MAX_VALUE - Math.max(0, first));
+            int id = idOf(quotient);
+            do {
+                ids[i++] = id;
+            } while (i < count && numbers[i] >= first && numbers[i] <= last);
         }
+    }
+
+    private int idOf(long quotient) {
+        long distance = quotient - nearStart;
+        if ((distance & -NEAR) != 0) {
+            return known.idOf(quotient) + 1;
+        }
+        int id = nearIds[(int) distance];
+        return id != 0 ? id : (nearIds[(int) distance] = known.idOf(quotient) + 1);
     }
 
     @Override

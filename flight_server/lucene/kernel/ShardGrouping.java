@@ -39,6 +39,7 @@ public final class ShardGrouping {
     /** The segments whose doc values it cannot read. */
     private final List<Integer> refused = new ArrayList<>();
     private boolean countsRows;
+    private boolean hasNull;
     private int[] rowCounts = new int[0];
     private int blockRows = FIRST_BLOCK_ROWS;
     private SegmentScan scan;
@@ -80,10 +81,11 @@ public final class ShardGrouping {
         if (!more) {
             query.keepForReuse();
         }
-        // Every group has a row, but the only key's null may have none.
-        int first = !pairs.isEmpty() || rowCounts.length > 0 && rowCounts[0] > 0 ? 0 : 1;
+        // Every group has a row but perhaps the first, which is the only key's null, or the only group.
+        int first = (keys.size() == 1 ? hasNull : read > 0 || !keys.isEmpty()) ? 0 : 1;
         byte[] batch = write(read, more, first, groupCount(keys.size()) - first);
         rowCounts = new int[0];
+        hasNull = false;
         keys.forEach(GroupKey::clear);
         operands.values().forEach(Accumulator::clear);
         startPairs();
@@ -147,7 +149,7 @@ public final class ShardGrouping {
     private void add(int[] docs, int rows) throws IOException {
         long before = keyBytes();
         for (int key = 0; key < keys.size(); key++) {
-            keys.get(key).read(docs, rows, key == 0 ? groups : ids);
+            hasNull |= keys.get(key).read(docs, rows, key == 0 ? groups : ids);
             if (key > 0) {
                 pairs.get(key - 1).join(groups, groupCount(key), ids, keys.get(key).count(), rows);
             }
@@ -155,7 +157,7 @@ public final class ShardGrouping {
         // Terms may be long, and a block must not go far past the room.
         blockRows = keyBytes() - before > BLOCK_BYTES ? FIRST_BLOCK_ROWS : Math.min(MOST_BLOCK_ROWS, 2 * blockRows);
         int groupCount = groupCount(keys.size());
-        if (countsRows || pairs.isEmpty()) {
+        if (countsRows) {
             int[] counts = rowCounts = ArrayUtil.grow(rowCounts, groupCount);
             for (int row = 0; row < rows; row++) {
                 counts[groups[row]]++;

@@ -36,7 +36,6 @@ public final class ShardQuery {
         this.commit = commit;
         this.scored = scored;
         commit.directory.noticeChanges();
-        searcher = new StatisticsSearcher(commit.reader);
     }
 
     /** Returns the unscored query for this DSL alone. Parsing takes long, so an earlier read's may serve. */
@@ -73,9 +72,9 @@ public final class ShardQuery {
     /** Throws unless a cluster with these guards would run the query. */
     public void checkAllowed(Engine.Model model, String index, int shard, String dsl, long now, boolean allowExpensive, int maxClauses)
             throws IOException {
-        Query built = model.toQuery(searcher, index, shard, dsl, now, allowExpensive);
+        Query built = model.toQuery(searcher(), index, shard, dsl, now, allowExpensive);
         built.visit(new ClauseCounter(maxClauses, Integer.MAX_VALUE));
-        searcher.rewrite(built).visit(new ClauseCounter(maxClauses, maxClauses));
+        searcher().rewrite(built).visit(new ClauseCounter(maxClauses, maxClauses));
     }
 
     public void seqNosBetween(long first, long last) {
@@ -108,18 +107,18 @@ public final class ShardQuery {
     }
 
     public void useStatistics(String statistics) {
-        searcher.use(statistics);
+        searcher().use(statistics);
     }
 
     /** This shard's share of the statistics that scoring the query needs. */
     public String statistics() throws IOException {
         weight();
-        return searcher.seen();
+        return searcher().seen();
     }
 
     /** False only if no row matches; it visits no document. */
     public boolean canMatch() throws IOException {
-        for (LeafReaderContext leaf : searcher.getIndexReader().leaves()) {
+        for (LeafReaderContext leaf : searcher().getIndexReader().leaves()) {
             if (weight().scorerSupplier(leaf) != null) {
                 return true;
             }
@@ -132,7 +131,7 @@ public final class ShardQuery {
             return commit.rowCount();
         }
         long count = 0;
-        for (LeafReaderContext leaf : searcher.getIndexReader().leaves()) {
+        for (LeafReaderContext leaf : searcher().getIndexReader().leaves()) {
             Scorer scorer = count < limit ? weight().scorer(leaf) : null;
             if (scorer != null) {
                 FixedBitSet live = commit.rows(leaf.ord);
@@ -147,7 +146,7 @@ public final class ShardQuery {
 
     /** Null where the segment has no match. */
     public SegmentScan scan(int segment) throws IOException {
-        Scorer scorer = selectsAll() ? null : weight().scorer(searcher.getIndexReader().leaves().get(segment));
+        Scorer scorer = selectsAll() ? null : weight().scorer(searcher().getIndexReader().leaves().get(segment));
         if (scorer == null && !selectsAll()) {
             return null;
         }
@@ -156,6 +155,11 @@ public final class ShardQuery {
             rows = sample.among(commit.leaf(segment), rows);
         }
         return new SegmentScan(commit.leaf(segment), commit.docBase(segment), rows, scorer, scored);
+    }
+
+    /** A read of every row needs none. */
+    private StatisticsSearcher searcher() {
+        return searcher = searcher == null ? new StatisticsSearcher(commit.reader) : searcher;
     }
 
     private boolean selectsAll() {
@@ -169,7 +173,7 @@ public final class ShardQuery {
             all.add(query == null ? new MatchAllDocsQuery() : query, scored ? Occur.MUST : Occur.FILTER);
             filters.forEach(filter -> all.add(filter, Occur.FILTER));
             ScoreMode mode = scored ? ScoreMode.COMPLETE : ScoreMode.COMPLETE_NO_SCORES;
-            weight = searcher.createWeight(searcher.rewrite(all.build()), mode, 1f);
+            weight = searcher().createWeight(searcher().rewrite(all.build()), mode, 1f);
         }
         return weight;
     }

@@ -42,7 +42,7 @@ final class TermKey implements GroupKey {
     }
 
     @Override
-    public void read(int[] docs, int rows, int[] ids) throws IOException {
+    public boolean read(int[] docs, int rows, int[] ids) throws IOException {
         if (terms == null) {
             terms = ShardTerms.borrow(commit.userData("history_uuid") + "/" + addresses + "/" + field, commit.segmentIds());
         }
@@ -57,7 +57,7 @@ final class TermKey implements GroupKey {
             int id = known[ids[i]];
             ids[i] = id == 0 ? add(ids[i]) : id;
         }
-        ordinals.spread(ids, rows);
+        return ordinals.spread(ids, rows);
     }
 
     private int add(int number) {

@@ -64,11 +64,12 @@ final class Values {
         oneEach &= count == row + 1;
     }
 
-    /** Moves `ids`, one for each value, to the places of their rows. A row has one value at most; those without get 0. */
-    void spread(int[] ids, int rows) {
+    /** Moves `ids`, one for each value, to their rows, which have one at most. Those without get 0, and make it true. */
+    boolean spread(int[] ids, int rows) {
         for (int row = rows - 1; !oneEach && row >= 0; row--) {
             ids[row] = rowEnds[row + 1] > rowEnds[row] ? ids[rowEnds[row]] : 0;
         }
+        return !oneEach;
     }
 
     /** Puts the `moreRows` of `more` after these `rows`, with each of its numbers raised by `added`. */
