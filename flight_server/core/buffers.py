@@ -70,7 +70,9 @@ def as_mask(flags: pa.Array) -> Mask:
 def numbers_of(values: pa.Array) -> npt.NDArray[Any]:
     """Returns signed integers, floats or times as numpy's numbers, with 0 for null. It calls no kernel."""
     kind = f"{'f' if pa.types.is_floating(values.type) else 'i'}{values.type.byte_width}"
-    numbers = np.frombuffer(values.buffers()[1] or b"", kind, len(values), values.offset * values.type.byte_width)
+    numbers = np.frombuffer(
+        values.buffers()[1] or b"", kind, len(values), values.offset * values.type.byte_width
+    )
     return np.where(as_mask(values.is_valid()), numbers, 0) if values.null_count else numbers
 
 

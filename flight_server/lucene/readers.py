@@ -56,8 +56,10 @@ class OpenCommit:
     # The answers to recent questions, which every repeated statement asks again.
     answers: dict[Hashable, tuple[float, Any]] = field(default_factory=dict)
 
-    def recall(self, question: Hashable, work: Callable[[], _T]) -> _T:
-        """Returns what `work` gives, or gave for the same question a moment ago."""
+    def recall(self, question: Hashable | None, work: Callable[[], _T]) -> _T:
+        """Returns what `work` gives, or gave for the same question a moment ago. None is always new."""
+        if question is None:
+            return work()
         now, known = time.monotonic(), self.answers.get(question)
         if known is None or now > known[0] + _RECALLED_SECONDS:
             known = now, work()

@@ -102,9 +102,13 @@ class Grouping(msgspec.Struct, frozen=True, dict=True):
                 raise far_date_error(names[part.column or 0])
             is_moment = isinstance(part, Call) and part.function in ("mean", "variance")
             if is_moment and not np.isfinite(numbers_of(values)).all():
-                raise SqlError(f"The variance of {names[part.column or 0]!r} is beyond a DOUBLE; scale it down.")
+                raise SqlError(
+                    f"The variance of {names[part.column or 0]!r} is beyond a DOUBLE; scale it down."
+                )
             is_rounded = pa.types.is_floating(kind) and values.type != kind
-            converted.append(values.cast(kind, safe=False) if is_rounded or pa.types.is_date(kind) else values)
+            converted.append(
+                values.cast(kind, safe=False) if is_rounded or pa.types.is_date(kind) else values
+            )
         return pa.RecordBatch.from_arrays(converted, self.schema.names)
 
     @cached_property

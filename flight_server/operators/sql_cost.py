@@ -205,6 +205,8 @@ class _Walk:
         )
         if not (rows := _values_in(values)) or join["ref_type"] not in ("REGULAR", "CROSS", "NATURAL"):
             raise _Unbounded
+        if other is join["right"] and other["type"] != "BASE_TABLE":
+            raise _Unbounded  # a subquery may repeat the constants before it
         no_columns = _Scope({}, is_lambda=True)
         constants = _one_of(
             [_joined(self._count(self._expression(it, no_columns)) for it in row) for row in rows]

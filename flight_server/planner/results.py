@@ -33,6 +33,7 @@ class Result:
     rows: int | None = None
     steps: list[str] = field(default_factory=list)
     changes: ChangeMetadata = field(default_factory=ChangeMetadata)
+    is_large: bool = False  # an earlier read has given too much to send it with the plan
 
 
 def sort_columns(request: Request, namespace: Namespace) -> list[str]:

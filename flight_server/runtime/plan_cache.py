@@ -9,7 +9,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from flight_server.planner.analyzer import Analysis
@@ -36,7 +36,7 @@ class CachedPlan:
     scans: list[tuple[str, Scan]]
     pinned: list[object]
     result: Result
-    made: float = field(default_factory=time.monotonic)
+    made: float  # when its scans were
 
     def scans_in(self, lookup: Lookup) -> list[tuple[Table[Any], Scan]]:
         return [(lookup.table(name), scan) for name, scan in self.scans]
@@ -85,8 +85,10 @@ class PlanCache:
         names = {id(lookup.table(name)): name for name in structures}
         scans = [(names[id(table)], scan) for table, scan in analysis.scans]
         with self._lock:
+            earlier = self._plans.get(key)
+            made = earlier.made if earlier and earlier.scans == scans else time.monotonic()
             self._plans[key] = CachedPlan(
-                structures, lookup.recent_definitions, scans, _shapes(reads), result
+                structures, lookup.recent_definitions, scans, _shapes(reads), result, made
             )
             if len(self._plans) > _MOST_PLANS:
                 self._plans.popitem(last=False)

@@ -27,6 +27,8 @@ def is_quick(runtime: Runtime, plan: Plan) -> bool:
     task, _ = plan.result.endpoints[0]
     if not isinstance(source := task.source, Statement) or runtime.settings.max_read_rate is not None:
         return False
+    if plan.result.is_large:
+        return False
     sizes = [read.documents for _, read in plan.reads]
     return (
         None not in sizes
@@ -70,6 +72,7 @@ def _small_result(runtime: Runtime, caller: Caller, plan: Plan) -> pa.Table | No
             assert isinstance(batch, pa.RecordBatch)
             batches.append(batch)
             if (size := size + batch.nbytes) > _MOST_BYTES:
+                plan.result.is_large = True
                 return None
         return pa.Table.from_batches(batches, task.schema)
     return None

@@ -28,7 +28,7 @@ class Source(Tagged):
 
     @property
     def is_aggregated(self) -> bool:
-        """Whether it gives partial aggregates, which may have narrower types or dictionaries in this process."""
+        """Whether it gives partial aggregates, which have the task's types only after `Task.typed`."""
         return False
 
 

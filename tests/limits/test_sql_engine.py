@@ -115,6 +115,7 @@ def test_ordinary_sql_needs_no_sandbox(engine, sql):
         "SELECT count(DISTINCT n) OVER () FROM t",
         "SELECT sum(n) OVER (ORDER BY repeat(s, 2)) FROM t",
         f"SELECT max(CASE WHEN n = 1 THEN '{'x' * 30_000}' END) OVER () FROM t",
+        "SELECT y FROM (VALUES ('a')) v(x), (SELECT x || s AS y FROM t)",
         "SELECT x FROM t JOIN (VALUES (s)) v(x) ON true",
         "SELECT x FROM t JOIN (VALUES (repeat('a', 9))) v(x) ON true",
         "SELECT x FROM t JOIN (VALUES (1)) v(x) ON repeat(s, x) = ''",

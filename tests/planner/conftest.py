@@ -16,6 +16,7 @@ from tests.query.world import INTEGERS, LONGS, TEXTS, UNSIGNED, WORDS
 EXAMPLE = Path(__file__).parents[2] / "examples" / "memory_connector.py"
 # Only every fiftieth word is a number.
 LABELS = pa.table({"id": range(2000), "word": [str(n % 3) if n % 50 == 7 else "x" for n in range(2000)]})
+SHOPS = pa.table({"id": [1, 2, 3], "shop": [{"id": 8}, {"id": 9}, {"id": 7}]})
 
 
 @pytest.fixture(scope="session")
@@ -53,6 +54,7 @@ def memory_server(things, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tables")
     pq.write_table(things, folder / "things.parquet")
     pq.write_table(LABELS, folder / "labels.parquet")
+    pq.write_table(SHOPS, folder / "shops.parquet")
     note = pa.field("note", pa.string(), metadata={"comment": "free text"})
     odd = pa.table({"kind": pa.array(["b", "a", "b"]).dictionary_encode(), "_seq_no": [[2], [], [1]]})
     pq.write_table(odd.append_column(note, [["z", "x", "y"]]), folder / "odd.parquet")
@@ -74,4 +76,5 @@ def oracle(things):
     database.execute("SET TimeZone = 'UTC'")
     database.from_arrow(things).create("things")
     database.from_arrow(LABELS).create("labels")
+    database.from_arrow(SHOPS).create("shops")
     return database

@@ -39,7 +39,7 @@ def test_the_catalog_says_what_duckdbs_says(memory, oracle, sql):
 
 def test_show_lists_the_tables(memory, things):
     for sql in ("SHOW TABLES", "/* a */ show tables from main ; -- b", "SHOW TABLES LIKE '%'"):
-        assert memory.sql(sql).to_table().to_pydict() == {"name": ["labels", "odd", "things"]}
+        assert memory.sql(sql).to_table().to_pydict() == {"name": ["labels", "odd", "shops", "things"]}
     assert answer(memory, "SHOW TABLES LIKE 'it''s {}'") == []
     assert answer(memory, "SHOW TABLES NOT LIKE 'o%'") == [("labels",), ("things",)]
     assert answer(memory, "SHOW ALL TABLES")[2][:4] == ("shardflight", "main", "things", things.column_names)

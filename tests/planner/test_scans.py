@@ -22,7 +22,7 @@ def test_a_scan_gives_the_table_in_its_splits(memory, things):
     assert [*map(len, tables)] == [1000, 1000, 500]
     assert pa.concat_tables(tables).to_pylist() == things.to_pylist()
     listed = [(each.name, each.kind) for each in memory.list()]
-    assert listed == [(name, "table") for name in ("labels", "odd", "things")]
+    assert listed == [(name, "table") for name in ("labels", "odd", "shops", "things")]
 
 
 def test_columns_take_members_wildcards_and_exclusions(memory, things):

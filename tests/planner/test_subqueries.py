@@ -216,3 +216,17 @@ def test_drawn_variances_and_picks_are_split_and_give_what_duckdb_gives(memory, 
 def test_a_variance_far_from_zero_keeps_its_digits(memory):
     sql = "SELECT var_pop(id + 1e12), stddev(1e300 + 0 * id), stddev(0.1::DOUBLE + 0 * id) FROM things"
     assert rows(memory.sql(sql).to_table()) == [(pytest.approx((2500**2 - 1) / 12, rel=1e-7), 0, 0)]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT shop.id FROM shops ORDER BY id",
+        "SELECT shop.id, count(*) FROM shops GROUP BY shop.id, id ORDER BY id",
+        "SELECT shop.id AS id FROM shops ORDER BY id",
+        "SELECT shop.id FROM (SELECT * FROM shops) ORDER BY id",
+        "SELECT shop.id FROM (SELECT shop, -id AS id FROM shops) ORDER BY id LIMIT 2",
+    ],
+)
+def test_a_members_name_does_not_hide_a_column_from_order_by(memory, oracle, sql):
+    check(memory, oracle, sql, True)

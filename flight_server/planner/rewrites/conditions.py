@@ -55,18 +55,18 @@ def push_conditions(tree: Node, namespaces: Namespaces) -> None:
             for condition, pushed in movable:
                 if searches_in(condition):
                     condition.replace(exp.true())
-                elif drops_later and not _cannot_fail(pushed, inner, namespaces):
+                elif drops_later and not cannot_fail(pushed, inner, namespaces):
                     continue
                 inner.where(pushed, copy=False)
 
 
-def _cannot_fail(test: Node, select: exp.Select, namespaces: Namespaces) -> bool:
+def cannot_fail(test: Node, select: exp.Select, namespaces: Namespaces) -> bool:
     """Returns whether a condition in this SELECT surely converts and computes nothing from a row."""
     operands = [each.unnest() for each in test.iter_expressions()]
     if name_parts(test) is not None:
         return _is_known_as_no_text(test, select, namespaces)
     if isinstance(test, exp.And | exp.Or | exp.Not | exp.Paren):
-        return all(_cannot_fail(each, select, namespaces) for each in operands)
+        return all(cannot_fail(each, select, namespaces) for each in operands)
     varying = [each for each in operands if each.find(exp.Column)]
     if len(varying) != 1 or name_parts(varying[0]) is None:
         return False

@@ -9,6 +9,7 @@ from sqlglot import exp
 
 from flight_server.core.cancellation import current_cancellation
 from flight_server.operators.sql_functions import is_scalar
+from flight_server.planner.rewrites.conditions import cannot_fail
 from flight_server.planner.rewrites.queries import (
     GROUPING_SETS,
     NAMELESS,
@@ -21,7 +22,7 @@ from flight_server.planner.rewrites.queries import (
     sources_of,
 )
 from flight_server.planner.select.general import may_filter_early
-from flight_server.planner.select.tables import given_parts
+from flight_server.planner.select.tables import definition_of, given_parts
 from flight_server.planner.semantics.calls import operands_of
 from flight_server.planner.semantics.queries import PLANNED
 from flight_server.planner.semantics.references import Resolver, name_parts
@@ -50,14 +51,16 @@ def aggregate_before_joins(tree: Node, namespaces: Namespaces) -> None:
             not select.args.get("joins")
             or not given_parts(select) <= _CLAUSES
             or not select.find(*_AGGREGATES)
+            or size_of(select) > _MOST_NODES
         ):
             continue
-        for position, table in enumerate(sources_of(select)):
+        resolvers = [resolver_of(source, namespaces) for source in sources_of(select)]
+        tables = [(position, each) for position, each in enumerate(resolvers) if each is not None]
+        # No number of rows is known yet, but the table with the most fields mostly has the most.
+        for position, resolver in sorted(tables, key=lambda table: -len(table[1].names.paths)):
             current_cancellation().check()
-            if (resolver := resolver_of(table, namespaces)) is None or size_of(select) > _MOST_NODES:
-                continue
             with suppress(_NotEager):
-                _EagerAggregation(select.copy(), position, resolver, namespaces).rewrite()  # a trial
+                _EagerAggregation(_copy_in_place(select), position, resolver, namespaces).rewrite()  # a trial
                 _EagerAggregation(select, position, resolver, namespaces).rewrite()
                 break
 
@@ -66,10 +69,13 @@ class _EagerAggregation:
     """Puts a subquery in a table's place, with one row for all those that the SELECT cannot tell apart."""
 
     def __init__(self, select: exp.Select, position: int, resolver: Resolver, namespaces: Namespaces) -> None:
-        self._select, self._resolver = select, resolver
+        self._select, self._resolver, self._namespaces = select, resolver, namespaces
         others = sources_of(select)
         self._table = others.pop(position)
         self._alias = self._table.alias_or_name
+        join = self._table.parent
+        # A row of nulls may take its place.
+        self._is_optional = isinstance(join, exp.Join) and join.side == "LEFT" and join.kind in ("", "OUTER")
         self._other_columns = [name for each in others for name in _columns_of(each, namespaces)]
         self._other_names = {*map(str.lower, [*self._other_columns, *(it.alias_or_name for it in others)])}
         self._outputs: dict[str, Node] = {}
@@ -80,7 +86,8 @@ class _EagerAggregation:
         select, table = self._select, self._table
         joins = select.args["joins"]
         assert isinstance(table, exp.Table)
-        if not may_filter_early(table, select) or any(it.method or it.args.get("using") for it in joins):
+        is_plain = not any(it.method or it.args.get("using") or it.side in ("RIGHT", "FULL") for it in joins)
+        if not is_plain or not (self._is_optional or may_filter_early(table, select)):
             raise _NotEager
         for part in self._parts():
             _check_plain(part)
@@ -134,7 +141,10 @@ class _EagerAggregation:
         left: list[Node] = []
         for condition in conjuncts(where and where.this):
             paths = [self._path(*each) for each in names_in(condition)]
-            (own if paths and None not in paths else left).append(condition)
+            # A cast must not meet a row that the join drops first.
+            may_move = searches_in(condition) or cannot_fail(condition, self._select, self._namespaces)
+            is_own = paths and None not in paths and not self._is_optional
+            (own if is_own and may_move else left).append(condition)
         self._select.set("where", exp.Where(this=exp.and_(*left)) if left else None)
         return exp.and_(*own) if own else None
 
@@ -158,9 +168,8 @@ class _EagerAggregation:
 
         combined: Node
         if isinstance(call, exp.Count):
-            total: Node = exp.Coalesce(
-                this=exp.Sum(this=partial(exp.Count)), expressions=[exp.Literal.number(0)]
-            )
+            counted = partial(exp.Count) if path or not self._is_optional else _or(partial(exp.Count), 1)
+            total = _or(exp.Sum(this=counted), 0)
             combined = exp.cast(total, "BIGINT")
         elif isinstance(call, exp.Avg):
             total, count = (
@@ -202,6 +211,17 @@ class _EagerAggregation:
         return exp.column(f" {letter}{[*texts, text].index(text)}", self._alias, quoted=True)
 
 
+def _copy_in_place(select: exp.Select) -> exp.Select:
+    """Returns a copy that sees the same WITH queries, though its parent does not hold it."""
+    copy = select.copy()
+    copy.parent, copy.index = select.parent, select.index
+    return copy
+
+
+def _or(value: Node, otherwise: int) -> Node:
+    return exp.Coalesce(this=value, expressions=[exp.Literal.number(otherwise)])
+
+
 def _is_exact(kind: pa.DataType) -> bool:
     """Returns whether equal values of a type are the same, as a float's two zeros are not."""
     return bool(pa.types.is_string(kind) or (pa.types.is_primitive(kind) and not pa.types.is_floating(kind)))
@@ -222,9 +242,16 @@ def _columns_of(source: Node, namespaces: Namespaces) -> list[str]:
     """Returns the columns of a source that takes nothing from those before it."""
     if (resolver := resolver_of(source, namespaces)) is not None:
         return [*resolver.names.paths]
-    if isinstance(values := source.unnest(), exp.Values) and not source.find(exp.Column):
-        if len(source.alias_column_names) == len(values.expressions[0].expressions):
-            return source.alias_column_names
-    elif (inner := query_in(source)) is not None and (plan := as_simple(inner, namespaces)) is not None:
+    if (inner := query_in(source)) is not None and (plan := as_simple(inner, namespaces)) is not None:
         return plan.names
+    is_defined = isinstance(source, exp.Table) and not (
+        source.alias_column_names or source.args.get("pivots")
+    )
+    named = definition_of(source) if is_defined and isinstance(source, exp.Table) else source
+    # Without a name or a second source, only VALUES or stars over it can give the columns.
+    if named is not None and not named.find(exp.Column, exp.Table, exp.Join, exp.Pivot):
+        rows = [values.expressions[0] for values in named.find_all(exp.Values)]
+        selects_all = all([*map(type, each.expressions)] == [exp.Star] for each in named.find_all(exp.Select))
+        if selects_all and [len(each.expressions) for each in rows] == [len(named.alias_column_names)]:
+            return named.alias_column_names
     raise _NotEager

@@ -187,6 +187,9 @@ class _Merge:
             count = names.count(parts[0].lower()) if len(parts) == 1 else 0
             if count > 1 or (count and any(each.is_star for each in items) and self._is_starred(parts[0])):
                 raise _Unmergeable
+            # A member's default name does not hide a column, and the table has other ones.
+            if count and not items[names.index(parts[0].lower())].alias and self._is_column(parts[0]):
+                raise _Unmergeable
             if not count:
                 ordered.set("this", self._substituted(ordered.this, aliases_may_win=True))
         return made
@@ -215,6 +218,9 @@ class _Merge:
                 raise _Unmergeable
         made: Node = holder.this.pop()
         return made
+
+    def _is_column(self, name: str) -> bool:
+        return name.lower() in self._outputs or bool(self._plan.resolver.meant_by([name]))
 
     def _is_starred(self, path: str) -> bool:
         positions = self._outputs.get(path.partition(".")[0].lower(), ())

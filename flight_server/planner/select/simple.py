@@ -91,6 +91,7 @@ class SimpleSelect:
         self.resolver = resolver
         self._table_alias = table.alias_or_name.lower()
         self._aliases: dict[str, Node] = {}
+        self._unaliased: set[int] = set()  # the positions of the items that are bare names
         self._copies_left = _MOST_COPIES + 2 * (len(self._star) + size_of(tree))
         self.names: list[str] = []
         self.items: list[Node] = []
@@ -241,6 +242,7 @@ class SimpleSelect:
             self._aliases[expression.alias.lower()] = item
             self.names.append(expression.alias)
         elif parts is not None:
+            self._unaliased.add(len(self.items))
             own = item.name[-len(parts[-1]) :]
             self.names.append(own if own.lower() == parts[-1].lower() else parts[-1])
         elif (name := default_name(expression)) is not None:
@@ -300,10 +302,12 @@ class SimpleSelect:
 
     def _output(self, key: Node) -> Node | None:
         parts = name_parts(key) or []
+        # The name that a member gets by default does not hide the table's own column of that name.
+        hidden = self._unaliased if len(parts) == 1 and self.resolver.find(parts) else ()
         found = [
             item
-            for name, item in zip(self.names, self.items, strict=True)
-            if [name.lower()] == [*map(str.lower, parts)]
+            for position, (name, item) in enumerate(zip(self.names, self.items, strict=True))
+            if [name.lower()] == [*map(str.lower, parts)] and position not in hidden
         ]
         if any(item != found[0] for item in found):
             raise _NotSimple

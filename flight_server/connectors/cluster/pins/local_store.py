@@ -27,6 +27,7 @@ from flight_server.telemetry.metrics import Fallback
 _log = logging.getLogger(__name__)
 
 _SAMPLED_SHARDS = 4
+_RECALLED_BYTES = 2048
 
 
 class _Refused(Exception):
@@ -127,7 +128,8 @@ class LocalShardStore:
 
     def _examined(self, pinned: LuceneShardReader, shard: ShardOrder, group: GroupOrder) -> ShardReply:
         reply = ShardReply(shard.pin, documents=pinned.count(Selection()) if shard.counts_documents else None)
-        question = group.packed_trial, group.definition, shard.index
+        is_short = len(group.packed_trial) <= _RECALLED_BYTES
+        question = (group.packed_trial, group.definition, shard.index) if is_short else None
         if group.trial.query is None:
             reply.rows = pinned.reader.recall(question, lambda: pinned.count(group.trial))
         else:
