@@ -66,39 +66,31 @@ class IndexRead(ShardSource, FetchSource, SpatialSource, msgspec.Struct, frozen=
         return replace(self, branches=tuple(_near(each, others, narrows) for each in self.branches))
 
 
-class IndexCount(ShardSource, msgspec.Struct, frozen=True, tag=True):
+class AggregatedRead(ShardSource, msgspec.Struct, frozen=True, tag=True):
+    """A source that gives aggregates in place of a read's rows."""
+
+    read: IndexRead
+
+    @property
+    def is_aggregated(self) -> bool:
+        return True
+
+    @property
+    def rows(self) -> IndexRead:
+        return self.read
+
+    def narrowed(self, **selection: object) -> Self:
+        return replace(self, read=self.read.narrowed(**selection))
+
+
+class IndexCount(AggregatedRead, frozen=True):
     """Gives the number of rows of each branch, as the index counts them."""
 
-    read: IndexRead
 
-    @property
-    def is_aggregated(self) -> bool:
-        return True
-
-    @property
-    def rows(self) -> IndexRead:
-        return self.read
-
-    def narrowed(self, **selection: object) -> Self:
-        return replace(self, read=self.read.narrowed(**selection))
-
-
-class IndexGrouping(ShardSource, msgspec.Struct, frozen=True, tag=True):
+class IndexGrouping(AggregatedRead, frozen=True):
     """Gives partial aggregates: the reader's own where it can make them, and else those of the rows."""
 
-    read: IndexRead
     aggregate: Aggregate
-
-    @property
-    def is_aggregated(self) -> bool:
-        return True
-
-    @property
-    def rows(self) -> IndexRead:
-        return self.read
-
-    def narrowed(self, **selection: object) -> Self:
-        return replace(self, read=self.read.narrowed(**selection))
 
 
 class ViewRewrite(ShardSource, msgspec.Struct, frozen=True, tag=True):

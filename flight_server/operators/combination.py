@@ -12,8 +12,9 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flight_server.core.buffers import Mask, Positions, as_mask, magnitude, numbers_of, offsets_from, validity
+from flight_server.core.buffers import Mask, Positions, as_mask, magnitude, numbers_of, validity
 from flight_server.operators.ordering import sorted_table
+from flight_server.operators.quantiles import SortedGroups
 from shardflight.protocol.request import SortKey
 
 Function = Literal["count", "sum", "min", "max", "avg", "distinct", "variance", "deviation", "quantile"]
@@ -21,8 +22,6 @@ _Numbers = npt.NDArray[Any]
 
 # Up to so many pairs of ids, a table with a place for each is quicker than hashing them.
 _MOST_DENSE = 1 << 22
-# With more lists than this, their values are sorted together, and not one group at a time.
-_FEW_LISTS = 4096
 
 
 class Combined(msgspec.Struct, frozen=True, array_like=True):
@@ -79,7 +78,7 @@ class _Groups:
     def __init__(self, batches: Sequence[pa.RecordBatch], keys: int) -> None:
         self._batches = batches
         self._keys = [_encoded([batch.column(position) for batch in batches]) for position in range(keys)]
-        self._sorted: dict[str, tuple[_Numbers, Positions]] = {}
+        self._sorted: dict[str, SortedGroups] = {}
         self._ids: Positions = np.zeros(sum(map(len, batches)), np.int32)
         self._count = 1
         for position, (ids, distinct) in enumerate(self._keys):
@@ -97,7 +96,7 @@ class _Groups:
             return _array(self._distinct_counts(value.columns[0]))
         if value.function == "quantile":
             return self._quantiles(value.columns[0], value.parameter)
-        first, *others = map(self._column, value.columns)
+        first, *others = (_joined(self._chunks(name)) for name in value.columns)
         match value.function:
             case "count":
                 return _array(self._sums(_numbers(first)))
@@ -113,8 +112,8 @@ class _Groups:
         spreads = np.sqrt(variances) if value.function == "deviation" else variances
         return _array(spreads, totals > value.parameter)
 
-    def _column(self, name: str) -> pa.Array:
-        return _joined([batch.column(name) for batch in self._batches])
+    def _chunks(self, name: str) -> list[pa.Array]:
+        return [batch.column(name) for batch in self._batches]
 
     @cached_property
     def _any_rows(self) -> Positions:
@@ -147,7 +146,7 @@ class _Groups:
         return made.view(column.type) if pa.types.is_timestamp(column.type) else made
 
     def _distinct_counts(self, name: str) -> _Numbers:
-        ids, distinct = _encoded([batch.column(name) for batch in self._batches])
+        ids, distinct = _encoded(self._chunks(name))
         is_dense = self._count * len(distinct) <= _MOST_DENSE
         pairs = np.multiply(self._ids, len(distinct), dtype=np.int32 if is_dense else np.int64)
         pairs += ids
@@ -157,9 +156,8 @@ class _Groups:
             return np.bincount(pc.unique(pairs).to_numpy() // len(distinct), minlength=self._count)
         seen = np.zeros(self._count * len(distinct), np.uint8)
         seen[pairs] = 1
-        counts: _Numbers = np.bitwise_count(np.packbits(seen.reshape(self._count, -1), axis=1)).sum(
-            axis=1, dtype=np.int64
-        )
+        bits = np.packbits(seen.reshape(self._count, -1), axis=1)
+        counts: _Numbers = np.bitwise_count(bits).sum(axis=1, dtype=np.int64)
         return counts
 
     def _variances(self, counts: _Numbers, *moments: _Numbers, lost: int) -> tuple[_Numbers, _Numbers]:
@@ -178,54 +176,9 @@ class _Groups:
 
     def _quantiles(self, name: str, rank: float) -> pa.Array:
         if name not in self._sorted:
-            self._sorted[name] = self._in_order(name)
-        numbers, offsets = self._sorted[name]
-        if not len(numbers):
-            return pa.nulls(self._count)
-        sizes = np.diff(offsets)
-        place = np.maximum(sizes - 1, 0) * rank
-        below, above = (
-            numbers.take(offsets[:-1] + whole(place).astype(np.int64), mode="clip").astype(np.float64)
-            for whole in (np.floor, np.ceil)
-        )
-        share = place - np.floor(place)
-        return _array(np.where(share == 0, below, below * (1 - share) + above * share), sizes > 0)
-
-    def _in_order(self, name: str) -> tuple[_Numbers, Positions]:
-        """Returns the values of the lists by group and then by size, and where each group's begin."""
-        pieces, lengths = [], []
-        for lists in (batch.column(name) for batch in self._batches):
-            values, own = lists.flatten(), pc.list_value_length(lists).fill_null(0).to_numpy()
-            if values.null_count:
-                values, own = (
-                    values.drop_null(),
-                    np.diff(offsets_from(as_mask(values.is_valid()))[offsets_from(own)]),
-                )
-            pieces.append(_numbers(values))
-            lengths.append(own)
-        sizes = np.concatenate(lengths)
-        ends = offsets_from(self._sums(sizes.astype(np.int64)))
-        if len(sizes) > _FEW_LISTS:
-            numbers = np.concatenate(pieces)
-            by_size, owners = (
-                np.argsort(numbers),
-                np.repeat(self._ids.astype(np.min_scalar_type(self._count)), sizes),
-            )
-            return numbers[by_size[np.argsort(owners[by_size], kind="stable")]], ends
-        each = [
-            it
-            for piece, own in zip(pieces, lengths, strict=True)
-            if len(own)
-            for it in np.split(piece, own.cumsum()[:-1])
-        ]
-        # Narrow numbers sort in half the time.
-        is_narrow = pieces[0].dtype.kind == "i" and max(map(magnitude, pieces)) < 2**31
-        numbers = np.concatenate(
-            [each[row] for row in np.argsort(self._ids)], dtype=np.int32 if is_narrow else None
-        )
-        for group in np.split(numbers, ends[1:-1]):
-            group.sort()
-        return numbers, ends
+            self._sorted[name] = SortedGroups(self._chunks(name), self._ids, self._count)
+            _check_finite(self._sorted[name].numbers)
+        return _array(*self._sorted[name].quantiles(rank))
 
 
 def _encoded(chunks: Sequence[pa.Array]) -> tuple[Positions, pa.Array]:
@@ -264,13 +217,17 @@ def _numbers(column: pa.Array) -> _Numbers:
         numbers = numbers_of(column.cast(pa.int64()) if pa.types.is_decimal(column.type) else column)
     except pa.ArrowInvalid:
         raise _NeedsSql from None
-    if numbers.dtype.kind == "f" and not np.isfinite(numbers).all():
-        raise _NeedsSql
+    _check_finite(numbers)
     return numbers.astype(f"{numbers.dtype.kind}8", copy=False)
 
 
-def _array(numbers: _Numbers, present: Mask | None = None) -> pa.Array:
+def _check_finite(numbers: _Numbers) -> None:
+    """DuckDB has its own order for NaN, and its own errors for what overflows."""
     if numbers.dtype.kind == "f" and not np.isfinite(numbers).all():
         raise _NeedsSql
+
+
+def _array(numbers: _Numbers, present: Mask | None = None) -> pa.Array:
+    _check_finite(numbers)
     buffers = [validity(present), pa.py_buffer(numbers)]
     return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)

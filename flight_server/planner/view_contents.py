@@ -11,12 +11,11 @@ from sqlglot import exp
 from flight_server.operators.duck import TABLE
 from flight_server.operators.steps import Aggregate
 from flight_server.planner.select.aggregates import (
-    PartialAggregation,
-    Unsplittable,
     columns_of,
     inputs_of,
     travelling_schema,
 )
+from flight_server.planner.select.partial_aggregation import PartialAggregation, Unsplittable
 from flight_server.planner.select.simple import SimpleSelect
 from flight_server.planner.select.tables import named
 from flight_server.planner.select.view_matching import View

@@ -82,6 +82,19 @@ def test_a_sort_a_limit_and_sql_bring_the_nodes_together(cluster, still, brief, 
     assert summed["s"].to_pylist() == [4950]
 
 
+def test_groups_from_here_and_from_peers_are_combined(cluster, make_cluster_index, connect):
+    documents = [{"word": f"w{n % 3}", "t": n % 50 * 60_000, "n": n} for n in range(900)]
+    index = make_cluster_index({"word": "keyword", "t": "date", "n": "long"}, documents, shards=3)
+    grouped = total(cluster.servers, "grouped_rows_total")
+    sql = f'SELECT word, count(DISTINCT t), sum(n), median(n), min(t) FROM "{index.name}" GROUP BY 1'
+    found = connect(cluster.servers[0]).sql(f"{sql} ORDER BY 1", read="local").to_table()
+    assert [[*row.values()][:4] for row in found.to_pylist()] == [
+        [f"w{k}", 50, sum(range(k, 900, 3)), 448.5 + k] for k in range(3)
+    ]
+    assert [each.value for each in found[4]] == [0, 0, 0]
+    assert total(cluster.servers, "grouped_rows_total") == grouped + 900
+
+
 @pytest.mark.parametrize("read", ["local", "rest"])
 def test_partitions_split_shards(cluster, still, read):
     info = plan(cluster.servers[0], still, partitions=12, read=read)

@@ -41,8 +41,8 @@ def test_show_lists_the_tables(memory, things):
     for sql in ("SHOW TABLES", "/* a */ show tables from main ; -- b", "SHOW TABLES LIKE '%'"):
         assert memory.sql(sql).to_table().to_pydict() == {"name": ["labels", "odd", "shops", "things"]}
     assert answer(memory, "SHOW TABLES LIKE 'it''s {}'") == []
-    assert answer(memory, "SHOW TABLES NOT LIKE 'o%'") == [("labels",), ("things",)]
-    assert answer(memory, "SHOW ALL TABLES")[2][:4] == ("shardflight", "main", "things", things.column_names)
+    assert answer(memory, "SHOW TABLES NOT LIKE 'o%'") == [("labels",), ("shops",), ("things",)]
+    assert answer(memory, "SHOW ALL TABLES")[3][:4] == ("shardflight", "main", "things", things.column_names)
     assert answer(memory, "SHOW COLUMNS FROM odd") == answer(memory, "DESCRIBE odd")
     assert answer(memory, "SHOW DATABASES") == [("shardflight",)]
     assert answer(memory, "SHOW SCHEMAS") == [("shardflight", "main", True)]

@@ -223,6 +223,8 @@ def test_a_variance_far_from_zero_keeps_its_digits(memory):
     [
         "SELECT shop.id FROM shops ORDER BY id",
         "SELECT shop.id, count(*) FROM shops GROUP BY shop.id, id ORDER BY id",
+        "SELECT shop.size, count(*) FROM things JOIN (VALUES (1, 2), (2, 1)) v(n, size) ON shop.size = n "
+        "GROUP BY shop.size, v.size ORDER BY size",
         "SELECT shop.id AS id FROM shops ORDER BY id",
         "SELECT shop.id FROM (SELECT * FROM shops) ORDER BY id",
         "SELECT shop.id FROM (SELECT shop, -id AS id FROM shops) ORDER BY id LIMIT 2",

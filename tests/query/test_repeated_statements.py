@@ -75,7 +75,7 @@ def test_the_clock_is_read_each_time(ask, make_index3):
 
 def test_a_quick_answer_comes_with_its_plan_and_leaves_no_lease(client3, make_index3, monkeypatch):
     index = make_index3({"n": "long"}, [{"n": n} for n in range(5)], shards=2)
-    leases = {each.id for each in client3.leases()}
+    leases = {each.lease for each in client3.leases()}
     monkeypatch.setattr("shardflight.plan.Plan", None)
     assert rows(client3.sql(f'SELECT sum(n) FROM "{index.name}"').to_table()) == [(10,)]
-    assert {each.id for each in client3.leases()} <= leases
+    assert {each.lease for each in client3.leases()} <= leases

@@ -128,6 +128,8 @@ class _EagerAggregation:
             name = default_name(item)
         elif (found := self._resolver.find(parts)) is not None:
             name = found[0][-len(parts[-1]) :]
+            if name != found[0] and name.lower() in self._other_names:
+                raise _NotEager  # as an alias, a member's name would hide the other table's column
         else:
             name = next((each for each in self._other_columns if each.lower() == parts[-1].lower()), None)
         if name is None or (parts and name.lower() != parts[-1].lower()):
@@ -172,11 +174,8 @@ class _EagerAggregation:
             total = _or(exp.Sum(this=counted), 0)
             combined = exp.cast(total, "BIGINT")
         elif isinstance(call, exp.Avg):
-            total, count = (
-                exp.cast(exp.Sum(this=partial(exp.Sum)), "DOUBLE"),
-                exp.Sum(this=partial(exp.Count)),
-            )
-            combined = exp.paren(exp.Div(this=total, expression=count))
+            total = exp.cast(exp.Sum(this=partial(exp.Sum)), "DOUBLE")
+            combined = exp.paren(exp.Div(this=total, expression=exp.Sum(this=partial(exp.Count))))
         else:
             combined = type(call)(this=partial(type(call)))
         call.replace(combined)
@@ -244,10 +243,9 @@ def _columns_of(source: Node, namespaces: Namespaces) -> list[str]:
         return [*resolver.names.paths]
     if (inner := query_in(source)) is not None and (plan := as_simple(inner, namespaces)) is not None:
         return plan.names
-    is_defined = isinstance(source, exp.Table) and not (
-        source.alias_column_names or source.args.get("pivots")
-    )
-    named = definition_of(source) if is_defined and isinstance(source, exp.Table) else source
+    named: Node | None = source
+    if isinstance(source, exp.Table) and not (source.alias_column_names or source.args.get("pivots")):
+        named = definition_of(source)
     # Without a name or a second source, only VALUES or stars over it can give the columns.
     if named is not None and not named.find(exp.Column, exp.Table, exp.Join, exp.Pivot):
         rows = [values.expressions[0] for values in named.find_all(exp.Values)]
