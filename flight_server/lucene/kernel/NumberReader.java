@@ -19,7 +19,9 @@ final class NumberReader implements ColumnReader {
     }
 
     static boolean isSingleValued(LeafReader leaf, String field) throws IOException {
-        return DocValues.unwrapSingleton(DocValues.getSortedNumeric(leaf, field)) != null;
+        // Lucene 8 does not take the values of a field that a segment lacks for single ones.
+        return leaf.getFieldInfos().fieldInfo(field) == null
+                || DocValues.unwrapSingleton(DocValues.getSortedNumeric(leaf, field)) != null;
     }
 
     private record Cursor(NumericDocValues values) implements SingleValues.Cursor {

@@ -32,7 +32,7 @@ final class TermKey implements GroupKey {
     @Override
     public boolean canRead(LeafReader leaf) throws IOException {
         SortedSetDocValues own = DocValues.getSortedSet(leaf, field);
-        return DocValues.unwrapSingleton(own) != null && Dictionary.fits(own);
+        return own.getValueCount() == 0 || DocValues.unwrapSingleton(own) != null && Dictionary.fits(own);
     }
 
     @Override

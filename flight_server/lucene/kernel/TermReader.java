@@ -64,10 +64,15 @@ final class TermReader implements ColumnReader {
         return Math.toIntExact(terms.getValueCount());
     }
 
-    /** Fills `out` with ordinals as its numbers, where no document has several. */
+    /** Fills `out` with ordinals as its numbers, where no document has several or none has any. */
     void readSingleOrdinals(int[] docs, int rows, Values out) throws IOException {
         out.reset(rows, true);
-        single.read(docs, rows, out.numbers, out);
+        if (single != null) {
+            single.read(docs, rows, out.numbers, out);
+        }
+        for (int row = 0; single == null && row < rows; row++) {
+            out.endRow(row);
+        }
     }
 
     /** Fills `out` with the terms of `count` ordinals. */
