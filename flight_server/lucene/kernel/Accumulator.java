@@ -31,7 +31,7 @@ final class Accumulator {
     /** The first value, the mean distance from it, and the sum of squared deviations, by Welford's method. */
     private double[] moments;
     private long[] listed;
-    private int[] listedOwners = new int[0];
+    private long[] listedOwners = new long[0];
     private int listedCount;
 
     Accumulator(String field, Encoding encoding, double scalingFactor) {
@@ -89,12 +89,12 @@ final class Accumulator {
             addExtremes(numbers, own, count);
         }
         if (listed != null) {
-            if (listedCount + count > listed.length) {
-                listed = Arrays.copyOf(listed, 2 * (listedCount + count));
-                listedOwners = Arrays.copyOf(listedOwners, listed.length);
-            }
+            listed = SpareArrays.grown(listed, listedCount, listedCount + count);
+            listedOwners = SpareArrays.grown(listedOwners, listedCount, listedCount + count);
             System.arraycopy(numbers, 0, listed, listedCount, count);
-            System.arraycopy(own, 0, listedOwners, listedCount, count);
+            for (int i = 0; i < count; i++) {
+                listedOwners[listedCount + i] = own[i];
+            }
             listedCount += count;
         }
     }
@@ -130,8 +130,8 @@ final class Accumulator {
         sums = sums == null ? null : new double[0];
         extremes = extremes == null ? null : new long[0];
         moments = moments == null ? null : new double[0];
-        listed = listed == null ? null : new long[0];
-        listedOwners = new int[0];
+        listed = listed == null ? null : SpareArrays.release(listed);
+        listedOwners = SpareArrays.release(listedOwners);
         listedCount = 0;
     }
 
@@ -167,9 +167,9 @@ final class Accumulator {
             out.count += (int) counts[first + row];
             out.endRow(row);
         }
-        out.numbers = Bytes.growNoCopy(out.numbers, listedCount);
+        out.numbers = SpareArrays.grown(out.numbers, 0, listedCount);
         for (int i = 0; i < listedCount; i++) {
-            out.numbers[places[listedOwners[i]]++] = listed[i];
+            out.numbers[places[(int) listedOwners[i]]++] = listed[i];
         }
     }
 

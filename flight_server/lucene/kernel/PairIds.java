@@ -1,7 +1,5 @@
 package shardflight;
 
-import java.util.Arrays;
-
 /** Numbers distinct pairs of ids from 0, in the order in which they first come. */
 final class PairIds {
     /** While all possible pairs fit in so many bits, each has a place in a table, which is quicker than a hash. */
@@ -32,9 +30,7 @@ final class PairIds {
             }
             return;
         }
-        if (count + rows > pairs.length) {
-            pairs = Arrays.copyOf(pairs, 2 * (count + rows));
-        }
+        pairs = SpareArrays.grown(pairs, count, count + rows);
         count = givesNumbers ? number(first, second, rows) : collect(first, second, rows);
     }
 
@@ -42,7 +38,7 @@ final class PairIds {
         return hashed == null ? count : hashed.count();
     }
 
-    /** Replaces each number by its pair's first id, and returns the second ones. */
+    /** Replaces each number by its pair's first id, and returns the second ones. This ends its use. */
     int[] split(int[] numbers) {
         int[] seconds = new int[numbers.length];
         for (int i = 0; i < numbers.length; i++) {
@@ -50,6 +46,7 @@ final class PairIds {
             seconds[i] = (int) pair;
             numbers[i] = (int) (pair >>> 32);
         }
+        pairs = SpareArrays.release(pairs);
         return seconds;
     }
 

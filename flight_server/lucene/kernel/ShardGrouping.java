@@ -221,6 +221,7 @@ public final class ShardGrouping {
         target.position(Integer.BYTES * head.length);
         for (int i = 0; rows > 0 && i < columns.length; i++) {
             columns[i].copyTo(rows, target);
+            SpareArrays.release(columns[i].numbers);
         }
         writeIds(first, rows, target.asIntBuffer());
         return target.array();
