@@ -14,6 +14,7 @@ from flight_server.planner.rewrites.eager_aggregation import aggregate_before_jo
 from flight_server.planner.rewrites.merging import inline_definitions, merge_subqueries
 from flight_server.planner.rewrites.queries import NAMELESS, Namespaces, as_simple, names_in
 from flight_server.planner.select.general import GeneralSelect, goes_by_position
+from flight_server.planner.select.partial_aggregation import is_quantile
 from flight_server.planner.select.simple import SimpleSelect
 from flight_server.planner.select.tables import Read, given_parts, index_name, is_index, unused_name
 from flight_server.planner.select.view_matching import View
@@ -60,7 +61,8 @@ class NestedSelect:
 
 def _may_reduce(select: exp.Select) -> bool:
     clauses = given_parts(select) & {"group", "distinct", "limit"}
-    return bool(clauses) or any(item.find(exp.AggFunc) for item in select.expressions)
+    calls = (call for item in select.expressions for call in item.find_all(exp.Func))
+    return bool(clauses) or any(isinstance(call, exp.AggFunc) or is_quantile(call) for call in calls)
 
 
 def _with_fields_named_in(tree: Node, part: SimpleSelect) -> Read:

@@ -146,6 +146,14 @@ def test_groups_that_outgrow_their_room_all_come(server3, client3, make_index3):
     assert server3.metric(GROUPED) - before == 900
 
 
+def test_arrays_that_a_worker_keeps_bring_nothing_into_its_next_read(client3, make_index3):
+    index = make_index3({"k": "long", "n": "long"}, ({"k": n % 2, "n": n} for n in range(36_000)))
+    for end in (36_000, 20_000, 30_000) * 2:
+        source = f'FROM "{index.name}" WHERE n < {end} GROUP BY k ORDER BY k'
+        assert rows(client3.sql(f"SELECT count(DISTINCT n) {source}").to_table()) == [(end // 2,)] * 2
+        assert rows(client3.sql(f"SELECT median(n) {source}").to_table()) == [(end / 2 - 1,), (end / 2,)]
+
+
 def test_a_segment_with_several_values_in_a_deleted_document_is_read_by_rows(server3, client3, make_index3):
     index = make_index3({"word": "keyword", "n": "long"}, {1: {"word": ["a", "b"], "n": [1, 2]}})
     index.add({n: {"word": "b", "n": n} for n in range(2, 50)})

@@ -153,14 +153,14 @@ class PartialAggregation:
     def _lifted(self, node: Node) -> Node:
         if node in self._grouped:
             return exp.column(f"g{self._grouped.index(node)}")
-        if isinstance(_bare(node), _SPLITTABLE) or _is_quantile(node):
+        if isinstance(_bare(node), _SPLITTABLE) or is_quantile(node):
             return exp.column(f"f{_position(self._calls, node.copy())}")
         if isinstance(node, exp.Column):
             raise Unsplittable
         return node
 
     def _combiner(self, whole: Node) -> _Combiner:
-        if _is_quantile(whole):
+        if is_quantile(whole):
             return self._quantile(whole)
         call = _bare(whole)
         name, argument = function_name(call), call.this
@@ -257,7 +257,7 @@ def _of_addresses(extreme: str) -> str:
     return f"arg_{name}({argument}, {ADDRESS_KEY}({argument}))"
 
 
-def _is_quantile(node: Node) -> bool:
+def is_quantile(node: Node) -> bool:
     """Returns whether it takes quantiles of a column, at ranks that are written as numbers."""
     if (name := function_name(node)) not in _QUANTILES or len(operands_of(node)) != 1 + (name != "median"):
         return False
