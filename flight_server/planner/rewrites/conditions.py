@@ -20,6 +20,7 @@ from flight_server.planner.rewrites.queries import (
 )
 from flight_server.planner.select.general import may_filter_early
 from flight_server.planner.select.tables import given_parts
+from flight_server.planner.semantics.calls import EQUALITIES, ORDERINGS
 from flight_server.planner.semantics.inference import is_unnest
 from flight_server.planner.semantics.references import name_parts
 from flight_server.planner.syntax.budgets import size_of
@@ -29,8 +30,6 @@ from flight_server.planner.syntax.search import searches_in
 _MOST_COPIES = 20_000
 # A filter on a column that passes through these unchanged may come before them.
 _TRANSPARENT = {"with_", "expressions", "from_", "joins", "where", "group", "having", "order", "distinct"}
-_ORDERINGS = (exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between)
-_EQUALITIES = (exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.In)
 
 
 def push_conditions(tree: Node, namespaces: Namespaces) -> None:
@@ -72,13 +71,13 @@ def cannot_fail(test: Node, select: exp.Select, namespaces: Namespaces) -> bool:
         return False
     constants = [each for each in operands if each is not varying[0]]
     # DuckDB converts a literal text to the column's type, and refuses to order text by anything else.
-    if isinstance(test, (*_EQUALITIES, exp.Is, exp.Like, exp.ILike)) and all(
+    if isinstance(test, (*EQUALITIES, exp.Is, exp.Like, exp.ILike)) and all(
         each.is_string or isinstance(each, exp.Null) for each in constants
     ):
         return True
-    if isinstance(test, _EQUALITIES):
+    if isinstance(test, EQUALITIES):
         return _is_known_as_no_text(varying[0], select, namespaces)
-    return isinstance(test, _ORDERINGS)
+    return isinstance(test, ORDERINGS)
 
 
 def _is_known_as_no_text(column: Node, select: exp.Select, namespaces: Namespaces) -> bool:

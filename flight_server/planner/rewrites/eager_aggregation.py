@@ -22,12 +22,13 @@ from flight_server.planner.rewrites.queries import (
     sources_of,
 )
 from flight_server.planner.select.general import may_filter_early
+from flight_server.planner.select.partial_aggregation import position_in
 from flight_server.planner.select.tables import definition_of, given_parts
 from flight_server.planner.semantics.calls import operands_of
 from flight_server.planner.semantics.queries import PLANNED
 from flight_server.planner.semantics.references import Resolver, name_parts
 from flight_server.planner.syntax.budgets import size_of
-from flight_server.planner.syntax.parsing import Node, conjuncts, default_name, function_name, render
+from flight_server.planner.syntax.parsing import Node, conjuncts, default_name, function_name
 from flight_server.planner.syntax.search import is_search, searches_in
 
 _CLAUSES = {"with_", "expressions", "from_", "joins", "where", "group", "having", "order", "limit", "offset"}
@@ -205,9 +206,7 @@ class _EagerAggregation:
 
     def _column(self, letter: str, known: list[Node], value: Node) -> Node:
         """Returns the subquery's column with this value. No field has its name, which begins with a space."""
-        if (text := render(value)) not in (texts := [*map(render, known)]):
-            known.append(value)
-        return exp.column(f" {letter}{[*texts, text].index(text)}", self._alias, quoted=True)
+        return exp.column(f" {letter}{position_in(known, value)}", self._alias, quoted=True)
 
 
 def _copy_in_place(select: exp.Select) -> exp.Select:

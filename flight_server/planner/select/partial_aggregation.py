@@ -78,7 +78,7 @@ class PartialAggregation:
         self._combiners = [*map(self._combiner, self._calls)]
 
     def also_count(self) -> None:
-        _position(self.partials, exp.Count(this=exp.Star()))
+        position_in(self.partials, exp.Count(this=exp.Star()))
 
     def rewritten_parts(self, read: Relation) -> tuple[list[Node], list[Node]]:
         """Returns the keys and the partials, as DuckDB must have them."""
@@ -154,7 +154,7 @@ class PartialAggregation:
         if node in self._grouped:
             return exp.column(f"g{self._grouped.index(node)}")
         if isinstance(_bare(node), _SPLITTABLE) or is_quantile(node):
-            return exp.column(f"f{_position(self._calls, node.copy())}")
+            return exp.column(f"f{position_in(self._calls, node.copy())}")
         if isinstance(node, exp.Column):
             raise Unsplittable
         return node
@@ -174,7 +174,7 @@ class PartialAggregation:
         if isinstance(argument, exp.Distinct):
             if call is not whole or len(argument.expressions) != 1:
                 raise Unsplittable
-            key = _position(self.keys, argument.expressions[0].unnest())
+            key = position_in(self.keys, argument.expressions[0].unnest())
             plain = Combined("distinct", (f"k{key}",)) if isinstance(call, exp.Count) else None
             return _Combiner(f"{name}(DISTINCT CAST(k{key} AS {{{key}}}))", plain)
         if not isinstance(call, exp.Avg):
@@ -235,7 +235,7 @@ class PartialAggregation:
         return _Combiner(f"sqrt({value})" if is_root else value, plain)
 
     def _partial(self, call: Node) -> str:
-        return f"p{_position(self.partials, call)}"
+        return f"p{position_in(self.partials, call)}"
 
 
 def _for_types(combination: str, call: Node, read: Relation) -> str:
@@ -290,7 +290,7 @@ def _called(whole: Node, kind: type[exp.AggFunc]) -> Node:
     return changed
 
 
-def _position(known: list[Node], item: Node) -> int:
+def position_in(known: list[Node], item: Node) -> int:
     """Returns an item's place in the list, and adds it if no item has its text."""
     texts, text = [*map(render, known)], render(item)
     if text not in texts:
