@@ -12,8 +12,6 @@ from contextvars import copy_context
 from functools import lru_cache, partial
 from typing import Any, Protocol, TypeVar
 
-import msgspec
-
 from flight_server.connectors.cluster.api import replies
 from flight_server.connectors.cluster.api.connection import (
     BadRequest,
@@ -23,20 +21,13 @@ from flight_server.connectors.cluster.api.connection import (
     segment,
 )
 from flight_server.connectors.cluster.api.pipelines import with_pipeline_filter
-from flight_server.connectors.cluster.api.point_in_time_budget import LIMIT_SETTING
 from flight_server.connectors.cluster.api.product import identify
 from flight_server.connectors.cluster.api.search import MATCH_NONE
 from flight_server.connectors.cluster.api.shared_document import DEFINITIONS_INDEX
-from flight_server.core.http import Json
-from flight_server.index.metadata import BACKING_INDEX, PULLED
+from flight_server.connectors.cluster.api.topology import ClusterChanged, index_of, indexes_of, node_of
+from flight_server.index.metadata import BACKING_INDEX
 from flight_server.index.topology import (
-    ALLOW_EXPENSIVE_QUERIES,
-    MAX_CLAUSE_COUNT,
-    NO_SEQ_NOS,
-    Commit,
-    Copy,
     Engine,
-    Index,
     Node,
     Shard,
     Target,
@@ -51,12 +42,6 @@ _Calls = tuple[Future[replies.Routing | None], Future[dict[str, object]]]
 _NODES_KEPT_SECONDS = 5.0
 _MAX_SHARDS = 1024
 _DESCRIPTIONS_KEPT = 16
-_NODE_SETTINGS = ("cluster.routing.allocation.", ALLOW_EXPENSIVE_QUERIES, MAX_CLAUSE_COUNT, LIMIT_SETTING)
-_EXCLUDE = "index.routing.allocation.exclude."
-
-
-class _ClusterChanged(Unavailable):
-    pass
 
 
 def checked_expression(expression: str) -> str:
@@ -116,7 +101,7 @@ class AccountDiscovery(Discovery):
             if anew or time.monotonic() - self._nodes_seen > _NODES_KEPT_SECONDS:
                 params = {"flat_settings": "true"}
                 reply = _unless_refused(lambda: self.connection.json("GET", "/_nodes/settings", params)) or {}
-                self._nodes = {id_: _node(id_, node) for id_, node in reply.get("nodes", {}).items()}
+                self._nodes = {id_: node_of(id_, node) for id_, node in reply.get("nodes", {}).items()}
                 self._nodes_seen = time.monotonic()
             return self._nodes
 
@@ -133,7 +118,7 @@ class AccountDiscovery(Discovery):
     def resolve_among(self, among: Among, expression: str, only_shard: int | None) -> Target:
         """Resolves the expression, and again if a rollover or relocation fell between its parallel calls."""
         expression = checked_expression(expression)
-        with suppress(_ClusterChanged):
+        with suppress(ClusterChanged):
             target = self._resolve(among, expression, only_shard)
             copies = (copy for index in target.indexes for shard in index.shards for copy in shard.copies)
             if target.undiscovered or all(copy.commit for copy in copies):
@@ -156,10 +141,10 @@ class AccountDiscovery(Discovery):
         nodes = self.nodes()
         if nodes and not routing.nodes.keys() <= nodes.keys():
             nodes = self.nodes(anew=True)
-        nodes = {id_: nodes.get(id_) or _node(id_, node) for id_, node in routing.nodes.items()}
+        nodes = {id_: nodes.get(id_) or node_of(id_, node) for id_, node in routing.nodes.items()}
         return Target(
             expression,
-            _indexes(described, routing, stats, only_shard, left_out | {DEFINITIONS_INDEX}),
+            indexes_of(described, routing, stats, only_shard, left_out | {DEFINITIONS_INDEX}),
             nodes,
             settings_call.result(),
             "" if stats else "the cluster does not let this server see index statistics",
@@ -255,7 +240,7 @@ class AccountDiscovery(Discovery):
         counted = self._pool.map(self._shard_numbers, distinct, [each in described for each in distinct])
         numbers = dict(zip(distinct, counted, strict=True))
         indexes = tuple(
-            _index(name, described[name], via, None, tuple(Shard(name, number) for number in numbers[via]))
+            index_of(name, described[name], via, None, tuple(Shard(name, number) for number in numbers[via]))
             for name, via in reached_by.items()
         )
         return Target(expression, indexes, undiscovered="the cluster does not let this server see its shards")
@@ -311,150 +296,3 @@ def _names_directly(expression: str, index: str) -> bool:
     if any(pattern.startswith("-") for pattern in patterns):
         return False
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns for name in names)
-
-
-def _node(id_: str, node: Json) -> Node:
-    publish_ip = node.get("transport_address", "").rpartition("/")[2].rpartition(":")[0].strip("[]")
-    settings = node.get("settings", {})
-    paths = settings.get("path.data") or [f"{settings.get('path.home', '')}/data"]
-    return Node(
-        id_,
-        node.get("name", id_),
-        node.get("host", publish_ip),
-        node.get("ip", publish_ip),
-        publish_ip,
-        node.get("attributes", {}),
-        tuple(paths.split(",") if isinstance(paths, str) else paths),
-        any(role.startswith("data") for role in node.get("roles", ["data"])),
-        node.get("version", ""),
-        {key: value for key, value in settings.items() if key.startswith(_NODE_SETTINGS)},
-    )
-
-
-def _indexes(
-    described: Mapping[str, replies.Described],
-    routing: replies.Routing,
-    stats: Mapping[str, replies.IndexStats],
-    only_shard: int | None,
-    left_out: set[str],
-) -> tuple[Index, ...]:
-    by_index: dict[str, list[Shard]] = {name: [] for name in sorted(routing.indices.keys() - left_out)}
-    if by_index.keys() - described.keys():
-        raise _ClusterChanged("The indexes changed while the read was planned; try again.")
-    unassigned = False
-    for copies in routing.shards:
-        active = [copy for copy in copies if copy.state in ("STARTED", "RELOCATING")]
-        if active and active[0].index in by_index:
-            by_index[active[0].index].append(_shard(active, stats.get(active[0].index)))
-        unassigned |= not active
-    indexes = []
-    for name, shards in by_index.items():
-        alias_filter = bytes(routing.indices[name].filter) or None
-        index = _index(
-            name, described[name], name, alias_filter, tuple(sorted(shards, key=lambda s: s.number))
-        )
-        if name in stats and index.uuid not in (None, stats[name].uuid):
-            raise _ClusterChanged(f"The index {name!r} was replaced while the read was planned; try again.")
-        indexes.append(msgspec.structs.replace(index, uuid=stats[name].uuid) if name in stats else index)
-    # The cluster does not say which index an unassigned shard belongs to; it may be one that is left out.
-    if unassigned and (refusal := _unassigned(described, by_index, only_shard)):
-        raise refusal
-    if unassigned and not (
-        left_out & routing.indices.keys() and all(it.settings for it in described.values())
-    ):
-        raise Unavailable(
-            "A shard has no active copy, so its rows cannot be read; see _cluster/allocation/explain."
-        )
-    return tuple(indexes)
-
-
-def _unassigned(
-    described: Mapping[str, replies.Described], found: Mapping[str, list[Shard]], only_shard: int | None
-) -> Exception | None:
-    for name, shards in found.items():
-        settings = described[name].settings
-        if settings.get("index.verified_before_close") == "true":
-            return InvalidRequest(f"The index {name!r} is closed; open it first.")
-        numbers = [
-            n for n in range(int(settings.get("index.number_of_shards", 0))) if only_shard in (None, n)
-        ]
-        if missing := sorted(set(numbers) - {shard.number for shard in shards}):
-            return Unavailable(
-                f"Shard {missing[0]} of {name!r} has no active copy, so its rows cannot be read; "
-                "see _cluster/allocation/explain."
-            )
-    return None
-
-
-def _shard(active: list[replies.Route], stats: replies.IndexStats | None) -> Shard:
-    index, number = active[0].index, active[0].shard
-    reported = {each.routing.node: each for each in stats.shards.get(str(number), ())} if stats else {}
-    copies = []
-    for route in active:
-        each = reported.get(route.node or "")
-        if stats is None or each is None:
-            copies.append(Copy(route.node or "", route.primary))
-        else:
-            copies.append(
-                Copy(
-                    each.routing.node,
-                    route.primary,
-                    each.store.size_in_bytes,
-                    _commit(each, stats.uuid, number),
-                )
-            )
-    primary = next((each for each in reported.values() if each.routing.primary), None)
-    if primary is None or primary.seq_no is None:
-        return Shard(index, number, tuple(copies))
-    seq_no = primary.seq_no
-    quiet = all(
-        each.seq_no and each.seq_no.local_checkpoint == seq_no.max_seq_no for each in reported.values()
-    )
-    return Shard(index, number, tuple(copies), primary.docs.count, seq_no.max_seq_no, quiet)
-
-
-def _commit(stats: replies.CopyStats, uuid: str, number: int) -> Commit | None:
-    commit, path = stats.commit, stats.shard_path
-    if commit is None or path is None:
-        return None
-    folder = f"{path.data_path}{'' if path.is_custom_data_path else '/indices'}/{uuid}/{number}/index"
-    data = commit.user_data
-    return Commit(folder, commit.id, commit.generation, int(data.local_checkpoint), data.history_uuid)
-
-
-def _index(
-    name: str,
-    described: replies.Described,
-    reached_by: str,
-    alias_filter: bytes | None,
-    shards: tuple[Shard, ...],
-) -> Index:
-    settings: dict[str, Any] = described.settings
-    search_only = settings.get("index.blocks.search_only") == "true"
-    lacks_seq_nos = settings.get(NO_SEQ_NOS) == "true"
-    withheld = "it may be a system index" if _is_dotted(name, described) else ""
-    if PULLED in settings or lacks_seq_nos:
-        # Nothing then tells whether a commit is fresh.
-        shards = tuple(msgspec.structs.replace(shard, max_seq_no=None, quiet=False) for shard in shards)
-    return Index(
-        name,
-        settings.get("index.uuid"),
-        described.definition,
-        reached_by,
-        alias_filter,
-        shards,
-        {key.removeprefix(_EXCLUDE): value for key, value in settings.items() if key.startswith(_EXCLUDE)},
-        settings.get("index.replication.type") == "SEGMENT" and not search_only,
-        settings.get("index.blocks.read") == "true",
-        "it has no sequence numbers" if lacks_seq_nos else withheld,
-        settings.get("index.search.default_pipeline", "") if settings else None,
-        search_only,
-        settings.get("index.pluggable.dataformat.enabled") == "true",
-        history=settings.get("index.history.uuid", ""),
-        other_names=tuple(filter(None, (*described.aliases, described.data_stream))),
-    )
-
-
-def _is_dotted(name: str, described: replies.Described) -> bool:
-    """Returns whether the name begins with a dot, the cluster's only sign of a system index."""
-    return (described.data_stream or name).startswith(".")
